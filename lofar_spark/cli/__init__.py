@@ -1,0 +1,1 @@
+"""The `lofar` command: arguments in, messages out."""

@@ -1,0 +1,1 @@
+"""Validated settings: one typed section for each command."""

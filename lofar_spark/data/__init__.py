@@ -1,0 +1,1 @@
+"""From logs to ID lists: sources, column roles, the sample and the feeders."""

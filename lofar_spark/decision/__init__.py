@@ -1,0 +1,1 @@
+"""From a ranking to a decision: selection, cost, overlap and drift."""

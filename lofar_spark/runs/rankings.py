@@ -1,0 +1,96 @@
+"""The ranking file that every method writes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.timing import Timing
+
+COMMON_COLUMNS = pa.schema(
+    {
+        "label": pa.string(),
+        "method": pa.string(),
+        "feature": pa.string(),
+        "rank": pa.int32(),
+        "score": pa.float64(),
+        "status": pa.string(),
+        "error": pa.string(),
+    }
+)
+_METADATA_KEY = b"lofar"
+
+
+class Provenance(Record):
+    """How a ranking was made. It travels in the Parquet footer, so the two never disagree.
+
+    `timing` covers all labels. `notes` holds what is particular to a method, by label.
+    """
+
+    format_version: int = FORMAT_VERSION
+    method: str
+    timing: Timing = Timing()
+    hardware: str = "CPU"
+    interaction_aware: bool = False
+    needs_training: bool = False
+    notes: dict[str, dict[str, Any]] = {}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    table: pa.Table
+    provenance: Provenance
+
+    @classmethod
+    def in_order(
+        cls,
+        provenance: Provenance,
+        rows_by_label: Mapping[str, Iterable[Mapping[str, Any]]],
+        extra_columns: Mapping[str, pa.DataType] | None = None,
+    ) -> "Ranking":
+        """Numbers each label's rows, best first. A row has `feature`, and `score` or `error`."""
+        rows = [
+            {
+                **row,
+                "label": label,
+                "method": provenance.method,
+                "rank": rank,
+                "status": "failed" if row.get("error") else "ok",
+            }
+            for label, label_rows in rows_by_label.items()
+            for rank, row in enumerate(label_rows, start=1)
+        ]
+        schema = pa.schema([*COMMON_COLUMNS, *pa.schema(extra_columns or {})])
+        return cls(pa.Table.from_pylist(rows, schema), provenance)
+
+    @classmethod
+    def from_stored(cls, table: pa.Table) -> "Ranking":
+        return cls(table, Provenance.model_validate_json(table.schema.metadata[_METADATA_KEY]))
+
+    def stored(self) -> pa.Table:
+        metadata = {_METADATA_KEY: self.provenance.model_dump_json()}
+        return self.table.replace_schema_metadata(metadata)
+
+    @property
+    def method(self) -> str:
+        return self.provenance.method
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.table["label"].unique().to_pylist())
+
+    def of(self, label: str) -> pd.DataFrame:
+        """One label's rows, best first, with failed features last."""
+        frame: pd.DataFrame = self.table.to_pandas()
+        return frame[frame["label"] == label].sort_values("rank").reset_index(drop=True)
+
+    def top(self, label: str, count: int) -> list[str]:
+        return self.of(label)["feature"].head(count).tolist()
+
+
+def best_first(rows: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Orders rows by score, equal scores by name, and failed features last."""
+    return sorted(rows, key=lambda r: (bool(r.get("error")), -(r.get("score") or 0), r["feature"]))

@@ -1,0 +1,86 @@
+"""What `run.json` holds."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from lofar_spark.config.rank import RankConfig
+from lofar_spark.config.tables import Table
+from lofar_spark.timing import Timing
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    """Stored as JSON. A later release may add a field, with a default, and old files still open."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class InputIdentity(Record):
+    """Equal identities mean equal rows.
+
+    `fingerprint` covers the files' names, sizes and times, or a Delta table's ID and version.
+    """
+
+    location: str
+    format: str
+    fingerprint: str
+    files: int | None = None
+    version: int | None = None
+
+
+class LabelSummary(Record):
+    """`rows` and `positives` count the sample by role. `unlabelled` counts the input's rows."""
+
+    name: str
+    expression: str
+    rows: dict[str, int]
+    positives: dict[str, int]
+    unlabelled: int
+
+
+class Columns(Record):
+    """The part that each input column plays. `skipped` gives the reason for each left out."""
+
+    features: tuple[str, ...]
+    dense: tuple[str, ...]
+    skipped: dict[str, str]
+    group: str | None = None
+
+
+class FeederChoice(Record):
+    name: Literal["direct", "spark"]
+    reason: str
+
+
+class FeatureCounts(Record):
+    """What the latest `lofar rank` did with the candidates."""
+
+    scored: int = 0
+    reused: int = 0
+    failed: int = 0
+
+
+class RunRecord(Record):
+    """`sample_id` hashes all that the folder is bound to, and goes into every part's key."""
+
+    format_version: int = FORMAT_VERSION
+    status: Literal["running", "partial", "done"]
+    config: RankConfig
+    input: InputIdentity
+    sample_id: str
+    input_rows: int
+    sample_rows: int
+    labels: tuple[LabelSummary, ...]
+    columns: Columns
+    tables: tuple[Table, ...] = ()
+    feeder: FeederChoice
+    counts: FeatureCounts = FeatureCounts()
+    warnings: tuple[str, ...] = ()
+    versions: dict[str, str]
+    stages: dict[str, Timing] = {}
+
+    @property
+    def label_names(self) -> list[str]:
+        return [label.name for label in self.labels]

@@ -1,0 +1,96 @@
+"""The sampled rows with their labels and roles, in the order that every feeder keeps."""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from lofar_spark.metrics import Floats, Ints, Outcomes
+from lofar_spark.runs.record import Record
+from lofar_spark.storage import Location
+
+UNLABELLED = -1
+_LABEL_PREFIX = "label:"
+
+
+class Role(IntEnum):
+    FIT = 0
+    SCORE = 1
+    VALIDATION = 2
+    TEST = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class SampleFacts(Record):
+    """What the draw learned about the input.
+
+    A row of stratum `s` is in the sample if its identity's hash is at most `cutoffs[s]`, and
+    with no cutoffs every labelled row is. `files` are paths below the input's root.
+    """
+
+    input_rows: int
+    unlabelled: dict[str, int]
+    cutoffs: dict[int, int]
+    files: tuple[str, ...] = ()
+    repeated_share: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Arrays with one entry a row. A label is 1, 0 or `UNLABELLED`.
+
+    Rows with equal `fingerprints` are alike in all that is stored here, so they can swap places.
+    `files` (indexes into `facts.files`) and `positions` say where a row lies, if it is in Parquet.
+    """
+
+    facts: SampleFacts
+    labels: dict[str, Ints]
+    roles: Ints
+    fingerprints: Ints
+    weights: Floats | None = None
+    groups: Ints | None = None
+    times: Floats | None = None
+    files: Ints | None = None
+    positions: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.roles)
+
+    def rows(self, role: Role, label: str | None = None) -> Ints:
+        """The rows that have this role and, if one is named, a value for this label."""
+        chosen = self.roles == role
+        if label is not None:
+            chosen &= self.labels[label] != UNLABELLED
+        return np.flatnonzero(chosen).astype(np.int32)
+
+    def outcomes(self, label: str, rows: Ints) -> Outcomes:
+        return Outcomes(
+            positive=self.labels[label][rows] == 1,
+            weights=np.ones(len(rows)) if self.weights is None else self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
+    def write(self, file: Location) -> None:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        arrays |= {_LABEL_PREFIX + name: labels for name, labels in self.labels.items()}
+        table = pa.table(arrays, metadata={"facts": self.facts.model_dump_json()})
+        file.write_table(table, use_dictionary=False)
+
+
+@lru_cache(maxsize=1)
+def read_sample(file: Location) -> Sample:
+    """Cached, since a worker scores many features against one sample, whose file never changes."""
+    table = file.read_table()
+    arrays = {name: table[name].to_numpy() for name in table.column_names}
+    labels = {
+        name.removeprefix(_LABEL_PREFIX): arrays.pop(name)
+        for name in table.column_names
+        if name.startswith(_LABEL_PREFIX)
+    }
+    facts = SampleFacts.model_validate_json(table.schema.metadata[b"facts"])
+    return Sample(facts=facts, labels=labels, **arrays)

@@ -1,0 +1,165 @@
+"""Files on a disk or in an object store, each written whole or not at all."""
+
+import errno
+import os
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+
+from lofar_spark.errors import InputError
+
+_URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?P<host>[^/]*)(?P<path>.*)", re.DOTALL)
+_ARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs"}
+_LASTING = {errno.EACCES, errno.EISDIR, errno.ENOENT, errno.ENOSPC, errno.ENOTDIR, errno.EROFS}
+
+retry_io = retry(
+    retry=retry_if_exception(lambda e: isinstance(e, OSError) and e.errno not in _LASTING),
+    stop=stop_after_attempt(4),
+    wait=wait_exponential(multiplier=0.25),
+    reraise=True,
+)
+"""Decorates a call that is safe to repeat after a passing I/O error."""
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """An absolute path or a URL. It pickles as text, so each process connects for itself."""
+
+    url: str
+
+    @classmethod
+    def parse(cls, text: str | os.PathLike[str]) -> "Location":
+        text = re.sub(r"^file:(//)?(?=/)", "", os.fspath(text))
+        url = _URL.fullmatch(text)
+        if url is None:
+            return cls(os.path.abspath(os.path.expanduser(text)))
+        if re.match(r"[^/:]*:.*@", url["host"] + url["path"]) or re.search(r"\?.*=", url["path"]):
+            raise InputError(
+                f"a URL that starts with {url['scheme']}:// holds credentials or options, which "
+                "would be stored with the run.\nGive them through the environment instead."
+            )
+        return cls(text.rstrip("/"))
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.url.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.url.rpartition("/")[0] or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return _URL.fullmatch(self.url) is None
+
+    @property
+    def is_reachable(self) -> bool:
+        """Whether Python can open it. Some stores have a driver only in Hadoop."""
+        url = _URL.fullmatch(self.url)
+        return url is None or url["scheme"] in _ARROW_SCHEMES
+
+    def info(self) -> fs.FileInfo:
+        filesystem, path = self._resolve()
+        return filesystem.get_file_info(path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    @retry_io
+    def files(self, *, recursive: bool = False) -> dict[str, fs.FileInfo]:
+        """The files in this folder, by their path below it, in order. None if it is missing."""
+        filesystem, path = self._resolve()
+        found = filesystem.get_file_info(
+            fs.FileSelector(path, recursive=recursive, allow_not_found=True)
+        )
+        below = {info.path[len(path) :].lstrip("/"): info for info in found if info.is_file}
+        return dict(sorted(below.items()))
+
+    def open(self) -> pa.NativeFile:
+        filesystem, path = self._resolve()
+        return filesystem.open_input_file(path)
+
+    @retry_io
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def read_table(self) -> pa.Table:
+        return pq.ParquetFile(pa.BufferReader(self.read_bytes())).read()
+
+    @retry_io
+    def write_bytes(self, data: bytes | pa.Buffer) -> None:
+        if self.is_local:
+            _replace_file(Path(self.url), data)
+            return
+        filesystem, path = self._resolve()
+        # An object store shows an object only once it is complete. HDFS needs a rename.
+        staged = _hidden_twin(Path(path)).as_posix() if filesystem.type_name == "hdfs" else path
+        with filesystem.open_output_stream(staged, compression=None) as file:
+            file.write(data)
+        if staged != path:
+            filesystem.move(staged, path)
+
+    def write_table(self, table: pa.Table, **parquet_options: object) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, **parquet_options)
+        self.write_bytes(sink.getvalue())
+
+    def delete(self) -> None:
+        """Removes this file or folder, if there is one."""
+        filesystem, path = self._resolve()
+        kind = self.info().type
+        if kind == fs.FileType.Directory:
+            filesystem.delete_dir(path)
+        elif kind == fs.FileType.File:
+            filesystem.delete_file(path)
+
+    def _resolve(self) -> tuple[fs.FileSystem, str]:
+        url = _URL.fullmatch(self.url)
+        if url is None:
+            return fs.LocalFileSystem(), self.url
+        if not self.is_reachable:
+            raise InputError(
+                f"{self} cannot be opened from Python.\n"
+                f"Use a path on a shared disk, or one of: {', '.join(_ARROW_SCHEMES)}."
+            )
+        filesystem, root = _connect(f"{_ARROW_SCHEMES[url['scheme']]}://{url['host']}")
+        return filesystem, root.rstrip("/") + url["path"]
+
+
+@cache
+def _connect(root_url: str) -> tuple[fs.FileSystem, str]:
+    filesystem, root = fs.FileSystem.from_uri(root_url)
+    return filesystem, root
+
+
+def _hidden_twin(path: Path) -> Path:
+    return path.with_name(f".{uuid4().hex}.tmp")
+
+
+def _replace_file(path: Path, data: bytes | pa.Buffer) -> None:
+    staged = _hidden_twin(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with staged.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        staged.replace(path)
+    except OSError as error:
+        if staged.exists():
+            staged.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from error
