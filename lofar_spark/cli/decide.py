@@ -1,0 +1,105 @@
+"""The commands that only read a run: `select`, `report` and `diff`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from lofar_spark.cli.options import ConfigFile, Run
+from lofar_spark.config.decision import DiffConfig, Prices, ReportConfig, SelectConfig
+from lofar_spark.config.file import load_section
+from lofar_spark.progress import log, printable
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+Text = str | None
+Method = Annotated[Text, _option("NAME", "The ranking to follow.  [default: lofar]")]
+
+
+def select(
+    run: Run = None,
+    budget: Annotated[Text, _option("N", "Keep this many features.")] = None,
+    max_bytes: Annotated[
+        Text, _option("SIZE", "Keep the most signal that fits, such as 40GB or 50%.")
+    ] = None,
+    retain_gain: Annotated[
+        Text, _option("SHARE", "Keep the fewest retrained features with this share of the gain.")
+    ] = None,
+    method: Method = None,
+    keep: Annotated[list[str] | None, _option("A,B", "Keep these, and pay for them.")] = None,
+    drop: Annotated[list[str] | None, _option("A,B", "Drop these, whatever they score.")] = None,
+    previous: Annotated[
+        Text, _option("FILE", "The last selection. Only a clearly better feature displaces one.")
+    ] = None,
+    tables: Annotated[Text, _option("FILE", "The model's embedding tables.")] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Choose the features to keep, and export them for training."""
+    from lofar_spark.cli.decide_output import show_selection
+    from lofar_spark.decision.evidence import Evidence
+    from lofar_spark.decision.export import export_selection
+    from lofar_spark.decision.select import select_features
+    from lofar_spark.runs.folder import RunFolder
+
+    goal = {"budget": budget, "max_bytes": max_bytes, "retain_gain": retain_gain}
+    if any(goal.values()):
+        # A goal given as a flag replaces the file's goal, even one of another kind.
+        goal = {name: value or "" for name, value in goal.items()}
+    settings = load_section(
+        SelectConfig,
+        "select",
+        config,
+        run=run,
+        method=method,
+        keep=keep,
+        drop=drop,
+        previous=previous,
+        tables=tables,
+        **goal,
+    )
+    evidence = Evidence.read(RunFolder.at(settings.run))
+    selection = select_features(evidence, settings)
+    for warning in selection.warnings:
+        log.warning("%s", warning)
+    show_selection(selection, evidence, export_selection(evidence, selection))
+
+
+def report(run: Run = None, config: ConfigFile = None) -> None:
+    """Write one HTML page about a run, which works offline."""
+    from lofar_spark.report.page import write_report
+    from lofar_spark.runs.folder import RunFolder
+
+    settings = load_section(ReportConfig, "report", config, run=run)
+    file = write_report(RunFolder.at(settings.run), load_section(Prices, "costs", config))
+    print(printable(str(file)))
+
+
+def diff(
+    run_a: Annotated[Text, typer.Argument(metavar="RUN_A", help="The earlier run.")] = None,
+    run_b: Annotated[Text, typer.Argument(metavar="RUN_B", help="The later run.")] = None,
+    fail_under: Annotated[
+        Text, _option("JACCARD", "Exit with status 4 if the two tops agree less than this.")
+    ] = None,
+    budget: Annotated[
+        Text, _option("N", "The size of the top.  [default: the selection's, or 21% of features]")
+    ] = None,
+    method: Method = None,
+    config: ConfigFile = None,
+) -> None:
+    """Show what changed between two runs."""
+    from lofar_spark.cli.decide_output import show_drift
+    from lofar_spark.decision.drift import compare_runs
+    from lofar_spark.decision.evidence import Evidence
+    from lofar_spark.runs.folder import RunFolder
+
+    flags = {"fail_under": fail_under, "budget": budget, "method": method}
+    settings = load_section(DiffConfig, "diff", config, run_a=run_a, run_b=run_b, **flags)
+    a, b = (Evidence.read(RunFolder.at(run)) for run in (settings.run_a, settings.run_b))
+    drift = compare_runs(a, b, settings.method, settings.budget)
+    for warning in drift.warnings:
+        log.warning("%s", warning)
+    show_drift(drift)
+    if settings.fail_under is not None:
+        drift.require(settings.fail_under)

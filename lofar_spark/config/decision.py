@@ -1,0 +1,105 @@
+"""Settings of the commands that read a run and decide: `select`, `report` and `diff`."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from lofar_spark.config.file import Entries, Section
+
+GB = 10**9
+
+_SIZE = re.compile(r"(?P<number>\d+\.?\d*|\.\d+)\s*(?P<unit>%|b?|[kmgtp]i?b)", re.IGNORECASE)
+
+
+def bytes_in(size: str, total: int) -> int:
+    """The bytes that `40GB`, `1.5GiB`, `4096` or `50%` (of `total`) stands for, rounded down."""
+    parts = _SIZE.fullmatch(size.strip().replace("_", ""))
+    if parts is None:
+        raise ValueError(f"{size!r} is not a size. Write it as 40GB, 512MiB, 4096 or 50%.")
+    number, unit = Decimal(parts["number"]), parts["unit"].lower()
+    if unit == "%":
+        return int(number * total / 100)
+    power = "bkmgtp".index(unit[:1] or "b")
+    return int(number * (1024 if "i" in unit else 1000) ** power)
+
+
+def _checked_size(size: str) -> str:
+    bytes_in(size, total=0)
+    return size
+
+
+_BlankIsUnset = BeforeValidator(lambda value: None if value == "" else value)
+
+
+class Goal(Section):
+    """What limits a selection. With none of the three, it keeps whatever shows a signal."""
+
+    budget: Annotated[PositiveInt | None, _BlankIsUnset] = None
+    max_bytes: Annotated[Annotated[str, AfterValidator(_checked_size)] | None, _BlankIsUnset] = None
+    retain_gain: Annotated[Annotated[float, Field(gt=0, le=1)] | None, _BlankIsUnset] = None
+
+
+class SelectSettings(Goal):
+    method: str | None = None
+    keep: Entries = ()
+    drop: Entries = ()
+    previous: str | None = Field(None, min_length=1)
+    tables: str | None = Field(None, min_length=1)
+
+
+class SelectConfig(SelectSettings):
+    """The `select` section."""
+
+    run: str = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _one_goal(self) -> Self:
+        if sum(getattr(self, goal) is not None for goal in Goal.model_fields) != 1:
+            raise ValueError("give exactly one of --budget, --max-bytes and --retain-gain.")
+        return self
+
+
+class Prices(Section):
+    """The `costs` section. No price has a default, since any guess would look like a finding."""
+
+    currency: str = "USD"
+    refreshes: PositiveInt = 52
+    cpu_hour: NonNegativeFloat | None = None
+    gpu_hour: NonNegativeFloat | None = None
+    train_hour: NonNegativeFloat | None = None
+    train_scale: PositiveFloat = 1
+    store_gb: NonNegativeFloat | None = None
+    serve_gb: NonNegativeFloat | None = None
+    serve_feature: NonNegativeFloat | None = None
+
+    @property
+    def any_given(self) -> bool:
+        hourly = (self.cpu_hour, self.gpu_hour, self.train_hour)
+        by_size = (self.store_gb, self.serve_gb, self.serve_feature)
+        return any(price is not None for price in (*hourly, *by_size))
+
+
+class ReportConfig(Section):
+    """The `report` section."""
+
+    run: str = Field(min_length=1)
+
+
+class DiffConfig(Section):
+    """The `diff` section."""
+
+    run_a: str = Field(min_length=1)
+    run_b: str = Field(min_length=1)
+    method: str | None = None
+    budget: PositiveInt | None = None
+    fail_under: float | None = Field(None, ge=0, le=1)

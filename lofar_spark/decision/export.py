@@ -1,0 +1,105 @@
+"""Writes a selection in the forms that the next step reads as they are."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+
+from lofar_spark.config.tables import Table
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.sizes import TableSizes, unused_name
+from lofar_spark.errors import listed
+from lofar_spark.progress import log
+from lofar_spark.runs.rankings import Ranking
+from lofar_spark.runs.record import FORMAT_VERSION
+from lofar_spark.runs.selection import Selection, selection_file
+from lofar_spark.storage import Location
+
+_DATA_TYPES = {4.0: "FP32", 2.0: "FP16", 1.0: "INT8", 0.5: "INT4", 0.25: "INT2"}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+# TorchRec keeps its tables in a torch ModuleDict, which refuses a key that is also an attribute.
+_MODULE_ATTRIBUTES = """
+    T_destination add_module apply bfloat16 buffers call_super_init children clear compile cpu cuda
+    double dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu items keys load_state_dict modules mtia named_buffers named_children
+    named_modules named_parameters parameters pop register_backward_hook register_buffer
+    register_forward_hook register_forward_pre_hook register_full_backward_hook
+    register_full_backward_pre_hook register_load_state_dict_post_hook
+    register_load_state_dict_pre_hook register_module register_parameter
+    register_state_dict_post_hook register_state_dict_pre_hook requires_grad_ set_extra_state
+    set_submodule share_memory state_dict to to_empty train training type update values xpu
+    zero_grad
+"""
+
+
+def export_selection(evidence: Evidence, selection: Selection) -> list[Location]:
+    """`selection.json` goes last, so that it never speaks of exports that are not there."""
+    run = evidence.run
+    exports = {
+        "keep.txt": _name_list(selection.keep),
+        "torchrec_tables.json": _torchrec_tables(selection),
+        **{f"{method}.csv": _csv(ranking) for method, ranking in evidence.rankings.items()},
+    }
+    files = {run.root / "export" / name: text.encode() for name, text in exports.items()}
+    with run.exclusive("select"):
+        for file, content in files.items():
+            file.write_bytes(content)
+        selection.write(selection_file(run))
+    return [selection_file(run), *files]
+
+
+def _name_list(names: Sequence[str]) -> str:
+    return "".join(name.replace("\n", r"\n").replace("\r", r"\r") + "\n" for name in names)
+
+
+def _torchrec_tables(selection: Selection) -> str:
+    """The arguments of an `EmbeddingBagConfig` for each table that remains."""
+    names = _torchrec_names(selection.tables)
+    tables = TableSizes(selection.tables).pruned(selection.keep)
+    if narrow := [table.name for table in tables if table.bytes_per_value not in (2, 4)]:
+        log.warning(
+            "TorchRec trains with 2 or 4 bytes a value, so %s will take other bytes in training "
+            "than are counted here.",
+            listed(narrow),
+        )
+    configs = [
+        {
+            "name": names[table.name],
+            "num_embeddings": table.rows,
+            "embedding_dim": table.dim,
+            "data_type": _DATA_TYPES.get(table.bytes_per_value, "FP32"),
+            "pooling": table.pooling.upper(),
+            "feature_names": table.features,
+        }
+        for table in tables
+    ]
+    return json.dumps({"format_version": FORMAT_VERSION, "tables": configs}, indent=2) + "\n"
+
+
+def _torchrec_names(tables: Sequence[Table]) -> dict[str, str]:
+    """A table keeps its name if torch allows it, whichever other tables a selection keeps."""
+    refused = {"", *_MODULE_ATTRIBUTES.split()}
+    names = {t.name: t.name for t in tables if "." not in t.name and t.name not in refused}
+    taken = refused | names.keys()
+    return names | {
+        table.name: unused_name(table.name.replace(".", "_"), taken)
+        for table in tables
+        if table.name not in names
+    }
+
+
+def _csv(ranking: Ranking) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(ranking.table.column_names)
+    writer.writerows(map(_cell, row.values()) for row in ranking.table.to_pylist())
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet shows a cell that starts with an apostrophe as text, and never runs it."""
+    if isinstance(value, list):
+        value = " ".join(map(str, value))
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,117 @@
+"""One method's ranking for all labels side by side, and the single order that serves them all."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from lofar_spark.metrics import Bools
+from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.rankings import Provenance, Ranking
+
+SIGNIFICANT = 2
+"""How many standard errors make a difference real."""
+
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Frames with a row for each feature and a column for each label.
+
+    A feature that failed for a label has no rank there. A method that states no standard errors
+    has errors of 0.
+    """
+
+    provenance: Provenance
+    ranks: pd.DataFrame
+    scores: pd.DataFrame
+    errors: pd.DataFrame
+    has_errors: bool
+
+    @classmethod
+    def of(cls, ranking: Ranking) -> "Scores":
+        has_errors = "ne_se" in ranking.table.column_names
+        columns = ["label", "feature", "status", "rank", "score", *["ne_se"] * has_errors]
+        rows = ranking.table.select(columns).to_pandas().set_index(["feature", "label"])
+        is_ranked = (rows["status"] == "ok") & np.isfinite(rows["score"])
+
+        def side_by_side(column: "pd.Series[float]") -> pd.DataFrame:
+            return column.astype(float).where(is_ranked).unstack().reindex(columns=ranking.labels)
+
+        scores = side_by_side(rows["score"])
+        errors = side_by_side(rows["ne_se"]) if has_errors else scores * 0
+        ranks = side_by_side(rows["rank"])
+        return cls(ranking.provenance, ranks, scores, errors.fillna(0), has_errors)
+
+    @property
+    def method(self) -> str:
+        return self.provenance.method
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.ranks.columns)
+
+    @property
+    def features(self) -> list[str]:
+        return list(self.ranks.index)
+
+    @property
+    def failed(self) -> list[str]:
+        return list(self.ranks.index[self.ranks.isna().any(axis=1)])
+
+    @property
+    def fingerprint(self) -> str:
+        return part_key(self.labels, self.features, self.ranks.fillna(0).to_numpy().tolist())
+
+    def only(self, label: str) -> "Scores":
+        ranks, scores, errors = (frame[[label]] for frame in (self.ranks, self.scores, self.errors))
+        return replace(self, ranks=ranks, scores=scores, errors=errors)
+
+    def ranked(self, label: str) -> list[str]:
+        """One label's features, best first, without those that failed."""
+        return list(self.ranks[label].dropna().sort_values().index)
+
+    def with_signal(self) -> list[str]:
+        """The features whose score stands clear of its error for at least one label."""
+        is_clear = self.scores > SIGNIFICANT * self.errors + ROUNDING
+        return list(self.scores.index[is_clear.any(axis=1)])
+
+    def order(self, incumbents: Collection[str] = ()) -> list[str]:
+        """Features by best rank over the labels, then mean rank, then name.
+
+        An incumbent stands just ahead of the first feature that does not clearly beat it.
+        """
+        standing = self.ranks.copy()
+        if incumbents:
+            is_incumbent = self.ranks.index.isin(list(incumbents))
+            for label in self.labels:
+                standing.loc[is_incumbent, label] = self._defended_ranks(label, is_incumbent)
+        keys = (standing.min(axis=1), self.ranks.min(axis=1), self.ranks.mean(axis=1))
+        in_order = sorted(zip(*(key.fillna(np.inf) for key in keys), self.features, strict=True))
+        return [entry[-1] for entry in in_order]
+
+    def worth(self, incumbents: Collection[str] = ()) -> "pd.Series[float]":
+        """The sum over labels of a feature's share of that label's positive scores.
+
+        An incumbent's score counts with the margin that a newcomer has to clear.
+        """
+        margins = self.errors.mul(self.scores.index.isin(list(incumbents)), axis=0) * SIGNIFICANT
+        totals = self.scores.clip(lower=0).sum()
+        return ((self.scores + margins).clip(lower=0) / totals.where(totals > 0)).sum(axis=1)
+
+    def share_held(self, features: Iterable[str], label: str) -> float | None:
+        """The share of the label's positive scores that these features hold."""
+        positive = self.scores[label].clip(lower=0)
+        total = positive.sum()
+        return float(positive[positive.index.isin(list(features))].sum() / total) if total else None
+
+    def _defended_ranks(self, label: str, is_incumbent: Bools) -> Sequence[float]:
+        ranks, scores, errors = (
+            frame[label].to_numpy() for frame in (self.ranks, self.scores, self.errors)
+        )
+        return [
+            ranks[scores - score <= SIGNIFICANT * np.hypot(errors, error)].min(initial=np.inf) - 0.5
+            for score, error in zip(scores[is_incumbent], errors[is_incumbent], strict=True)
+        ]

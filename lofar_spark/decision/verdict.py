@@ -1,0 +1,93 @@
+"""A selection in plain sentences: what to do, and how far that has been checked."""
+
+from dataclasses import dataclass
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.decision.units import counted, format_bytes, format_share
+from lofar_spark.errors import listed
+from lofar_spark.runs.record import LabelSummary
+from lofar_spark.runs.selection import Selection
+
+LAST_WORD = "Your own model has the last word: retrain it on this selection before a table goes."
+
+
+@dataclass(frozen=True)
+class Check:
+    """`is_complete` means that exactly the kept features were retrained, for every label."""
+
+    is_complete: bool
+    sentences: list[str]
+
+
+def recommendation(selection: Selection) -> str:
+    kept, dropped = len(selection.keep), len(selection.drop)
+    total, saved = selection.bytes_total, selection.bytes_total - selection.bytes_kept
+    about = "an estimated " if selection.estimated_tables else ""
+    opening = "Inconclusive, but the best guess is to keep" if selection.inconclusive else "Keep"
+    if not dropped:
+        which = "the one feature" if kept == 1 else f"all {kept:,} features"
+        return f"{opening} {which}, with {about}{format_bytes(total)} of embedding tables."
+    saving = (
+        f"frees {about}{format_bytes(saved)}, {format_share(saved / total)} of the embedding bytes"
+        if saved
+        else "frees 0 bytes, since kept features share every table"
+    )
+    return (
+        f"{opening} {kept:,} of {counted(kept + dropped, 'feature')} "
+        f"({format_bytes(selection.bytes_kept)}) and drop {dropped:,}, which {saving}."
+    )
+
+
+def basis(selection: Selection, evidence: Evidence) -> str:
+    """What the selection was asked for."""
+    goal, method = selection.goal, selection.method
+    if goal.budget is not None:
+        return f"The best by {method}, within a budget of {counted(goal.budget, 'feature')}."
+    if goal.max_bytes is not None:
+        return f"The most {method} score that fits in a limit of {goal.max_bytes}."
+    if goal.retain_gain is not None:
+        return (
+            f"Each label's smallest retrained {method} set that keeps "
+            f"{format_share(goal.retain_gain)} of the full model's NE gain on validation rows."
+        )
+    if not evidence.scores(method).has_errors:
+        return f"Every feature with a positive {method} score, which cannot tell signal from noise."
+    return f"Every feature whose {method} score is above the noise floor for some label."
+
+
+def check(selection: Selection, evidence: Evidence) -> Check:
+    """A retrain counts if it had exactly the kept features, whichever method chose them."""
+    sentences, unchecked = [], []
+    for label in evidence.record.labels:
+        if retrained := evidence.retrains.exactly(selection.keep, label.name):
+            sentences.append(
+                f"Checked by a retrain for {label.name!r}: {_result(retrained, label)}"
+            )
+            continue
+        unchecked.append(label.name)
+        candidates = evidence.retrains.by(selection.method, label.name)
+        if parts := [part for part in candidates if part.features < set(selection.keep)]:
+            sentences.append(
+                f"For {label.name!r}, only {len(parts[-1].features):,} of the kept features were "
+                f"retrained together: {_result(parts[-1], label)}"
+            )
+    if unchecked:
+        which = f" for {listed(unchecked)}" if len(unchecked) < len(evidence.record.labels) else ""
+        rows = evidence.record.sample_rows
+        sentences.insert(
+            0, f"Not checked by a retrain{which}: it rests on a ranking of {rows:,} rows."
+        )
+    return Check(not unchecked, [*sentences, LAST_WORD])
+
+
+def _result(retrained: RetrainedSet, label: LabelSummary) -> str:
+    result, loss = f"an NE gain of {retrained.gain:.2%}", retrained.test
+    if loss is not None and loss.retained is not None:
+        error = f" ± {loss.retained_error:.1%}" if loss.error else ""
+        result += f", {loss.retained:.1%}{error} of the gain with all features,"
+    training_rows = label.rows.get("fit", 0) + label.rows.get("score", 0)
+    return (
+        f"{result} on {label.rows.get('test', 0):,} test rows "
+        f"({training_rows:,} training rows, {counted(len(retrained.gains), 'seed')})."
+    )

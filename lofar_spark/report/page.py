@@ -1,0 +1,132 @@
+"""Puts the page together: the recommendation, the charts, the costs and the features."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from lofar_spark.config.decision import Prices, SelectSettings
+from lofar_spark.decision import units, verdict
+from lofar_spark.decision.costs import recurring_costs
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.select import leak_warnings, select_features
+from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.errors import InputError, listed
+from lofar_spark.report import quality_charts, ranking_charts
+from lofar_spark.report.feature_table import feature_columns
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.record import FORMAT_VERSION
+from lofar_spark.runs.selection import Selection, stored_selection
+from lofar_spark.storage import Location
+
+SUGGESTED_RETAINED_GAIN = 0.99
+
+
+def write_report(run: RunFolder, prices: Prices | None = None) -> Location:
+    """Writes `report.html`. The same run folder always gives the same bytes."""
+    file = run.root / "report.html"
+    file.write_bytes(render_report(Evidence.read(run), prices or Prices()).encode())
+    return file
+
+
+def render_report(evidence: Evidence, prices: Prices) -> str:
+    stored, set_aside = _current_selection(evidence)
+    selection = stored or _suggestion(evidence)
+    scores = evidence.scores(selection.method)
+    sizes = TableSizes(selection.tables, selection.estimated_tables)
+    leaks = leak_warnings(evidence, selection.keep)
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            format_version=FORMAT_VERSION,
+            evidence=evidence,
+            record=evidence.record,
+            input_name=Location(evidence.record.input.location).name,
+            selection=selection,
+            is_stored=stored is not None,
+            recommendation=verdict.recommendation(selection),
+            basis=verdict.basis(selection, evidence),
+            check=verdict.check(selection, evidence),
+            leaks=leaks,
+            warnings=_warnings(evidence, [*set_aside, *selection.warnings]),
+            scores=scores,
+            sizes=sizes,
+            ranking=ranking_charts.ranking_charts(scores, selection),
+            gain_by_budget=quality_charts.gain_by_budget(evidence, sizes),
+            overlap=ranking_charts.overlap_charts(evidence),
+            gain_by_storage=quality_charts.gain_by_storage(evidence, sizes),
+            score_by_storage=quality_charts.score_by_storage(scores, sizes, selection),
+            gates=ranking_charts.gate_charts(evidence),
+            prices=prices,
+            costs=recurring_costs(evidence, sizes, prices),
+            feature_columns=feature_columns(evidence, selection, sizes),
+            plotly=Markup(_plotly_script()),
+        )
+    )
+
+
+def _current_selection(evidence: Evidence) -> tuple[Selection | None, list[str]]:
+    """The stored selection if it follows from today's ranking, or else why it is set aside."""
+    try:
+        selection = stored_selection(evidence.run)
+    except InputError:
+        problem = "cannot be read"
+    else:
+        if selection is None or _follows_from(selection, evidence):
+            return selection, []
+        problem = "was made from an earlier ranking"
+    return None, [f"selection.json {problem}, so this page leaves it out. Run lofar select again."]
+
+
+def _follows_from(selection: Selection, evidence: Evidence) -> bool:
+    return (
+        selection.method in evidence.rankings
+        and selection.ranking_id == evidence.scores(selection.method).fingerprint
+        and selection.reasons.keys() >= set(evidence.features)
+    )
+
+
+def _suggestion(evidence: Evidence) -> Selection:
+    """Before any `lofar select`: go by the retrains if they are conclusive, else by the noise."""
+    with suppress(InputError):
+        by_gain = select_features(evidence, SelectSettings(retain_gain=SUGGESTED_RETAINED_GAIN))
+        if by_gain.drop and not by_gain.inconclusive:
+            return by_gain
+    return select_features(evidence, SelectSettings())
+
+
+def _warnings(evidence: Evidence, of_selection: Sequence[str]) -> list[str]:
+    warnings = [*of_selection, *evidence.record.warnings]
+    if failures := evidence.failures:
+        warnings.append(f"Scoring failed for {listed(failures)}. The feature table has the errors.")
+    return list(dict.fromkeys(warnings))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("lofar_spark.report", "assets"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "bytes": units.format_bytes,
+        "counted": units.counted,
+        "duration": units.format_duration,
+        "listed": listed,
+        "share": units.format_share,
+        "thousands": "{:,}".format,
+        "money": "{:,.2f}".format,
+    }
+    templates.policies["json.dumps_kwargs"] = {"default": vars, "separators": (",", ":")}
+    return templates
+
+
+def _plotly_script() -> str:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")

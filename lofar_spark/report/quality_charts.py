@@ -1,0 +1,132 @@
+"""Charts of what pruning costs in quality: against the budget, and against storage."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.decision.scores import Scores
+from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.decision.units import counted, format_bytes
+from lofar_spark.report import chart
+from lofar_spark.report.chart import Chart, Trace, axis, numbers, plain
+from lofar_spark.runs.retrains import ALL_FEATURES, SELECTION
+from lofar_spark.runs.selection import Selection
+
+_STAR = {"symbol": "star", "size": 14, "color": chart.INK, "line": {"color": "white", "width": 1}}
+
+
+def gain_by_budget(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
+    """The paper's Figure 1."""
+    x_axis = chart.count_axis("Features kept", len(evidence.features))
+    return _gain_charts(evidence, sizes, lambda retrained: len(retrained.features), x_axis)
+
+
+def gain_by_storage(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
+    return _gain_charts(evidence, sizes, lambda r: sizes.bytes_of(r.features), _bytes_axis())
+
+
+def score_by_storage(scores: Scores, sizes: TableSizes, selection: Selection) -> list[Chart]:
+    """What can be said with no retrain: the share of the score that each top-N set holds."""
+    charts = []
+    for label in scores.labels:
+        if (score_kept := scores.share_held(selection.keep, label)) is None:
+            continue
+        order = scores.ranked(label)
+        held = scores.scores.loc[order, label].clip(lower=0).cumsum().to_numpy()
+        paid = np.cumsum(sizes.added_bytes(order))
+        counts = sorted({*range(1, min(len(order), 40)), *chart.spread_out(len(order))})
+        curve = {
+            "name": plain(f"top N by {scores.method}"),
+            "x": numbers([0, *(paid[count - 1] for count in counts)]),
+            "y": numbers([0, *(held[count - 1] / held[-1] for count in counts)]),
+            "hovertext": ["none", *(_size_of(count, paid[count - 1]) for count in counts)],
+            "hovertemplate": "%{hovertext}<br>%{y:.1%} of the score<extra></extra>",
+            "mode": "lines" if len(counts) > 40 else "lines+markers",
+            "line": {"color": chart.KEPT, "width": 2},
+        }
+        chosen = curve | {
+            "name": "recommended",
+            "x": [selection.bytes_kept],
+            "y": numbers([score_kept]),
+            "hovertext": [_size_of(len(selection.keep), selection.bytes_kept)],
+            "mode": "markers",
+            "marker": _STAR,
+        }
+        y_axis = axis("Share of the score", tickformat=".0%", range=[-0.03, 1.06])
+        charts.append(Chart(label, [curve, chosen], _bytes_axis(), y_axis))
+    return charts
+
+
+def _gain_charts(
+    evidence: Evidence,
+    sizes: TableSizes,
+    position: Callable[[RetrainedSet], int],
+    x_axis: dict[str, Any],
+) -> list[Chart]:
+    retrains = evidence.retrains
+    methods = dict.fromkeys([m for m in evidence.rankings if m in retrains.methods])
+    colors = chart.colors(methods | dict.fromkeys(retrains.methods))
+    charts = []
+    for label in evidence.record.label_names:
+        traces = [
+            _gain_curve(method, sorted(sets, key=position), position, sizes, color)
+            for method, color in colors.items()
+            if (sets := retrains.by(method, label))
+        ]
+        if not traces:
+            continue
+        note = ""
+        for full in retrains.by(ALL_FEATURES, label):
+            traces.append(
+                chart.reference_line("all features", [0, position(full)], [full.gain] * 2)
+            )
+            note = f"All features: {full.gain:.2%}"
+            if len(full.gains) > 1:
+                note += f", from {min(full.gains):.2%} to {max(full.gains):.2%}"
+            note += f" over {counted(len(full.gains), 'seed')}."
+        y_axis = axis("NE gain over dense only", tickformat=".2~%")
+        charts.append(Chart(label, traces, x_axis, y_axis, height=380, note=note))
+    return charts
+
+
+def _gain_curve(
+    method: str,
+    sets: list[RetrainedSet],
+    position: Callable[[RetrainedSet], int],
+    sizes: TableSizes,
+    color: str,
+) -> Trace:
+    """The mean over seeds, with a bar from the worst seed to the best."""
+    curve = {
+        "name": plain(method),
+        "x": [position(retrained) for retrained in sets],
+        "y": numbers(retrained.gain for retrained in sets),
+        "error_y": {
+            "array": numbers(max(retrained.gains) - retrained.gain for retrained in sets),
+            "arrayminus": numbers(retrained.gain - min(retrained.gains) for retrained in sets),
+            "symmetric": False,
+            "thickness": 1,
+            "width": 3,
+        },
+        "hovertext": [
+            f"{plain(method)}<br>{_size_of(len(s.features), sizes.bytes_of(s.features))}"
+            for s in sets
+        ],
+        "hovertemplate": "%{hovertext}<br>NE gain %{y:.2%}<extra></extra>",
+        "mode": "lines+markers",
+        "line": {"color": color, "width": 2},
+        "marker": {"color": color},
+    }
+    # Selections were made one by one, so no line joins them.
+    return curve | {"mode": "markers", "marker": _STAR} if method == SELECTION else curve
+
+
+def _bytes_axis() -> dict[str, Any]:
+    return axis("Embedding bytes", tickformat="~s", ticksuffix="B", rangemode="tozero")
+
+
+def _size_of(features: int, size: int) -> str:
+    return f"{counted(features, 'feature')}, {format_bytes(size)}"
