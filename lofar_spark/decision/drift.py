@@ -88,7 +88,7 @@ def compare_runs(a: Evidence, b: Evidence, method: str | None, budget: int | Non
         },
         added=sorted(set(b.features) - set(a.features)),
         removed=sorted(set(a.features) - set(b.features)),
-        warnings=_warnings(a, b, {*before.labels} ^ {*after.labels}, after.failed),
+        warnings=_warnings(a, b, {*before.labels} ^ {*after.labels}, sorted(after.failed)),
     )
 
 

@@ -34,7 +34,13 @@ class Evidence:
 
     @cached_property
     def all_scores(self) -> dict[str, Scores]:
-        return {method: Scores.of(ranking) for method, ranking in self.rankings.items()}
+        by_method = {method: Scores.of(ranking) for method, ranking in self.rankings.items()}
+        # shufflegate@lofar-200 ranked the top 200 of lofar. A first stage has the shorter name.
+        for method in sorted(by_method, key=len):
+            first_stage = method.partition("@")[2].rpartition("-")[0]
+            if first_stage in by_method:
+                by_method[method] = by_method[method].after(by_method[first_stage])
+        return by_method
 
     def scores(self, method: str | None = None) -> Scores:
         method = method or next(iter(self.rankings))

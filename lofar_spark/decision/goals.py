@@ -102,7 +102,7 @@ def by_retained_gain(scores: Scores, pool: Pool, retrains: Retrains, share: floa
     warnings, inconclusive = [], False
     for label in scores.labels:
         sets = _comparable_sets(retrains, scores.method, label)
-        place = next(i for i, (_, loss) in enumerate(sets) if loss.lost <= loss.allowed(share))
+        place = next(i for i, (retrained, _) in enumerate(sets) if retrained.retains(share))
         chosen, loss = sets[place]
         taken |= chosen.features
         if ALL_FEATURES in chosen.methods and place > 0:

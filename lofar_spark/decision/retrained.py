@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
 
+_ROUNDING = 1e-12
+
 BySeed = dict[int, dict[str, Any]]
 
 
@@ -48,6 +50,11 @@ class RetrainedSet:
     @property
     def gain(self) -> float:
         return float(np.mean(self.gains))
+
+    def retains(self, share: float) -> bool:
+        """Whether it keeps this share of the full gain on validation rows."""
+        loss = self.validation
+        return loss is not None and loss.lost <= loss.allowed(share) + _ROUNDING
 
 
 @dataclass(frozen=True)

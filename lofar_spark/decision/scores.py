@@ -29,6 +29,7 @@ class Scores:
     scores: pd.DataFrame
     errors: pd.DataFrame
     has_errors: bool
+    failed: frozenset[str]
 
     @classmethod
     def of(cls, ranking: Ranking) -> "Scores":
@@ -43,7 +44,23 @@ class Scores:
         scores = side_by_side(rows["score"])
         errors = side_by_side(rows["ne_se"]) if has_errors else scores * 0
         ranks = side_by_side(rows["rank"])
-        return cls(ranking.provenance, ranks, scores, errors.fillna(0), has_errors)
+        failed = frozenset(rows[~is_ranked].index.get_level_values("feature"))
+        return cls(ranking.provenance, ranks, scores, errors.fillna(0), has_errors, failed)
+
+    def after(self, first_stage: "Scores") -> "Scores":
+        """A staged ranking in full: what the first stage cut comes last, with no score."""
+        features = self.ranks.index.union(first_stage.ranks.index)
+        own = self.ranks.reindex(features)
+        cut = first_stage.ranks.reindex(index=features, columns=self.labels).where(own.isna())
+        timing = first_stage.provenance.timing + self.provenance.timing
+        return replace(
+            self,
+            provenance=self.provenance.model_copy(update={"timing": timing}),
+            ranks=own.fillna(cut.rank() + own.max()),
+            scores=self.scores.reindex(features),
+            errors=self.errors.reindex(features, fill_value=0),
+            failed=self.failed | first_stage.failed.difference(self.features),
+        )
 
     @property
     def method(self) -> str:
@@ -56,10 +73,6 @@ class Scores:
     @property
     def features(self) -> list[str]:
         return list(self.ranks.index)
-
-    @property
-    def failed(self) -> list[str]:
-        return list(self.ranks.index[self.ranks.isna().any(axis=1)])
 
     @property
     def fingerprint(self) -> str:
@@ -111,7 +124,8 @@ class Scores:
         ranks, scores, errors = (
             frame[label].to_numpy() for frame in (self.ranks, self.scores, self.errors)
         )
-        return [
-            ranks[scores - score <= SIGNIFICANT * np.hypot(errors, error)].min(initial=np.inf) - 0.5
-            for score, error in zip(scores[is_incumbent], errors[is_incumbent], strict=True)
-        ]
+        defended = []
+        for own in np.flatnonzero(is_incumbent):
+            is_close = scores - scores[own] <= SIGNIFICANT * np.hypot(errors, errors[own])
+            defended.append(ranks[is_close].min(initial=ranks[own]) - 0.5)
+        return defended

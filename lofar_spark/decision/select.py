@@ -133,7 +133,7 @@ def _reasons(
         (True, False): "kept from --previous: no newcomer is clearly better",
         (False, True): "not clearly better than a feature of --previous",
     }
-    ranks = scores.ranks.dropna()
+    ranks = scores.ranks.dropna(how="all")
     return {
         feature: f"rank {rank:.0f} for {label}, "
         + verdicts[feature in choice.taken, feature in on_merit.taken]

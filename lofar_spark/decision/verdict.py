@@ -59,18 +59,19 @@ def basis(selection: Selection, evidence: Evidence) -> str:
 def check(selection: Selection, evidence: Evidence) -> Check:
     """A retrain counts if it had exactly the kept features, whichever method chose them."""
     sentences, unchecked = [], []
+    # A feature that only --tables names has no column here, so no retrain can include it.
+    trainable = set(selection.keep) & set(evidence.features)
     for label in evidence.record.labels:
-        if retrained := evidence.retrains.exactly(selection.keep, label.name):
+        if retrained := evidence.retrains.exactly(trainable, label.name):
             sentences.append(
                 f"Checked by a retrain for {label.name!r}: {_result(retrained, label)}"
             )
             continue
         unchecked.append(label.name)
-        candidates = evidence.retrains.by(selection.method, label.name)
-        if parts := [part for part in candidates if part.features < set(selection.keep)]:
+        if part := _retrained_part(selection, evidence, label.name):
             sentences.append(
-                f"For {label.name!r}, only {len(parts[-1].features):,} of the kept features were "
-                f"retrained together: {_result(parts[-1], label)}"
+                f"For {label.name!r}, only {len(part.features):,} of the kept features were "
+                f"retrained together: {_result(part, label)}"
             )
     if unchecked:
         which = f" for {listed(unchecked)}" if len(unchecked) < len(evidence.record.labels) else ""
@@ -79,6 +80,15 @@ def check(selection: Selection, evidence: Evidence) -> Check:
             0, f"Not checked by a retrain{which}: it rests on a ranking of {rows:,} rows."
         )
     return Check(not unchecked, [*sentences, LAST_WORD])
+
+
+def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> RetrainedSet | None:
+    """The set that `--retain-gain` chose for this label, or else the largest within the kept."""
+    candidates = evidence.retrains.by(selection.method, label)
+    parts = [part for part in candidates if part.features < set(selection.keep)]
+    if share := selection.goal.retain_gain:
+        return next((part for part in parts if part.retains(share)), None)
+    return parts[-1] if parts else None
 
 
 def _result(retrained: RetrainedSet, label: LabelSummary) -> str:

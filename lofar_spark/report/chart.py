@@ -9,10 +9,10 @@ from typing import Any
 
 Trace = dict[str, Any]
 
-KEPT, DROPPED, UNDECIDED, INK = "#2458c5", "#9aa4b2", "#c27a0a", "#1b2430"
+BLUE, AMBER, GREY, RED, INK = "#2458c5", "#c27a0a", "#6b7785", "#c93c3c", "#1b2430"
 _PALETTE = (
-    *(KEPT, "#e0701a", "#14936f", "#b8438f", "#7a5cd0", "#3aa5d1"),
-    *("#a68a00", "#c93c3c", "#6b7785", "#7a5230", "#79a832", "#0d5c63"),
+    *(BLUE, "#e0701a", "#14936f", "#b8438f", "#7a5cd0", "#3aa5d1"),
+    *("#a68a00", RED, GREY, "#7a5230", "#79a832", "#0d5c63"),
 )
 
 
@@ -29,7 +29,7 @@ class Chart:
 
 
 def axis(title: str, **options: object) -> dict[str, Any]:
-    return {"title": {"text": plain(title), "standoff": 10}, **options}
+    return {"title": {"text": plain(title), "standoff": 10, "font": {"size": 12}}, **options}
 
 
 def count_axis(title: str, most: int) -> dict[str, Any]:
@@ -37,8 +37,8 @@ def count_axis(title: str, most: int) -> dict[str, Any]:
     return axis(title, tickformat=",d", rangemode="tozero", dtick=1 if most <= 10 else None)
 
 
-def reference_line(name: str, x: Iterable[float], y: Iterable[float]) -> Trace:
-    line = {"color": "#6b7785", "width": 1.2, "dash": "dot"}
+def reference_line(name: str, x: Iterable[float], y: Iterable[float], color: str = GREY) -> Trace:
+    line = {"color": color, "width": 1.5, "dash": "dot"}
     points = {"x": numbers(x), "y": numbers(y)}
     return {"name": name, **points, "mode": "lines", "line": line, "hoverinfo": "name+y"}
 

@@ -35,7 +35,7 @@ def score_by_storage(scores: Scores, sizes: TableSizes, selection: Selection) ->
         if (score_kept := scores.share_held(selection.keep, label)) is None:
             continue
         order = scores.ranked(label)
-        held = scores.scores.loc[order, label].clip(lower=0).cumsum().to_numpy()
+        held = scores.scores.loc[order, label].fillna(0).clip(lower=0).cumsum().to_numpy()
         paid = np.cumsum(sizes.added_bytes(order))
         counts = sorted({*range(1, min(len(order), 40)), *chart.spread_out(len(order))})
         curve = {
@@ -45,7 +45,7 @@ def score_by_storage(scores: Scores, sizes: TableSizes, selection: Selection) ->
             "hovertext": ["none", *(_size_of(count, paid[count - 1]) for count in counts)],
             "hovertemplate": "%{hovertext}<br>%{y:.1%} of the score<extra></extra>",
             "mode": "lines" if len(counts) > 40 else "lines+markers",
-            "line": {"color": chart.KEPT, "width": 2},
+            "line": {"color": chart.BLUE, "width": 2},
         }
         chosen = curve | {
             "name": "recommended",
@@ -78,6 +78,7 @@ def _gain_charts(
         ]
         if not traces:
             continue
+        traces[0]["zorder"] = 1  # Methods often tie, and the recommended one should stay in view.
         note = ""
         for full in retrains.by(ALL_FEATURES, label):
             traces.append(

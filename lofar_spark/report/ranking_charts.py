@@ -16,7 +16,8 @@ from lofar_spark.runs.selection import Selection
 
 NAMED_FEATURES = 20
 _SHOWN_PAIRS = 6
-_DECISION_COLORS = {"keep": chart.KEPT, "undecided": chart.UNDECIDED, "drop": chart.DROPPED}
+_COLORS = {"keep": chart.BLUE, "undecided": chart.AMBER, "drop": chart.GREY}
+_TINTS = {"keep": "#a9c1f0", "undecided": "#f2d49b", "drop": "#d5dae1"}
 
 # The methods whose score is a gate: what the score is, and where the gate counts as open.
 _GATES = {
@@ -40,9 +41,10 @@ def ranking_charts(scores: Scores, selection: Selection) -> list[Chart]:
         columns = {"rank": scores.ranks, "score": scores.scores, "error": scores.errors}
         rows = pd.DataFrame({name: frame.loc[ranked, label] for name, frame in columns.items()})
         rows["decision"] = rows.index.map(decisions(selection))
-        if ranked:
+        rows = rows.dropna(subset="score")
+        if len(rows):
             charts.append(_best_features(rows.head(NAMED_FEATURES), label, scores))
-        if len(ranked) > NAMED_FEATURES:
+        if len(rows) > NAMED_FEATURES:
             charts.append(_all_features(rows, label, scores))
     return charts
 
@@ -55,13 +57,13 @@ def _best_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
             "orientation": "h",
             "y": numbers(group["rank"]),
             "width": 0.68,
+            "marker": {"color": _TINTS[decision], "line": {"color": _COLORS[decision], "width": 1}},
         }
         for decision, group in _by_decision(rows)
     ]
     if scores.has_errors:
-        traces.append(
-            chart.reference_line("noise floor", SIGNIFICANT * rows["error"], rows["rank"])
-        )
+        floor = SIGNIFICANT * rows["error"]
+        traces.append(chart.reference_line("noise floor", floor, rows["rank"], chart.RED))
         traces[-1] |= {"hoverinfo": "name+x", "mode": "lines" if len(rows) > 1 else "markers"}
     names = {
         "tickvals": numbers(rows["rank"]),
@@ -70,7 +72,7 @@ def _best_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
         "showgrid": False,
         "zeroline": False,
     }
-    is_all = len(rows) == len(scores.ranked(label))
+    is_all = len(rows) == len(scores.features)
     title = label if is_all else f"{label}: the best {len(rows)}"
     return Chart(title, traces, _score_axis(scores), names, height=120 + 19 * max(len(rows), 4))
 
@@ -84,20 +86,20 @@ def _all_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
         trace = _points(decision, group, "y", scores.has_errors)
         trace["marker"]["size"] = size
         if scores.has_errors:
-            trace["error_y"] |= {"width": 0, "color": _DECISION_COLORS[decision] + "55"}
+            trace["error_y"] |= {"width": 0, "color": _TINTS[decision]}
         traces.append({**trace, "mode": "markers", "x": numbers(group["rank"])})
 
     y_axis, note = _score_axis(scores), ""
     if scores.has_errors:
-        floor = SIGNIFICANT * rows["error"].rolling(15, center=True, min_periods=1).median()
-        traces.append(chart.reference_line("noise floor", rows["rank"], floor))
+        neighbors = rows["error"].rolling(max(len(rows) // 15, 5), center=True, min_periods=1)
+        floor = SIGNIFICANT * neighbors.median()
+        traces.append(chart.reference_line("noise floor, smoothed", rows["rank"], floor, chart.RED))
         if len(shown):
             top = (shown["score"] + shown["error"]).max()
             bottom = max(shown["score"].min() / 2, min(floor.median(), top) / 30)
             span = [math.log10(bottom), math.log10(top * 1.5)]
-            y_axis |= {"type": "log", "range": span, "exponentformat": "power", "dtick": 1}
-            if span[1] - span[0] < 2:
-                y_axis |= {"exponentformat": "none", "dtick": "D2"}
+            ticks = 1 if span[1] - span[0] > 2 else "D2"
+            y_axis |= {"type": "log", "range": span, "dtick": ticks, "tickformat": ".1~r"}
             if hidden := int((rows["score"] < bottom).sum()):
                 note = f"Below the axis: {counted(hidden, 'feature')} with a score near or under 0."
     x_axis = axis("Rank", range=[-0.02 * len(rows), 1.02 * len(rows)], zeroline=False)
@@ -106,7 +108,7 @@ def _all_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
 
 
 def _by_decision(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    groups = ((decision, rows[rows["decision"] == decision]) for decision in _DECISION_COLORS)
+    groups = ((decision, rows[rows["decision"] == decision]) for decision in _COLORS)
     return [(decision, group) for decision, group in groups if len(group)]
 
 
@@ -116,7 +118,7 @@ def _points(decision: str, rows: pd.DataFrame, along: str, has_errors: bool) -> 
         along: numbers(rows["score"]),
         "hovertext": [plain(feature) for feature in rows.index],
         "hovertemplate": f"%{{hovertext}}<br>score %{{{along}:.3~g}}<extra></extra>",
-        "marker": {"color": _DECISION_COLORS[decision]},
+        "marker": {"color": _COLORS[decision]},
     }
     bars = {"array": numbers(rows["error"]), "color": chart.INK, "thickness": 1, "width": 2}
     return trace | {f"error_{along}": bars} if has_errors else trace
@@ -149,11 +151,12 @@ def overlap_charts(evidence: Evidence) -> list[Chart]:
         if traces:
             count = max(map(len, orders.values()))
             sizes = chart.spread_out(count)
-            traces.append(
-                chart.reference_line("chance", sizes, (n / (2 * count - n) for n in sizes))
-            )
+            by_chance = (size / (2 * count - size) for size in sizes)
+            traces.insert(0, chart.reference_line("chance", sizes, by_chance))
             y_axis = axis("Jaccard similarity", range=[-0.03, 1.03])
-            charts.append(Chart(label, traces, chart.count_axis("Top N features", count), y_axis))
+            x_axis = chart.count_axis("Top N features", count)
+            height = 320 + 10 * min(len(traces), 16)  # The legend needs a line for two pairs.
+            charts.append(Chart(label, traces, x_axis, y_axis, height))
     return charts
 
 
@@ -181,7 +184,7 @@ def _gate_histogram(
     counts, edges = np.histogram(values, bins=20, range=(0, 1) if is_share else None)
     middles = (edges[:-1] + edges[1:]) / 2
     bars = {"type": "bar", "name": "features", "x": numbers(middles), "y": counts.tolist()}
-    traces: list[Trace] = [bars | {"marker": {"color": chart.KEPT}, "showlegend": False}]
+    traces: list[Trace] = [bars | {"marker": {"color": chart.BLUE}, "showlegend": False}]
     sentences = []
     if threshold is not None:
         traces.append(chart.reference_line("threshold", [threshold] * 2, [0, counts.max()]))

@@ -11,7 +11,7 @@ function drawChart(element) {
     xaxis: { ...axis, ...chart.x },
     yaxis: { ...axis, ...chart.y },
     showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", maxheight: 0.25 },
+    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", maxheight: 0.35 },
     hovermode: "closest",
     hoverlabel: { namelength: -1 },
     barmode: "overlay",
