@@ -16,8 +16,6 @@ from lofar_spark.progress import printable
 from lofar_spark.runs.selection import Selection, selection_file
 from lofar_spark.storage import Location
 
-MOST_ROWS = 25
-
 
 def show_selection(selection: Selection, evidence: Evidence, written: Sequence[Location]) -> None:
     _say(verdict.recommendation(selection), style="bold")
@@ -91,7 +89,7 @@ def show_drift(drift: Drift) -> None:
     )
     for title, features in (("Only in B", drift.added), ("Only in A", drift.removed)):
         if features:
-            _say("", f"{title}: {listed(features, MOST_ROWS)}")
+            _say("", f"{title}: {listed(features)}")
 
 
 def _changes(title: str, changes: Sequence[Change]) -> None:

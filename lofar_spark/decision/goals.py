@@ -77,7 +77,12 @@ def by_bytes(scores: Scores, pool: Pool, max_bytes: str) -> Choice:
     offers = sizes.pruned(feature for feature in pool.free if worth[feature] > 0)
     paid_for = {sizes.table_of[feature].name for feature in pool.fixed}
     prices = [0 if table.name in paid_for else table.bytes for table in offers]
-    if not pool.fixed and min(prices, default=0) > limit:
+    if not pool.fixed and not offers:
+        raise InputError(
+            f"--max-bytes has nothing to buy: no feature has a positive {scores.method} score.\n"
+            "Select with --budget, which goes by rank."
+        )
+    if not pool.fixed and min(prices) > limit:
         raise InputError(
             f"{option} holds no table that has a positive score.\n"
             f"The smallest takes {min(prices):,} bytes."

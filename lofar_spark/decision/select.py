@@ -28,13 +28,13 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     pinned, banned = _pins(Names(features, "feature"), settings)
     previous = _read_previous(settings.previous) if settings.previous else None
 
+    named = dict.fromkeys(pinned, "named by --keep") | dict.fromkeys(banned, "named by --drop")
     doubts = _doubts(evidence, scores, features, settings)
-    settled = {feature: f"undecided: {doubt}" for feature, doubt in doubts.items()}
-    settled |= dict.fromkeys(pinned, "named by --keep") | dict.fromkeys(banned, "named by --drop")
+    settled = {feature: f"undecided: {doubt}" for feature, doubt in doubts.items()} | named
     pool = Pool(
         sizes=sizes,
         pinned=tuple(pinned),
-        undecided=tuple(f for f in features if f in doubts and f not in {*pinned, *banned}),
+        undecided=tuple(f for f in features if f in doubts and f not in named),
         free=frozenset(features) - settled.keys(),
         incumbents=frozenset(previous or ()),
     )
@@ -163,7 +163,7 @@ def _warnings(evidence: Evidence, scores: Scores, pool: Pool, choice: Choice) ->
     kept = choice.taken.union(pool.fixed)
     warnings = leak_warnings(evidence, kept)
     if not kept:
-        warnings.append("No feature is kept: none that is allowed has a signal.")
+        warnings.append("No feature is kept, so the model would have only its dense inputs.")
     if unserved := [label for label in evidence.record.label_names if label not in scores.labels]:
         warnings.append(
             f"{scores.method} has no ranking for {listed(unserved)}, which this selection ignores."

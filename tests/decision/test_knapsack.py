@@ -51,3 +51,12 @@ def test_two_thousand_tables_come_within_the_gap_of_dynamic_programming(worth_fo
 
     assert sizes[chosen].sum() <= capacity
     assert worths[chosen].sum() >= (1 - GAP) * best[-1]
+
+
+def test_near_equal_tables_worth_their_size_do_not_exhaust_memory():
+    """No choice dominates another here, and no bound prunes one: there are 10^16 of them."""
+    sizes = np.random.default_rng(0).integers(10**9, 1.02e9, 200)
+
+    chosen = best_fit(sizes.tolist(), (sizes / 1e9).tolist(), 10_500_000_000)
+
+    assert sizes[chosen].sum() >= (1 - GAP) * np.sort(sizes)[-10:].sum()
