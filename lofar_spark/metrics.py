@@ -26,6 +26,10 @@ class Outcomes:
         return float(self.weights.sum())
 
     @cached_property
+    def is_unweighted(self) -> bool:
+        return bool((self.weights == 1).all())
+
+    @cached_property
     def positive_rate(self) -> float:
         return float(self.weights[self.positive].sum()) / self.total_weight
 
@@ -73,18 +77,29 @@ def ne_difference(losses: Floats, reference: Floats, outcomes: Outcomes) -> tupl
 
 
 def _ordering(predictions: Floats, outcomes: Outcomes) -> tuple[float, float]:
-    """AUC and average precision from one sort. Predictions that are equal as float32 tie."""
-    # Positive floats sort as their bits do, and sorting plain integers beats argsort severalfold.
-    keys = predictions.astype(np.float32).view(np.int32).astype(np.int64) << 32
-    keys |= np.arange(len(keys))
-    keys = np.sort(keys)[::-1]
-    rows, bits = keys & 0xFFFFFFFF, keys >> 32
-    tie_ends = np.append(np.flatnonzero(bits[1:] != bits[:-1]), len(rows) - 1)
+    """AUC and average precision. Predictions that are equal as float32 tie."""
+    rounded = predictions.astype(np.float32)
+    positives, positive_mass = _in_order(rounded, outcomes, outcomes.positive)
+    negatives, negative_mass = _in_order(rounded, outcomes, ~outcomes.positive)
 
-    weights = outcomes.weights[rows]
-    called = np.cumsum(weights)[tie_ends]
-    hits = np.cumsum(weights * outcomes.positive[rows])[tie_ends]
-    misses = called - hits
-    new_hits, new_misses = np.diff(hits, prepend=0.0), np.diff(misses, prepend=0.0)
-    auc = (new_misses * (hits - new_hits / 2)).sum() / (hits[-1] * misses[-1])
-    return float(auc), float((new_hits * hits / called).sum() / hits[-1])
+    # Both curves move up only at a positive row's prediction.
+    starts = np.flatnonzero(np.append(True, positives[1:] != positives[:-1]))
+    levels = positives[starts]
+    hits = positive_mass[-1] - positive_mass[starts]
+    new_hits = hits - np.append(hits[1:], 0)
+    below = negative_mass[np.searchsorted(negatives, levels, "left")]
+    not_above = negative_mass[np.searchsorted(negatives, levels, "right")]
+    auc = (new_hits * (below + not_above)).sum() / (2 * positive_mass[-1] * negative_mass[-1])
+    precision = hits / (hits + negative_mass[-1] - below)
+    return float(auc), float((new_hits * precision).sum() / positive_mass[-1])
+
+
+def _in_order(
+    values: NDArray[np.float32], outcomes: Outcomes, chosen: Bools
+) -> tuple[NDArray[np.float32], Floats]:
+    """The chosen values, sorted, and the weight that lies before each and after the last."""
+    values = values.compress(chosen)
+    if outcomes.is_unweighted:
+        return np.sort(values), np.arange(len(values) + 1, dtype=np.float64)
+    order = np.argsort(values, kind="stable")
+    return values[order], np.append(0.0, np.cumsum(outcomes.weights.compress(chosen)[order]))

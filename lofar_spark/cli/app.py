@@ -2,6 +2,7 @@
 
 import typer
 
+from lofar_spark.cli import decide, inspect, rank
 from lofar_spark.errors import plain_exit
 from lofar_spark.progress import show_progress
 
@@ -12,6 +13,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (rank.demo, inspect.inspect, rank.rank, decide.select, decide.report, decide.diff):
+    app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,6 +1,6 @@
 """Arguments that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,3 +12,36 @@ Run = Annotated[
     str | None,
     typer.Argument(metavar="RUN", help="A run folder made by `lofar rank`.", show_default=False),
 ]
+
+
+def flag(metavar: str, description: str, *names: str) -> Any:
+    """An option whose default lies in the settings, so that a config file can stand in for it."""
+    return typer.Option(*names, metavar=metavar, help=description, show_default=False)
+
+
+Input = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="INPUT",
+        help="A file, folder or glob of Parquet, ORC, CSV or JSON Lines; a Delta table's path; "
+        "or a catalog table as database.name.",
+        show_default=False,
+    ),
+]
+Master = Annotated[str | None, flag("URL", "Spark master or sc:// address.  [default: local[*]]")]
+ListSeparator = Annotated[str | None, flag("TEXT", "Splits text such as a|b into a list.")]
+Format = Annotated[str | None, flag("NAME", "parquet, delta, orc, csv or json, if not clear.")]
+TableVersion = Annotated[str | None, flag("N", "The version of a Delta table to read.")]
+Delimiter = Annotated[str | None, flag("CHAR", "Between the fields of a text file, or 'tab'.")]
+SkipRows = Annotated[str | None, flag("N", "Lines of a text file above its header.")]
+Header = Annotated[
+    bool | None, flag("", "Whether a text file has a header.", "--header/--no-header")
+]
+ColumnNames = Annotated[str | None, flag("A,B", "For a text file with no header.")]
+Encoding = Annotated[str | None, flag("NAME", "Of a text file.  [default: utf-8]")]
+DecimalMark = Annotated[str | None, flag(".|,", "Of the numbers in a text file.")]
+
+
+def flags_of(context: typer.Context) -> dict[str, object]:
+    """A command's arguments, each of which is also a key in its section of the config."""
+    return {name: value for name, value in context.params.items() if name != "config"}

@@ -1,13 +1,15 @@
 """Settings of `lofar rank`: which rows, which columns, and how to estimate."""
 
+import codecs
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PlainValidator, model_validator
+from pydantic import Field, NonNegativeInt, PlainValidator, field_validator, model_validator
 
 from lofar_spark.config.file import CommaSeparated, Entries, Section
 
 MAX_SAMPLE_ROWS = 50_000_000
+MAX_LABELS = 16
 
 
 def _count_or(word: str, most: int) -> PlainValidator:
@@ -38,10 +40,37 @@ class Shares(Section):
         return self
 
 
+class InputSettings(Section):
+    """Where the logs are and how to read them. What is not given is found from the files."""
+
+    input: str = Field(min_length=1)
+    format: Literal["parquet", "delta", "orc", "csv", "json"] | None = None
+    table_version: NonNegativeInt | None = None
+    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    skip_rows: NonNegativeInt | None = None
+    header: bool | None = None
+    column_names: Annotated[tuple[str, ...], CommaSeparated] = ()
+    encoding: str = "utf-8"
+    decimal_mark: Literal[".", ","] | None = None
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _spell_tab(cls, value: object) -> object:
+        return "\t" if value in ("tab", "\\t") else value
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding such as cp1252 or utf-16") from None
+
+
 class SampleSettings(Section):
     """All that makes the sample. A run folder is bound to these."""
 
-    label: Entries = Field(min_length=1)
+    label: Entries = Field(min_length=1, max_length=MAX_LABELS)
     where: str | None = None
     key: str | None = None
     weight: str | None = None
@@ -85,13 +114,26 @@ class RankSettings(SampleSettings, ColumnSettings, EstimatorSettings):
     """What it takes to rank a DataFrame."""
 
 
-class RankConfig(RankSettings):
+class RankConfig(RankSettings, InputSettings):
     """The `rank` section: the settings, and where to read, run and write."""
 
-    input: str = Field(min_length=1)
     out: str = Field(min_length=1)
     methods: Annotated[tuple[Literal["lofar", "coverage"], ...], CommaSeparated] = Field(
         ("lofar", "coverage"), min_length=1
     )
     feeder: Literal["auto", "direct", "spark"] = "auto"
     master: str | None = None
+    history: str | None = None
+
+
+class InspectConfig(InputSettings):
+    list_separator: str | None = Field(None, min_length=1)
+    write_config: str | None = None
+    master: str | None = None
+
+
+class DemoConfig(Section):
+    out: str = "runs/demo"
+    rows: int = Field(200_000, ge=10_000, le=MAX_SAMPLE_ROWS)
+    features: int = Field(40, ge=8, le=10_000)
+    seed: NonNegativeInt = 0

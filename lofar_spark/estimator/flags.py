@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from lofar_spark.estimator.results import LabelScore, Profile
+
 
 class Flag(StrEnum):
     EMPTY = "empty"
@@ -11,3 +13,18 @@ class Flag(StrEnum):
     LEAK = "leak"
     COVERAGE_SHIFT = "coverage_shift"
     LONG_LISTS = "long_lists"
+
+
+def flags_of(profile: Profile, result: LabelScore, next_score: float | None) -> list[Flag]:
+    """`next_score` is that of the feature ranked just below, if there is one."""
+    stands_out = next_score is not None and result.score > max(0.1, 3 * next_score)
+    raised = {
+        Flag.EMPTY: profile.vocabulary == 0,
+        Flag.CONSTANT: profile.is_constant,
+        Flag.NO_SIGNAL: result.score <= 2 * result.ne_se + 1e-9,
+        Flag.ROW_ID: profile.single_row_share >= 0.99,
+        Flag.LEAK: result.quality.auc >= 0.99 or stands_out,
+        Flag.COVERAGE_SHIFT: profile.shift is not None,
+        Flag.LONG_LISTS: profile.p99_length >= 5,
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]

@@ -16,6 +16,8 @@ from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
 from lofar_spark.runs.retrains import RETRAIN_COLUMNS
 from lofar_spark.storage import Location
 
+_PRIVATE = "_lofar"
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -77,7 +79,7 @@ class RunFolder:
 
     def private(self, name: str) -> Location:
         """A file or folder that only this package reads."""
-        return self.root / "private" / name
+        return self.root / _PRIVATE / name
 
     def sample_file(self, sample_id: str) -> Location:
         return self.private(f"sample-{sample_id}.parquet")
@@ -99,6 +101,22 @@ class RunFolder:
             ) from None
         with held:
             yield
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        """Holds the folder for `lofar rank`. A failure before `run.json` exists leaves no trace."""
+        was_missing = not self.root.exists()
+        if self.root.info().is_file:
+            raise InputError(f"--out names {self}, which is a file. Give a folder.")
+        with self.exclusive("rank"):
+            try:
+                yield
+            except BaseException:
+                if not self.exists():
+                    (self.root / _PRIVATE).delete()
+                    if was_missing and not self.root.files(recursive=True):
+                        self.root.delete()
+                raise
 
     def _ranking_file(self, method: str) -> Location:
         return self.root / "rankings" / f"{method}.parquet"

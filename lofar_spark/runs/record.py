@@ -1,8 +1,9 @@
 """What `run.json` holds."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
@@ -67,6 +68,7 @@ class RunRecord(Record):
 
     format_version: int = FORMAT_VERSION
     status: Literal["running", "partial", "done"]
+    created_at: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     config: RankConfig
     input: InputIdentity
     sample_id: str

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.errors import InputError
 from lofar_spark.metrics import Floats, Ints, Outcomes
 from lofar_spark.runs.record import Record
 from lofar_spark.storage import Location
@@ -37,6 +38,7 @@ class SampleFacts(Record):
     cutoffs: dict[int, int]
     files: tuple[str, ...] = ()
     repeated_share: float = 0.0
+    times_are_dates: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,3 +96,21 @@ def read_sample(file: Location) -> Sample:
     }
     facts = SampleFacts.model_validate_json(table.schema.metadata[b"facts"])
     return Sample(facts=facts, labels=labels, **arrays)
+
+
+@dataclass(frozen=True)
+class SampleRef:
+    """How a task gets the sample: from the run folder or, where there is none, with the task."""
+
+    source: Location | Sample
+
+    def load(self) -> Sample:
+        if isinstance(self.source, Sample):
+            return self.source
+        try:
+            return read_sample(self.source)
+        except FileNotFoundError:
+            raise InputError(
+                f"an executor cannot see {self.source}.\n"
+                "Put the run folder on a disk or an object store that all executors share."
+            ) from None

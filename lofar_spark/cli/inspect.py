@@ -1,0 +1,65 @@
+"""`lofar inspect`."""
+
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lofar_spark.cli import options
+from lofar_spark.config.file import load_section
+from lofar_spark.config.rank import InspectConfig
+from lofar_spark.errors import listed
+from lofar_spark.progress import printable
+from lofar_spark.terminal import print_table
+
+if TYPE_CHECKING:
+    from lofar_spark.ranking.inspection import Inspection
+
+
+def inspect(
+    context: typer.Context,
+    input: options.Input = None,
+    write_config: Annotated[
+        str | None, options.flag("FILE", "Write a config to start from.")
+    ] = None,
+    master: options.Master = None,
+    list_separator: options.ListSeparator = None,
+    format: options.Format = None,
+    table_version: options.TableVersion = None,
+    delimiter: options.Delimiter = None,
+    skip_rows: options.SkipRows = None,
+    header: options.Header = None,
+    column_names: options.ColumnNames = None,
+    encoding: options.Encoding = None,
+    decimal_mark: options.DecimalMark = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Show each column's role, and which look like labels, row IDs or times."""
+    from lofar_spark.ranking.inspection import inspect_input
+
+    settings = load_section(InspectConfig, "inspect", config, **options.flags_of(context))
+    found = inspect_input(settings)
+    total = "" if found.rows is None else f" of {found.rows:,}"
+    print(f"From the first {found.rows_seen:,} rows{total}:")
+    print_table(
+        ["column", "type", "role", ">coverage", ">IDs", ">mean length", ">longest", "looks like"],
+        [_row(name, found) for name in found.glances],
+    )
+    print()
+    for name, reason in found.columns.skipped.items():
+        print(printable(f"Skipped {name!r}: {reason}"))
+    if outcomes := found.guessed("outcome"):
+        print(printable(f"Outcomes: {listed(outcomes, 20)}. Make each a --label, or --exclude it."))
+    if settings.write_config:
+        print(printable(f"Next: lofar rank --config {shlex.quote(settings.write_config)}"))
+
+
+def _row(name: str, found: "Inspection") -> list[str]:
+    glance, columns = found.glances[name], found.columns
+    role = "skipped" if name in columns.skipped else "dense" if name in columns.dense else "feature"
+    counts = ["", "", ""]
+    if glance.distinct is not None:
+        counts = [f"{glance.distinct:,}", f"{glance.mean_length:.1f}", f"{glance.longest:,}"]
+    lists = glance.apparent_separator and f"lists split by {glance.apparent_separator!r}"
+    kind = found.types[name] if len(found.types[name]) <= 30 else found.types[name][:27] + "..."
+    return [name, kind, role, f"{glance.coverage:.0%}", *counts, glance.guess or lists or ""]

@@ -1,0 +1,84 @@
+"""`lofar rank` and `lofar demo`."""
+
+from typing import Annotated
+
+import typer
+
+from lofar_spark.cli import options
+from lofar_spark.cli.options import flag
+from lofar_spark.config.file import load_section
+from lofar_spark.config.rank import DemoConfig, RankConfig
+from lofar_spark.errors import Exit
+
+Text = str | None
+Texts = list[str] | None
+
+
+def rank(
+    context: typer.Context,
+    input: options.Input = None,
+    label: Annotated[Texts, flag("LABEL", "A column, or NAME=SQL. Repeat for more.")] = None,
+    out: Annotated[Text, flag("RUN", "The run folder. Running again resumes.")] = None,
+    features: Annotated[Texts, flag("A,B*", "The candidates.  [default: by type]")] = None,
+    exclude: Annotated[Texts, flag("A,B*", "Columns that are no input.")] = None,
+    dense: Annotated[Texts, flag("A,B*", "More dense inputs, beside floats and booleans.")] = None,
+    tables: Annotated[Text, flag("FILE", "Your embedding tables and their features.")] = None,
+    where: Annotated[Text, flag("SQL", "Which rows to use.")] = None,
+    key: Annotated[Text, flag("COL", "Identifies a row, however it is stored.")] = None,
+    weight: Annotated[Text, flag("COL", "Row weights, for downsampled logs.")] = None,
+    time: Annotated[Text, flag("COL", "Split by time.")] = None,
+    group: Annotated[Text, flag("COL", "Keep rows with one value together.")] = None,
+    split: Annotated[Text, flag("COL", "Take the roles from this column.")] = None,
+    sample: Annotated[Text, flag("ROWS|all", "Rows to draw.  [default: 1000000]")] = None,
+    seed: Annotated[Text, flag("N", "Of the sample and the split.  [default: 0]")] = None,
+    methods: Annotated[Text, flag("A,B", "Rankings to write.  [default: lofar,coverage]")] = None,
+    k: Annotated[Text, flag("N|auto", "Rarer IDs back off.  [default: auto]", "--k")] = None,
+    neighbors: Annotated[Text, flag("frequency|id", "What makes IDs near.")] = None,
+    aggregate: Annotated[Text, flag("mean|median|max", "Over a list.  [default: mean]")] = None,
+    feeder: Annotated[Text, flag("auto|direct|spark", "How columns reach workers.")] = None,
+    history: Annotated[Text, flag("TABLE", "A Delta table to merge rankings into.")] = None,
+    master: options.Master = None,
+    list_separator: options.ListSeparator = None,
+    format: options.Format = None,
+    table_version: options.TableVersion = None,
+    delimiter: options.Delimiter = None,
+    skip_rows: options.SkipRows = None,
+    header: options.Header = None,
+    column_names: options.ColumnNames = None,
+    encoding: options.Encoding = None,
+    decimal_mark: options.DecimalMark = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Rank features by how well each alone predicts the label."""
+    _rank_and_show(load_section(RankConfig, "rank", config, **options.flags_of(context)))
+
+
+def demo(
+    context: typer.Context,
+    out: Annotated[Text, flag("RUN", "The run folder.  [default: runs/demo]")] = None,
+    rows: Annotated[Text, flag("N", "Rows to generate.  [default: 200000]")] = None,
+    features: Annotated[Text, flag("N", "Features to generate.  [default: 40]")] = None,
+    seed: Annotated[Text, flag("N", "Of the generated logs.  [default: 0]")] = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Rank generated ad logs, and compare the result with what was planted in them."""
+    from lofar_spark.cli.summary import show_against_truth
+    from lofar_spark.ranking.demo import demo_logs
+
+    truth, rank_config = demo_logs(
+        load_section(DemoConfig, "demo", config, **options.flags_of(context))
+    )
+    _rank_and_show(rank_config)
+    show_against_truth(rank_config.out, truth)
+
+
+def _rank_and_show(config: RankConfig) -> None:
+    from lofar_spark.cli.summary import show_ranking
+    from lofar_spark.ranking.job import rank
+    from lofar_spark.report.page import write_report
+    from lofar_spark.runs.folder import RunFolder
+
+    record, run = rank(config), RunFolder.at(config.out)
+    show_ranking(run, record, write_report(run))
+    if record.counts.failed:
+        raise typer.Exit(Exit.PARTIAL)

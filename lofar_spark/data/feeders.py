@@ -1,0 +1,104 @@
+"""Feeders hand a function a feature's Arrow column, in the sample's order, on an executor."""
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, TypeVar
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from lofar_spark.data.blocks import BLOCK_COLUMNS, pack_blocks, unpack_column
+from lofar_spark.data.fields import Fields
+from lofar_spark.data.parquet_columns import DataFile, read_column
+from lofar_spark.data.row_keys import RowKeys
+from lofar_spark.runs.sample import SampleRef
+
+R = TypeVar("R")
+
+Unit = tuple[str, ...]
+"""The columns that one call of a task needs."""
+Read = Callable[[str], pa.ChunkedArray]
+Task = Callable[[Unit, Read], R]
+
+_USUAL_SHUFFLE_PARTITIONS = 200
+
+
+class Feeder(Protocol):
+    def map(self, task: Task[R], units: Sequence[Unit]) -> list[R]:
+        """Runs the task on each unit, in parallel. Its small results come back in order."""
+
+
+@dataclass(frozen=True)
+class DirectFeeder:
+    """A group holds only a unit's number, and the worker reads the Parquet files itself."""
+
+    spark: SparkSession
+    files: Mapping[str, DataFile]
+    fields: Fields
+    sample: SampleRef
+
+    def map(self, task: Task[R], units: Sequence[Unit]) -> list[R]:
+        files, sample = self.files, self.sample
+        paths = {name: self.fields[name].path for unit in units for name in unit}
+
+        def run(group: pd.DataFrame) -> R:
+            unit = units[group["unit"].iloc[0]]
+            return task(unit, lambda name: read_column(files, sample.load(), paths[name]))
+
+        # A range is already partitioned by its values, so grouping by them shuffles nothing.
+        numbers = self.spark.range(0, len(units), 1, _task_count(self.spark, units))
+        return _apply_by_unit(numbers.toDF("unit"), run) if units else []
+
+
+@dataclass(frozen=True)
+class SparkFeeder:
+    """Spark scans the rows, and each partition sends a binary block for each column."""
+
+    keys: RowKeys
+    fields: Fields
+    sample: SampleRef
+
+    def map(self, task: Task[R], units: Sequence[Unit]) -> list[R]:
+        if not units:
+            return []
+        sample = self.sample
+        slots = [(number, name) for number, unit in enumerate(units) for name in unit]
+        slot_of = {slot: index for index, slot in enumerate(slots)}
+
+        def run(blocks: pd.DataFrame) -> R:
+            number = blocks["unit"].iloc[0]
+
+            def read(name: str) -> pa.ChunkedArray:
+                return unpack_column(blocks[blocks["slot"] == slot_of[number, name]], sample.load())
+
+            return task(units[number], read)
+
+        rows = self.keys.source.frame.where(self.keys.within(sample.load().facts.cutoffs)).select(
+            self.keys.fingerprint().alias("fingerprint"),
+            F.spark_partition_id().alias("partition"),
+            *(self.fields[name].column.alias(str(i)) for i, (_, name) in enumerate(slots)),
+        )
+        pack = partial(pack_blocks, sample, [number for number, _ in slots])
+        # Without a set number, Spark would merge the small partitions and score in series.
+        blocks = rows.mapInArrow(pack, BLOCK_COLUMNS).repartition(
+            _task_count(rows.sparkSession, units), "unit"
+        )
+        return _apply_by_unit(blocks, run)
+
+
+def _task_count(spark: SparkSession, units: Sequence[Unit]) -> int:
+    setting = str(spark.conf.get("spark.sql.shuffle.partitions"))
+    partitions = int(setting) if setting.isdecimal() else _USUAL_SHUFFLE_PARTITIONS
+    return max(min(len(units), partitions), 1)
+
+
+def _apply_by_unit(frame: DataFrame, run: Callable[[pd.DataFrame], R]) -> list[R]:
+    def pickled(group: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame({"unit": group["unit"].iloc[:1], "result": pickle.dumps(run(group))})
+
+    results = frame.groupBy("unit").applyInPandas(pickled, "unit long, result binary").collect()
+    return [pickle.loads(row["result"]) for row in sorted(results, key=lambda row: row["unit"])]

@@ -1,0 +1,151 @@
+"""ID lists, and their explosion into one entry for each occurrence (the paper's stage 3)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lofar_spark.estimator.compiled import compiled
+from lofar_spark.metrics import Ints
+
+PLACEHOLDER = -1
+PLACEHOLDER_CODE = 0
+_SHORT = 4
+
+
+@dataclass(frozen=True)
+class IdLists:
+    """Row i holds `ids[offsets[i]:offsets[i + 1]]`. Offsets are int32 from 0, and IDs int64.
+
+    `hashed` says that the IDs stand for texts or wider numbers, so their order means nothing.
+    """
+
+    offsets: Ints
+    ids: Ints
+    hashed: bool = False
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Occurrences by code, and each (row, code) that occurs more than once with its count."""
+
+    occurrences: Ints
+    repeat_rows: Ints
+    repeat_codes: Ints
+    repeat_counts: Ints
+
+
+@dataclass(frozen=True)
+class Exploded:
+    """The occurrences in some rows, numbered from 0. An empty list holds the placeholder."""
+
+    offsets: Ints
+    rows: Ints
+    codes: Ints
+    code_count: int
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally(*_tally(self.rows, self.codes, self.code_count))
+
+
+@dataclass(frozen=True)
+class CodedLists:
+    """Lists whose IDs are numbered in order of appearance: `ids[code]` is the ID."""
+
+    offsets: Ints
+    codes: Ints
+    ids: Ints
+
+    def explode(self, rows: Ints) -> Exploded:
+        return Exploded(*_explode(self.offsets, self.codes, rows), len(self.ids))
+
+    def offsets_without_placeholder(self) -> Ints:
+        if np.count_nonzero(self.codes) == len(self.codes):
+            return self.offsets
+        seen = np.append(0, np.cumsum(self.codes != PLACEHOLDER_CODE))
+        return seen[self.offsets].astype(np.int32)
+
+
+def encode(lists: IdLists) -> CodedLists:
+    codes = np.empty(len(lists.ids), np.int32)
+    ids = np.empty(len(lists.ids) + 1, np.int64)
+    ids[PLACEHOLDER_CODE] = PLACEHOLDER
+    done, distinct, bits = 0, 1, 16
+    while done < len(codes):
+        done, distinct = _encode_until_crowded(lists.ids, codes, ids, done, distinct, bits)
+        bits += 2
+    return CodedLists(lists.offsets, codes, ids[:distinct])
+
+
+# Indexes below are unsigned, which spares each lookup numba's check for a negative one.
+
+
+@compiled
+def _slot(table: Ints, ids: Ints, value: int, bits: int) -> np.uint64:
+    """Where an open-addressing table of codes holds this ID, or would."""
+    slot = np.uint64(value ^ (value >> 32)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
+    while table[slot] >= 0 and ids[np.uint32(table[slot])] != value:
+        slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
+    return slot
+
+
+@compiled
+def _encode_until_crowded(
+    values: Ints, codes: Ints, ids: Ints, done: int, distinct: int, bits: int
+) -> tuple[int, int]:
+    table = np.full(1 << bits, -1, np.int32)
+    for code in range(distinct):
+        table[_slot(table, ids, ids[code], bits)] = code
+    for at in range(done, len(values)):
+        value = values[np.uint32(at)]
+        slot = _slot(table, ids, value, bits)
+        if table[slot] < 0:
+            if distinct >= len(table) >> 2:
+                return at, distinct
+            table[slot], ids[distinct] = distinct, value
+            distinct += 1
+        codes[np.uint32(at)] = table[slot]
+    return len(values), distinct
+
+
+@compiled
+def _explode(offsets: Ints, codes: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
+    starts = np.empty(len(chosen) + 1, np.int32)
+    rows, exploded = np.empty((2, len(chosen) + len(codes) + _SHORT), np.int32)
+    at = 0
+    for i in range(len(chosen)):
+        source = offsets[np.uint32(chosen[i])]
+        length = offsets[np.uint32(chosen[i] + 1)] - source
+        # A loop of unpredictable length would stall at every row. So a short list is copied with
+        # its neighbours, at a fixed length, and the next row writes over the excess.
+        if length <= _SHORT and source + _SHORT <= len(codes):
+            for j in range(_SHORT):
+                rows[np.uint32(at + j)] = i
+                exploded[np.uint32(at + j)] = codes[np.uint32(source + j)] * (length > 0)
+        else:
+            rows[at : at + length + 1], exploded[at] = i, PLACEHOLDER_CODE
+            exploded[at : at + length] = codes[source : source + length]
+        starts[i] = at
+        at += max(length, 1)
+    starts[-1] = at
+    return starts, rows[:at], exploded[:at]
+
+
+@compiled
+def _tally(rows: Ints, codes: Ints, code_count: int) -> tuple[Ints, Ints, Ints, Ints]:
+    occurrences = np.zeros(code_count, np.int32)
+    last_row, last_repeat = np.full((2, code_count), -1, np.int32)
+    repeat_rows, repeat_codes, repeat_counts = np.empty((3, len(codes) // 2), np.int32)
+    size = 0
+    for at in range(len(codes)):
+        code, row = np.uint32(codes[at]), rows[at]
+        if last_row[code] == row:
+            if last_repeat[code] < 0 or repeat_rows[last_repeat[code]] != row:
+                repeat_rows[size], repeat_codes[size], repeat_counts[size] = row, code, 1
+                last_repeat[code] = size
+                size += 1
+            repeat_counts[last_repeat[code]] += 1
+        last_row[code] = row
+        occurrences[code] += 1
+    return occurrences, repeat_rows[:size], repeat_codes[:size], repeat_counts[:size]

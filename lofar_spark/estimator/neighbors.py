@@ -1,0 +1,67 @@
+"""The pooled rate of the K training IDs nearest to a rare one."""
+
+import numpy as np
+
+from lofar_spark.estimator.counts import IdCounts
+from lofar_spark.metrics import Floats, Ints
+
+
+class FrequencyNeighbors:
+    """IDs are near when they occur about equally often. All ties are neighbours."""
+
+    def __init__(self, counts: IdCounts) -> None:
+        frequencies = np.sort(counts.n)
+        self._sorted = frequencies[np.searchsorted(frequencies, 1) :]
+        self.levels, level_of = distinct(counts.n, frequencies)
+        self.level_of = level_of
+        self._n = _running_total(np.bincount(level_of, counts.weighted_n))
+        self._p = _running_total(np.bincount(level_of, counts.weighted_p))
+
+    def pooled_rates(self, frequencies: Ints, k: int) -> Floats:
+        k = min(k, len(self._sorted))
+        first = _nearest_window(self._sorted, frequencies, k)
+        radius = np.maximum(
+            frequencies - self._sorted[first], self._sorted[first + k - 1] - frequencies
+        )
+        low = np.searchsorted(self.levels, frequencies - radius, "left")
+        high = np.searchsorted(self.levels, frequencies + radius, "right")
+        return (self._p[high] - self._p[low]) / (self._n[high] - self._n[low])
+
+
+def pooled_by_frequency(counts: IdCounts, k: int) -> Floats:
+    neighbors = FrequencyNeighbors(counts)
+    return neighbors.pooled_rates(neighbors.levels, k)[neighbors.level_of]
+
+
+def pooled_by_id(counts: IdCounts, ids: Ints, k: int) -> Floats:
+    """IDs are near when their values are. Of two that are equally near, the lower is taken."""
+    seen = np.flatnonzero(counts.n)
+    seen = seen[np.argsort(ids[seen])]
+    k = min(k, len(seen))
+    first = _nearest_window(ids[seen], ids, k)
+    n, p = _running_total(counts.weighted_n[seen]), _running_total(counts.weighted_p[seen])
+    return (p[first + k] - p[first]) / (n[first + k] - n[first])
+
+
+def distinct(counts: Ints, in_order: Ints) -> tuple[Ints, Ints]:
+    """`np.unique` with its inverse, for small whole numbers, without the slow argsort."""
+    levels = in_order[np.append(True, in_order[1:] != in_order[:-1])]
+    index = np.empty(levels[-1] + 1, np.intp)
+    index[levels] = np.arange(len(levels))
+    return levels, index[counts]
+
+
+def _nearest_window(values: Ints, queries: Ints, k: int) -> Ints:
+    """Where the k sorted values nearest to each query start.
+
+    A window moves right while the query is past the midpoint of the value that would leave and
+    the one that would enter.
+    """
+    leaving, entering = values[: len(values) - k], values[k:]
+    # The plain sum could overflow 64 bits.
+    midpoints = (leaving & entering) + ((leaving ^ entering) >> 1)
+    return np.searchsorted(midpoints, queries)
+
+
+def _running_total(values: np.ndarray) -> Floats:
+    return np.concatenate([[0.0], np.cumsum(values)])

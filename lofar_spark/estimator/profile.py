@@ -1,0 +1,69 @@
+"""What a feature looks like, whatever the label: coverage, vocabulary and list lengths."""
+
+import math
+
+import numpy as np
+
+from lofar_spark.estimator.compiled import compiled
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded
+from lofar_spark.estimator.results import CoverageShift, Profile
+from lofar_spark.estimator.rows import Rows
+from lofar_spark.metrics import Ints
+
+_BEYOND_CHANCE = 4.0
+
+
+def profile(lists: CodedLists, fit: Exploded, rows: Rows) -> Profile:
+    lengths = np.diff(lists.offsets_without_placeholder())
+    rows_by_length = _histogram(lengths, rows.fit)
+    plain_coverage = 1 - int(rows_by_length[0]) / len(rows.fit)
+    coverage = plain_coverage
+    if rows.fit_weights is not None:
+        coverage = float(np.average(lengths.take(rows.fit) > 0, weights=rows.fit_weights))
+
+    occurrences, rows_with_id = fit.tally.occurrences.copy(), fit.tally.occurrences.copy()
+    np.subtract.at(rows_with_id, fit.tally.repeat_codes, fit.tally.repeat_counts - 1)
+    occurrences[PLACEHOLDER_CODE] = rows_with_id[PLACEHOLDER_CODE] = 0
+    # Sorted, so that the sum does not depend on which ID came first.
+    seen = np.sort(occurrences[occurrences > 0])
+    shares = seen / max(seen.sum(), 1)
+    return Profile(
+        coverage=coverage,
+        vocabulary=len(seen),
+        entropy=abs(float((shares * np.log(shares)).sum())),
+        p99_length=int(np.searchsorted(np.cumsum(rows_by_length) * 100, 99 * len(rows.fit))),
+        single_row_share=int(np.count_nonzero(rows_with_id == 1)) / max(len(seen), 1),
+        is_constant=_is_constant(fit, rows_with_id),
+        shift=_coverage_shift(lengths, plain_coverage, rows),
+    )
+
+
+def _is_constant(fit: Exploded, rows_with_id: Ints) -> bool:
+    row_count, width = len(fit.offsets) - 1, fit.offsets[1]
+    if rows_with_id.max() < row_count or (np.diff(fit.offsets) != width).any():
+        return False
+    lists = np.sort(fit.codes.reshape(row_count, width), axis=1)
+    return bool((lists == lists[0]).all())
+
+
+def _coverage_shift(lengths: Ints, before: float, rows: Rows) -> CoverageShift | None:
+    for later in rows.later:
+        after = 1 - int(_histogram(lengths, later)[0]) / len(later)
+        overall = (before * len(rows.fit) + after * len(later)) / (len(rows.fit) + len(later))
+        chance = math.sqrt(max(overall * (1 - overall), 0) * (1 / len(rows.fit) + 1 / len(later)))
+        is_twofold = max(before, after) > 2 * min(before, after)
+        if is_twofold and abs(after - before) > _BEYOND_CHANCE * chance:
+            if rows.times is None:
+                return CoverageShift(before, after, None, None)
+            logged = rows.times[lengths > 0]
+            return CoverageShift(before, after, float(logged.min()), float(logged.max()))
+    return None
+
+
+@compiled
+def _histogram(values: Ints, chosen: Ints) -> Ints:
+    """`np.bincount(values[chosen])`, without the copies."""
+    counts = np.zeros(values.max() + 1, np.int64)
+    for row in chosen:
+        counts[np.uint32(values[np.uint32(row)])] += 1
+    return counts

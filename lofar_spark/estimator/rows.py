@@ -1,0 +1,35 @@
+"""What the estimator needs to know about the sample. It is the same for every feature."""
+
+from dataclasses import dataclass
+
+from lofar_spark.metrics import Bools, Floats, Ints, Outcomes
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Positions in the sample.
+
+    `later` holds sets of rows that may be newer than `fit`. `fit_weights` are None when all are
+    equal, and `times` has an entry for every row of the sample.
+    """
+
+    fit: Ints
+    score: Ints
+    later: tuple[Ints, ...] = ()
+    fit_weights: Floats | None = None
+    times: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """One label, on the `fit` and `score` rows.
+
+    `fit_labels` are 1, 0, or -1 for a row that is left out. `fit_weights` have mean 1 over the
+    others. `scored` marks the `score` rows that have a label, which `outcomes` describes.
+    """
+
+    fit_labels: Ints
+    fit_weights: Floats | None
+    scored: Bools
+    outcomes: Outcomes
+    reference_losses: Floats

@@ -1,0 +1,61 @@
+"""Ranks the features of a DataFrame, with no run folder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from lofar_spark.config.file import validated
+from lofar_spark.config.rank import RankSettings
+from lofar_spark.data.feeders import SparkFeeder
+from lofar_spark.data.inputs import frame_source
+from lofar_spark.data.sampling import draw_sample
+from lofar_spark.data.value_checks import check_values
+from lofar_spark.progress import log
+from lofar_spark.ranking import cautions
+from lofar_spark.ranking.failures import explained
+from lofar_spark.ranking.methods import lofar
+from lofar_spark.ranking.plan import Plan, make_plan
+from lofar_spark.ranking.scoring import score_features
+from lofar_spark.runs.rankings import Provenance, Ranking
+from lofar_spark.runs.sample import SampleRef
+
+
+def rank_features(df: DataFrame, label: str | Sequence[str], **settings: Any) -> DataFrame:
+    """Ranks each ID or ID-list column by how well it alone predicts the label.
+
+    `label` is a column or `NAME=<SQL expression>`, or a list of them. The settings are those of
+    `lofar rank`: `features`, `exclude`, `dense`, `tables`, `list_separator`, `where`, `key`,
+    `weight`, `time`, `group`, `split`, `sample`, `seed`, `shares`, `k`, `neighbors` and
+    `aggregate`.
+
+    The result has a row for each label and feature, as `rankings/lofar.parquet` does. Warnings go
+    to the `lofar` logger, and bad input raises `InputError`. `df` is read three times, and must
+    give the same rows each time.
+    """
+    table = rank_frame(df, {"label": label, **settings})[0].table
+    rows = [tuple(row.values()) for row in table.to_pylist()]
+    return df.sparkSession.createDataFrame(rows, from_arrow_schema(table.schema))
+
+
+def rank_frame(df: DataFrame, values: dict[str, Any]) -> tuple[Ranking, Plan]:
+    settings = validated(RankSettings, values, "rank_features")
+    with explained():
+        source = frame_source(df, "the input is a DataFrame").where(settings.where)
+        plan = make_plan(source, settings)
+        check_values(source.frame, plan.fields, plan.columns)
+        sample = draw_sample(plan.keys, settings)
+        labels = cautions.summarize_labels(sample, plan.keys)
+        feeder = SparkFeeder(plan.keys, plan.fields, SampleRef(sample))
+        scores = score_features(feeder, feeder.sample, plan.columns.features, settings).by_feature
+
+    ranking = lofar(Provenance(method="lofar"), [label.name for label in labels], scores)
+    for warning in (
+        *cautions.ranking_warnings(ranking, scores, sample, plan.keys),
+        *plan.choice.warnings,
+        *cautions.sample_warnings(sample, labels),
+        *(f"Feature {name!r} failed: {s.error}" for name, s in scores.items() if s.error),
+    ):
+        log.warning("%s", warning)
+    return ranking, plan

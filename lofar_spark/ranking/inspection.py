@@ -1,0 +1,99 @@
+"""`lofar inspect`: a quick look at an input's first rows, and a config to start from."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+import yaml
+
+from lofar_spark.config.rank import ColumnSettings, InputSettings, InspectConfig
+from lofar_spark.data.columns import choose_columns
+from lofar_spark.data.fields import Fields
+from lofar_spark.data.glance import Glance, Guess, glance_at
+from lofar_spark.data.inputs import open_input
+from lofar_spark.data.listing import list_input
+from lofar_spark.data.source import Source
+from lofar_spark.errors import InputError
+from lofar_spark.ranking.failures import explained
+from lofar_spark.ranking.session import spark_session
+from lofar_spark.runs.record import Columns
+from lofar_spark.storage import Location
+
+_MOST_ROWS = 20_000
+_MOST_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`columns` are the roles with no label named. `glances` are from the first `rows_seen`."""
+
+    rows: int | None
+    rows_seen: int
+    types: dict[str, str]
+    columns: Columns
+    glances: dict[str, Glance]
+
+    def guessed(self, guess: Guess) -> list[str]:
+        return [name for name, glance in self.glances.items() if glance.guess == guess]
+
+
+def inspect_input(config: InspectConfig) -> Inspection:
+    listing = list_input(config)
+    if config.write_config and Location.parse(config.write_config).exists():
+        raise InputError(f"{config.write_config} exists already. Give another name, or remove it.")
+    with (
+        TemporaryDirectory() as scratch,
+        explained(),
+        spark_session(config.master, delta=listing.format == "delta") as spark,
+    ):
+        source, _ = open_input(spark, listing, config, None, Location(scratch))
+        fields = Fields(source)
+        columns = choose_columns(fields, {}, ColumnSettings(), ()).columns
+        rows_seen, glances = _glances(source, fields, columns, config.list_separator)
+    types = {field.name: field.type.simpleString() for field in fields.columns}
+    inspection = Inspection(source.max_rows, rows_seen, types, columns, glances)
+    if config.write_config:
+        Location.parse(config.write_config).write_bytes(_starting_config(inspection, config))
+    return inspection
+
+
+def _glances(
+    source: Source, fields: Fields, columns: Columns, separator: str | None
+) -> tuple[int, dict[str, Glance]]:
+    names, candidates = [field.name for field in fields.columns], set(columns.features)
+
+    def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if held := [batch for batch in batches if len(batch)]:
+            table = pa.Table.from_batches(held)
+            glances = {
+                name: glance_at(name, column, name in candidates, separator)
+                for name, column in zip(names, table.columns, strict=True)
+            }
+            yield pa.record_batch({"found": [pickle.dumps((len(table), glances))]})
+
+    rows = source.frame.select([f.column.alias(str(i)) for i, f in enumerate(fields.columns)])
+    head = rows.coalesce(1).limit(min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1)))
+    found = head.mapInArrow(describe, "found binary").collect()
+    if not found:
+        raise InputError("the input has no rows.")
+    rows_seen, glances = pickle.loads(found[0][0])
+    return rows_seen, glances
+
+
+def _starting_config(inspection: Inspection, config: InspectConfig) -> bytes:
+    outcomes, splits, times = (inspection.guessed(g) for g in ("outcome", "split", "time"))
+    label = (outcomes or inspection.guessed("binary"))[:1]
+    order = {"split": splits[0]} if splits else {"time": times[0]} if times else {}
+    suspects = [*outcomes, *splits, *times[:1], *inspection.guessed("row ID")]
+    keys = config.model_dump(
+        mode="json", include={*InputSettings.model_fields, "list_separator"}, exclude_defaults=True
+    )
+    keys |= {"label": label, **order, "out": "runs/first"}
+    keys["exclude"] = [name for name in suspects if name not in (*label, *order.values())]
+    comment = (
+        "# Guessed from the first rows and the columns' names. Check the label, and that\n"
+        "# `exclude` holds every column that is not known before the outcome.\n"
+    )
+    return (comment + yaml.safe_dump({"rank": keys}, sort_keys=False, allow_unicode=True)).encode()

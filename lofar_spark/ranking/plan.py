@@ -1,0 +1,91 @@
+"""Checks settings against a source, all at once, and says what will be ranked and how."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pyspark.sql import types as T
+
+from lofar_spark.config.rank import RankSettings
+from lofar_spark.config.tables import load_tables
+from lofar_spark.data.columns import ColumnChoice, choose_columns
+from lofar_spark.data.feeders import DirectFeeder, Feeder, SparkFeeder
+from lofar_spark.data.fields import Fields
+from lofar_spark.data.row_keys import RowKeys
+from lofar_spark.data.source import Source
+from lofar_spark.data.types import id_type
+from lofar_spark.errors import InputError, Problems, listed
+from lofar_spark.runs.record import Columns, FeederChoice
+from lofar_spark.runs.sample import SampleRef
+
+
+@dataclass(frozen=True)
+class Plan:
+    keys: RowKeys
+    fields: Fields
+    choice: ColumnChoice
+
+    @property
+    def columns(self) -> Columns:
+        group = self.keys.named.get("group")
+        return self.choice.columns.model_copy(update={"group": group and group.name})
+
+
+def make_plan(source: Source, settings: RankSettings) -> Plan:
+    fields, problems, reserved = Fields(source), Problems(), {}
+    tables = load_tables(settings.tables) if settings.tables else ()
+    with problems.collecting():
+        keys = RowKeys.resolve(source, fields, settings)
+        reserved = _reserved(keys)
+    with problems.collecting():
+        choice = choose_columns(fields, reserved, settings, tables)
+        _check_candidates(choice.columns, fields, settings)
+    try:
+        problems.raise_any()
+    except InputError as error:
+        raise InputError(f"{error}\n{source.reading_hint}".strip()) from None
+    return Plan(keys, fields, choice)
+
+
+def choose_feeder(source: Source, wanted: Literal["auto", "direct", "spark"]) -> FeederChoice:
+    if wanted == "direct" and source.files is None:
+        raise InputError(f"--feeder direct cannot be used: {source.reason}.")
+    if wanted != "auto":
+        return FeederChoice(name=wanted, reason="--feeder asks for it")
+    return FeederChoice(name="spark" if source.files is None else "direct", reason=source.reason)
+
+
+def make_feeder(choice: FeederChoice, keys: RowKeys, fields: Fields, sample: SampleRef) -> Feeder:
+    source = keys.source
+    if choice.name == "spark" or source.files is None:
+        return SparkFeeder(keys, fields, sample)
+    files = source.files(source.frame)
+    sampled = {name: files[name] for name in sample.load().facts.files}
+    return DirectFeeder(source.frame.sparkSession, sampled, fields, sample)
+
+
+def _reserved(keys: RowKeys) -> dict[str, str]:
+    reserved = {
+        field.name: f"it is the {option}"
+        for option, field in keys.named.items()
+        if option != "group"
+    }
+    for label in keys.labels:
+        reserved |= dict.fromkeys(label.reads, f"label {label.name!r} reads it")
+    return reserved
+
+
+def _check_candidates(columns: Columns, fields: Fields, settings: RankSettings) -> None:
+    if not columns.features:
+        raise InputError(
+            "there is no feature to rank: no column of integers or strings, or lists of them, "
+            "is left.\n`lofar inspect` shows each column's role, and --features can name others."
+        )
+    if settings.neighbors == "id":
+        kinds = {name: id_type(fields[name].type) for name in columns.features}
+        if texts := [
+            n for n, kind in kinds.items() if isinstance(kind, T.StringType | T.BinaryType)
+        ]:
+            raise InputError(
+                f"'neighbors: id' needs integer IDs, unlike those of {listed(texts)}.\n"
+                "Exclude those features, or use 'neighbors: frequency'."
+            )

@@ -1,0 +1,33 @@
+"""Gives a later stage the same rows that a run ranked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lofar_spark.data.feeders import Feeder
+from lofar_spark.data.fields import Fields
+from lofar_spark.data.inputs import open_input
+from lofar_spark.data.listing import list_input
+from lofar_spark.data.row_keys import RowKeys
+from lofar_spark.ranking.binding import check_same_input
+from lofar_spark.ranking.failures import explained
+from lofar_spark.ranking.plan import make_feeder
+from lofar_spark.ranking.session import name_stage, spark_session
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.sample import SampleRef
+
+
+@contextmanager
+def reopened(run: RunFolder, master: str | None) -> Iterator[Feeder]:
+    """Refuses an input that has changed. A Delta table is read at the version that was ranked."""
+    record = run.read_record()
+    config = record.config
+    listing = list_input(config)
+    with explained(), spark_session(master, delta=listing.format == "delta") as spark:
+        name_stage(spark, "Preparing training shards")
+        source, identity = open_input(spark, listing, config, config.where, run.private("input"))
+        check_same_input(run, record, identity)
+        fields = Fields(source)
+        keys = RowKeys.resolve(source, fields, config)
+        yield make_feeder(record.feeder, keys, fields, SampleRef(run.sample_file(record.sample_id)))
+        for file in listing.files.values():
+            file.check_unchanged()

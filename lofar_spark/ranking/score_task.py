@@ -1,0 +1,82 @@
+"""What a worker does with one feature."""
+
+import os
+import socket
+import time
+import traceback
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lofar_spark.config.rank import RankSettings
+from lofar_spark.data.feeders import Read, Unit
+from lofar_spark.data.listing import InputChangedError
+from lofar_spark.data.typed_text import apparent_separator
+from lofar_spark.errors import InputError
+from lofar_spark.estimator.results import FeatureScore
+from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.record import Record
+from lofar_spark.runs.sample import SampleRef
+from lofar_spark.runs.targets import rows_and_targets
+
+
+class Scored(Record):
+    """A feature's `result`, or the `error` that stopped it. Only results are stored."""
+
+    feature: str
+    result: FeatureScore | None = None
+    error: str | None = None
+    apparent_separator: str | None = None
+    seconds: float
+    cpu_seconds: float
+    worker: str
+
+
+@dataclass(frozen=True)
+class ScoreTask:
+    sample: SampleRef
+    settings: RankSettings
+    parts: Parts[Scored] | None
+    recipe: str
+
+    def __call__(self, unit: Unit, read: Read) -> Scored:
+        # Imported here, since the driver has no use for the compiler.
+        from lofar_spark.data.id_lists import id_lists
+        from lofar_spark.estimator.score import score_feature
+
+        (feature,) = unit
+        settings = self.settings
+        rows, targets = rows_and_targets(self.sample.load(), bool(settings.time or settings.split))
+        started, cpu_started = time.perf_counter(), time.process_time()
+        result = error = separator = None
+        try:
+            column = read(feature)
+            separator = None if settings.list_separator else apparent_separator(column)
+            result = score_feature(
+                id_lists(column, settings.list_separator), rows, targets, settings
+            )
+        except (InputChangedError, ImportError):
+            raise
+        except Exception as failure:
+            error = _described(failure)
+        scored = Scored(
+            feature=feature,
+            result=result,
+            error=error,
+            apparent_separator=separator,
+            seconds=time.perf_counter() - started,
+            cpu_seconds=time.process_time() - cpu_started,
+            worker=f"{socket.gethostname()}:{os.getppid()}",
+        )
+        if self.parts and result:
+            self.parts.write(part_key(self.recipe, feature), scored)
+        return scored
+
+
+def _described(failure: Exception) -> str:
+    """Other errors' messages may quote raw IDs, so only their kind and place are kept."""
+    if isinstance(failure, InputError):
+        return str(failure)
+    if isinstance(failure, OSError | MemoryError | pa.ArrowCapacityError):
+        return f"{type(failure).__name__}: {str(failure).strip()}"
+    return f"{type(failure).__name__} in {traceback.extract_tb(failure.__traceback__)[-1].name}"

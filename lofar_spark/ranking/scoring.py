@@ -1,0 +1,78 @@
+"""Maps the estimator over the features. Each score is stored by its worker as it finishes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from threading import Event, Thread
+
+from lofar_spark.config.rank import EstimatorSettings, RankSettings
+from lofar_spark.data.feeders import Feeder
+from lofar_spark.data.listing import InputChangedError
+from lofar_spark.estimator.results import ESTIMATOR_VERSION
+from lofar_spark.progress import Advance, steps
+from lofar_spark.ranking.score_task import Scored, ScoreTask
+from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.sample import SampleRef
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`fresh` names the features that were scored now, and not found in the store."""
+
+    by_feature: dict[str, Scored]
+    fresh: tuple[str, ...]
+
+
+def score_features(
+    feeder: Feeder,
+    sample: SampleRef,
+    features: Sequence[str],
+    settings: RankSettings,
+    store: tuple[Parts[Scored], str] | None = None,
+) -> Scores:
+    """`store` is where scores are kept, with the ID of the sample that they are scores on."""
+    parts, sample_id = store or (None, "")
+    estimator = settings.model_dump(include={*EstimatorSettings.model_fields, "list_separator"})
+    recipe = part_key(sample_id, estimator, ESTIMATOR_VERSION)
+    keys = {feature: part_key(recipe, feature) for feature in features}
+    stored = parts.read(keys.values()) if parts else {}
+    missing = {feature: key for feature, key in keys.items() if key not in stored}
+
+    task = ScoreTask(sample, settings, parts, recipe)
+    with steps("Scoring features", len(missing)) as advance, _watching(parts, missing, advance):
+        fresh = feeder.map(task, [(feature,) for feature in missing])
+    if len(fresh) != len(missing):
+        raise InputChangedError("the input had none of the sampled rows when it was read again.")
+    found = {scored.feature: scored for scored in [*stored.values(), *fresh]}
+    return Scores({feature: found[feature] for feature in features}, tuple(missing))
+
+
+@contextmanager
+def _watching(
+    parts: Parts[Scored] | None, keys: Mapping[str, str], advance: Advance
+) -> Iterator[None]:
+    """Counts stored scores, which works where there is no listener, as under Spark Connect."""
+    is_over = Event()
+
+    def watch(parts: Parts[Scored]) -> None:
+        seen: set[str] = set()
+        while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+            with suppress(OSError):
+                stored = parts.stored_keys()
+                new = [name for name, key in keys.items() if key in stored and name not in seen]
+                seen.update(new)
+                if new:
+                    advance(len(seen), new[-1])
+
+    watcher = Thread(target=watch, args=(parts,), daemon=True)
+    if parts:
+        watcher.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        if parts:
+            watcher.join()
+    advance(len(keys), "")

@@ -1,0 +1,125 @@
+"""Starts Spark and names its stages. No other module goes beyond the DataFrame API."""
+
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from tempfile import TemporaryFile
+
+import pyspark
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from lofar_spark.errors import LofarError
+
+_DELTA_PACKAGES = {
+    "3.5": "io.delta:delta-spark_2.12:3.3.3",
+    "4.0": "io.delta:delta-spark_4.0_2.13:4.4.1",
+    "4.1": "io.delta:delta-spark_4.1_2.13:4.4.1",
+    "4.2": "io.delta:delta-spark_4.2_2.13:4.4.1",
+}
+DELTA_SETTINGS = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+SETTINGS = {
+    "spark.app.name": "lofar",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # Scoring frees and takes some megabytes for each feature. By default glibc hands them back
+    # to the kernel each time, and faulting them in again costs as much as the scoring does.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+
+
+def delta_package() -> str:
+    return _DELTA_PACKAGES[pyspark.__version__[:3]]
+
+
+@contextmanager
+def spark_session(master: str | None, *, delta: bool = False) -> Iterator[SparkSession]:
+    """Uses the session that is already running, if there is one, and then leaves it running."""
+    if active := SparkSession.getActiveSession():
+        yield active
+        return
+    # PySpark logs each failed query as JSON, and we explain those ourselves.
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    if master and master.startswith("sc://"):
+        spark = SparkSession.builder.remote(master).getOrCreate()
+    elif "PYSPARK_GATEWAY_PORT" in os.environ:
+        spark = _submitted(master, delta)
+    else:
+        spark = _launched(master or "local[*]", delta)
+    try:
+        yield spark
+    finally:
+        # After a crash there may be no JVM left to stop, and the first error is the one to show.
+        with suppress(Exception):
+            spark.stop()
+
+
+def name_stage(spark: SparkSession, title: str) -> None:
+    """Labels the jobs that follow in Spark's UI. Spark Connect has no such label."""
+    if not type(spark).__module__.startswith("pyspark.sql.connect"):
+        spark.sparkContext.setJobDescription(f"lofar: {title}")
+
+
+def _submitted(master: str | None, delta: bool) -> SparkSession:
+    """Under spark-submit, what the submitter set stands."""
+    SparkContext._ensure_initialized()
+    conf = _with_defaults(SparkConf(), SETTINGS | (DELTA_SETTINGS if delta else {}))
+    return SparkSession.builder.config(
+        conf=conf.setMaster(master) if master else conf
+    ).getOrCreate()
+
+
+def _launched(master: str, delta: bool) -> SparkSession:
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise LofarError(
+            "Spark needs Java 17 or later, and there is none on the PATH or in JAVA_HOME.\n"
+            "On Debian or Ubuntu: sudo apt-get install openjdk-17-jre-headless"
+        )
+    settings = SETTINGS | {"spark.master": master, "spark.ui.showConsoleProgress": "false"}
+    if master.startswith("local"):
+        settings |= _local_settings()
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    if delta:
+        settings |= DELTA_SETTINGS | {"spark.jars.packages": delta_package()}
+    # Workers must be this Python, also when its environment has not been activated.
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+
+    conf = _with_defaults(SparkConf(loadDefaults=False), settings)
+    with TemporaryFile("w+") as jvm_log:
+        quiet = {} if os.environ.get("LOFAR_SPARK_LOG") else {"stderr": jvm_log, "stdout": jvm_log}
+        try:
+            context = SparkContext(conf=conf, gateway=launch_gateway(conf, quiet))
+        except Exception as error:
+            jvm_log.seek(0)
+            said = [line for line in jvm_log if line.strip() and not line.startswith("\tat ")]
+            raise LofarError(f"Spark did not start: {error}\n{''.join(said[-8:])}") from None
+    return SparkSession(context)
+
+
+def _local_settings() -> dict[str, str]:
+    return {
+        "spark.ui.enabled": "false",
+        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", "3g"),
+        "spark.driver.maxResultSize": "0",
+        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+        "spark.databricks.delta.snapshotPartitions": "2",
+        # Asking the local disk about a file is quicker than the job that would spread the asking.
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
+    }
+
+
+def _with_defaults(conf: SparkConf, defaults: dict[str, str]) -> SparkConf:
+    for key, value in defaults.items():
+        conf.setIfMissing(key, value)
+    return conf
