@@ -1,39 +1,35 @@
 """The commands that only read a run: `select`, `report` and `diff`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from lofar_spark.cli.options import ConfigFile, Run
-from lofar_spark.config.decision import DiffConfig, Prices, ReportConfig, SelectConfig
+from lofar_spark.cli.options import ConfigFile, Run, flag, flags_of
+from lofar_spark.config.decision import DiffConfig, Goal, Prices, ReportConfig, SelectConfig
 from lofar_spark.config.file import load_section
 from lofar_spark.progress import log, printable
 
-
-def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, show_default=False)
-
-
 Text = str | None
-Method = Annotated[Text, _option("NAME", "The ranking to follow.  [default: lofar]")]
+Method = Annotated[Text, flag("NAME", "The ranking to follow.  [default: lofar]")]
 
 
 def select(
+    context: typer.Context,
     run: Run = None,
-    budget: Annotated[Text, _option("N", "Keep this many features.")] = None,
+    budget: Annotated[Text, flag("N", "Keep this many features.")] = None,
     max_bytes: Annotated[
-        Text, _option("SIZE", "Keep the most signal that fits, such as 40GB or 50%.")
+        Text, flag("SIZE", "Keep the most signal that fits, such as 40GB or 50%.")
     ] = None,
     retain_gain: Annotated[
-        Text, _option("SHARE", "Keep the fewest retrained features with this share of the gain.")
+        Text, flag("SHARE", "Keep the fewest retrained features with this share of the gain.")
     ] = None,
     method: Method = None,
-    keep: Annotated[list[str] | None, _option("A,B", "Keep these, and pay for them.")] = None,
-    drop: Annotated[list[str] | None, _option("A,B", "Drop these, whatever they score.")] = None,
+    keep: Annotated[list[str] | None, flag("A,B", "Keep these, and pay for them.")] = None,
+    drop: Annotated[list[str] | None, flag("A,B", "Drop these, whatever they score.")] = None,
     previous: Annotated[
-        Text, _option("FILE", "The last selection. Only a clearly better feature displaces one.")
+        Text, flag("FILE", "The last selection. Only a clearly better feature displaces one.")
     ] = None,
-    tables: Annotated[Text, _option("FILE", "The model's embedding tables.")] = None,
+    tables: Annotated[Text, flag("FILE", "The model's embedding tables.")] = None,
     config: ConfigFile = None,
 ) -> None:
     """Choose the features to keep, and export them for training."""
@@ -43,22 +39,11 @@ def select(
     from lofar_spark.decision.select import select_features
     from lofar_spark.runs.folder import RunFolder
 
-    goal = {"budget": budget, "max_bytes": max_bytes, "retain_gain": retain_gain}
-    if any(goal.values()):
+    flags = flags_of(context)
+    if budget or max_bytes or retain_gain:
         # A goal given as a flag replaces the file's goal, even one of another kind.
-        goal = {name: value or "" for name, value in goal.items()}
-    settings = load_section(
-        SelectConfig,
-        "select",
-        config,
-        run=run,
-        method=method,
-        keep=keep,
-        drop=drop,
-        previous=previous,
-        tables=tables,
-        **goal,
-    )
+        flags |= {goal: flags[goal] or "" for goal in Goal.model_fields}
+    settings = load_section(SelectConfig, "select", config, **flags)
     evidence = Evidence.read(RunFolder.at(settings.run))
     selection = select_features(evidence, settings)
     for warning in selection.warnings:
@@ -77,13 +62,14 @@ def report(run: Run = None, config: ConfigFile = None) -> None:
 
 
 def diff(
+    context: typer.Context,
     run_a: Annotated[Text, typer.Argument(metavar="RUN_A", help="The earlier run.")] = None,
     run_b: Annotated[Text, typer.Argument(metavar="RUN_B", help="The later run.")] = None,
     fail_under: Annotated[
-        Text, _option("JACCARD", "Exit with status 4 if the two tops agree less than this.")
+        Text, flag("JACCARD", "Exit with status 4 if the two tops agree less than this.")
     ] = None,
     budget: Annotated[
-        Text, _option("N", "The size of the top.  [default: the selection's, or 21% of features]")
+        Text, flag("N", "The size of the top.  [default: the selection's, or 21% of features]")
     ] = None,
     method: Method = None,
     config: ConfigFile = None,
@@ -94,8 +80,7 @@ def diff(
     from lofar_spark.decision.evidence import Evidence
     from lofar_spark.runs.folder import RunFolder
 
-    flags = {"fail_under": fail_under, "budget": budget, "method": method}
-    settings = load_section(DiffConfig, "diff", config, run_a=run_a, run_b=run_b, **flags)
+    settings = load_section(DiffConfig, "diff", config, **flags_of(context))
     a, b = (Evidence.read(RunFolder.at(run)) for run in (settings.run_a, settings.run_b))
     drift = compare_runs(a, b, settings.method, settings.budget)
     for warning in drift.warnings:

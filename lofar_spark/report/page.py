@@ -1,12 +1,13 @@
 """Puts the page together: the recommendation, the charts, the costs and the features."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from lofar_spark.config.decision import Prices, SelectSettings
 from lofar_spark.decision import units, verdict
@@ -123,9 +124,15 @@ def _templates() -> Environment:
         "share": units.format_share,
         "thousands": "{:,}".format,
         "money": "{:,.2f}".format,
+        "options_as_code": _options_as_code,
     }
     templates.policies["json.dumps_kwargs"] = {"default": vars, "separators": (",", ":")}
     return templates
+
+
+def _options_as_code(sentence: str) -> Markup:
+    """Keeps a line from breaking between the dashes and the name of an option."""
+    return Markup(re.sub(r"(?<!\S)--[a-z-]+", r"<code>\g<0></code>", str(escape(sentence))))
 
 
 def _plotly_script() -> str:

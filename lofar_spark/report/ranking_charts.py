@@ -93,7 +93,6 @@ def _all_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
     if scores.has_errors:
         neighbors = rows["error"].rolling(max(len(rows) // 15, 5), center=True, min_periods=1)
         floor = SIGNIFICANT * neighbors.median()
-        traces.append(chart.reference_line("noise floor, smoothed", rows["rank"], floor, chart.RED))
         if len(shown):
             top = (shown["score"] + shown["error"]).max()
             bottom = max(shown["score"].min() / 2, min(floor.median(), top) / 30)
@@ -102,6 +101,9 @@ def _all_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
             y_axis |= {"type": "log", "range": span, "dtick": ticks, "tickformat": ".1~r"}
             if hidden := int((rows["score"] < bottom).sum()):
                 note = f"Below the axis: {counted(hidden, 'feature')} with a score near or under 0."
+            floor = floor[rows["score"] >= bottom]
+        ranks = rows.loc[floor.index, "rank"]
+        traces.append(chart.reference_line("noise floor, smoothed", ranks, floor, chart.RED))
     x_axis = axis("Rank", range=[-0.02 * len(rows), 1.02 * len(rows)], zeroline=False)
     title = f"{label}: all {len(rows):,}"
     return Chart(title, traces, x_axis, y_axis, height=120 + 19 * NAMED_FEATURES, note=note)

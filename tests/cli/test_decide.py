@@ -5,11 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-from lofar_spark.cli import decide
-from lofar_spark.errors import plain_exit
-from lofar_spark.progress import log, show_progress
+from lofar_spark.cli.app import main
+from lofar_spark.progress import log
 from tests.made_runs import add_references, add_retrains, made_run, table, written
 
 SCORES = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}
@@ -19,16 +17,12 @@ EXAMPLE_CONFIG = Path(__file__).parents[2] / "conf/decide.yaml"
 @pytest.fixture
 def lofar(capsys, monkeypatch):
     """Runs a command in this process, and returns its exit status, its output and its messages."""
-    app = typer.Typer()
-    for command in (decide.select, decide.report, decide.diff):
-        app.command()(command)
     for attribute in ("handlers", "level", "propagate"):
         monkeypatch.setattr(log, attribute, getattr(log, attribute))
-    show_progress()
 
     def run(*arguments):
-        with pytest.raises(SystemExit) as ended, plain_exit():
-            app([str(argument) for argument in arguments])
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
         return ended.value.code, *capsys.readouterr()
 
     return run
@@ -156,10 +150,11 @@ def test_a_new_process_writes_the_same_bytes_and_loads_no_spark_or_torch(tmp_pat
     previous = written(tmp_path / "last.json", {"keep": list(scores)[::2]})
     script = f"""
 import sys
-from lofar_spark.cli import decide
-decide.select({str(run)!r}, max_bytes="50%", previous={previous!r})
-decide.report({str(run)!r})
-decide.diff({str(run)!r}, {str(run)!r})
+from lofar_spark.cli.app import app
+run = {str(run)!r}
+app(["select", run, "--max-bytes", "50%", "--previous", {previous!r}], standalone_mode=False)
+app(["report", run], standalone_mode=False)
+app(["diff", run, run], standalone_mode=False)
 assert not {{"pyspark", "torch", "numba"}} & sys.modules.keys()
 """
 

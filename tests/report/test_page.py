@@ -84,9 +84,9 @@ def test_a_kept_leak_comes_before_the_recommendation(tmp_path):
 
 
 def test_the_runs_warnings_and_failures_are_listed(tmp_path):
-    words = words_of(made_run(tmp_path, SCORES | {"e": None}, warnings=("Few <positives>.",)))
+    words = words_of(made_run(tmp_path, SCORES | {"e": None}, warnings=("Use --k <b>.",)))
 
-    assert "Few <positives>." in words
+    assert "Use --k <b>." in words
     assert "Scoring failed for 'e'" in words
 
 
