@@ -53,7 +53,10 @@ def basis(selection: Selection, evidence: Evidence) -> str:
         )
     if not evidence.scores(method).has_errors:
         return f"Every feature with a positive {method} score, which cannot tell signal from noise."
-    return f"Every feature whose {method} score is above the noise floor for some label."
+    return (
+        f"Every feature whose {method} score is above the noise floor for some label. Weak signals "
+        "can hide below that floor and add up, and more rows lower it."
+    )
 
 
 def check(selection: Selection, evidence: Evidence) -> Check:

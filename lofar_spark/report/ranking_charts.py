@@ -18,6 +18,7 @@ NAMED_FEATURES = 20
 _SHOWN_PAIRS = 6
 _COLORS = {"keep": chart.BLUE, "undecided": chart.AMBER, "drop": chart.GREY}
 _TINTS = {"keep": "#a9c1f0", "undecided": "#f2d49b", "drop": "#d5dae1"}
+_FLOOR_TICK = {"symbol": "line-ns", "size": 11, "line": {"color": chart.RED, "width": 2}}
 
 # The methods whose score is a gate: what the score is, and where the gate counts as open.
 _GATES = {
@@ -64,7 +65,7 @@ def _best_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
     if scores.has_errors:
         floor = SIGNIFICANT * rows["error"]
         traces.append(chart.reference_line("noise floor", floor, rows["rank"], chart.RED))
-        traces[-1] |= {"hoverinfo": "name+x", "mode": "lines" if len(rows) > 1 else "markers"}
+        traces[-1] |= {"hoverinfo": "name+x", "mode": "markers", "marker": _FLOOR_TICK}
     names = {
         "tickvals": numbers(rows["rank"]),
         "ticktext": [plain(feature, 28) for feature in rows.index],

@@ -56,6 +56,7 @@ function drawFeatureTable() {
   const rows = [...columns[0].values.keys()];
   const worded = columns.filter((column) => column.kind !== "number");
   const words = rows.map((row) => worded.map((column) => column.values[row]).join("\n").toLowerCase());
+  const reasons = columns.find((column) => column.kind === "prose");
   let limit = FIRST_ROWS;
 
   function drawRows() {
@@ -64,6 +65,7 @@ function drawFeatureTable() {
     const lines = document.createDocumentFragment();
     for (const row of found.slice(0, limit)) {
       const line = append(lines, "tr");
+      line.title = reasons.values[row];
       for (const column of columns) appendCell(line, column, row);
     }
     table.tBodies[0].replaceChildren(lines);
