@@ -1,0 +1,37 @@
+"""`lofar prepare`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from lofar_spark.cli import options
+from lofar_spark.cli.options import flag
+from lofar_spark.config.file import load_section
+from lofar_spark.config.prepare import PrepareConfig
+from lofar_spark.progress import log, printable
+
+
+def prepare(
+    context: typer.Context,
+    run: options.Run = None,
+    min_count: Annotated[
+        str | None, flag("N", "Rarer IDs share one embedding row.  [default: 2]")
+    ] = None,
+    master: options.Master = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Write a run's sample as training shards, for lofar-train."""
+    settings = load_section(PrepareConfig, "prepare", config, **options.flags_of(context))
+
+    from lofar_spark.ranking import prepare as job
+
+    manifest = job.prepare(settings)
+    tables = manifest.tables
+    print(
+        f"Prepared {sum(len(table.features) for table in tables)} features in {len(tables)} tables "
+        f"of {sum(table.rows for table in tables):,} rows, and {len(manifest.dense)} dense columns."
+    )
+    print(printable(f"Next: lofar-train retrain {shlex.quote(settings.run)} --budgets 25%,50%"))
+    for warning in manifest.warnings:
+        log.warning("%s", warning)

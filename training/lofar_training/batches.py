@@ -1,0 +1,188 @@
+"""Streams a task's shards as batches. Only the shard in use and the next one are in memory."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, count, pairwise, repeat
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torchrec import KeyedJaggedTensor
+
+from lofar_spark.metrics import Ints
+from lofar_spark.runs.sample import UNLABELLED
+from lofar_spark.runs.shards import Split, column_key
+from lofar_training.task import Task
+
+PADDING = -1
+_READERS = 16  # An object store answers slowly, but answers many requests at once.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One worker's B rows. `rows` are their places in the sample, or `PADDING` with weight 0."""
+
+    rows: Tensor  # [B], always on the CPU
+    labels: Tensor  # [B]
+    weights: Tensor  # [B]
+    dense: Tensor  # [B, W]
+    sparse: KeyedJaggedTensor  # F keys, B lists each
+
+
+def sparse_keys(task: Task) -> list[str]:
+    """Users' names never reach TorchRec, to which `.` and `@` have a meaning."""
+    return [f"feature_{index}" for index in range(len(task.features))]
+
+
+class Batches:
+    """A split's labelled rows, with weights scaled to a mean of 1.
+
+    Workers divide each batch among them, so their number does not change what a step learns from.
+    """
+
+    def __init__(self, task: Task, split: Split) -> None:
+        self._task, self._split = task, split
+        self._shards = task.shards.manifest.order.shards[split]
+        self._keys = sparse_keys(task)
+        self._columns = [
+            column_key(e.key, feature) for e, t in task.tables for feature in t.features
+        ]
+        self.outcomes = task.outcomes(split)
+        self._weight_scale = len(self) / self.outcomes.total_weight
+
+    def __len__(self) -> int:
+        return len(self.outcomes.positive)
+
+    @property
+    def dense_width(self) -> int:
+        return max(1, sum(1 + column.has_missing for column in self._task.shards.manifest.dense))
+
+    def one_pass(self, size: int) -> Iterator[Batch]:
+        """Every row once, in the order that it was stored in."""
+        return map(self._batch, _cut(self._read_ahead(self._shards), size))
+
+    def endless(self, size: int) -> Iterator[Batch]:
+        """Full batches without end. Each pass shuffles the shards, and the batches within each."""
+        random = np.random.default_rng([self._task.seed, list(Split).index(self._split)])
+        visits = (shard for _ in count() for shard in random.permutation(self._shards).tolist())
+        return map(self._batch, _cut(self._read_ahead(visits), min(size, len(self)), random))
+
+    def _read_ahead(self, numbers: Iterable[int]) -> Iterator["_Rows"]:
+        with ThreadPoolExecutor(1) as background:
+            loads = (background.submit(self._load, number) for number in numbers)
+            for current, _ in pairwise(chain(loads, [None])):
+                if current is not None:
+                    yield current.result()
+
+    def _load(self, shard: int) -> "_Rows":
+        shards, sample = self._task.shards, self._task.shards.sample
+        stored = shards.read(shards.manifest.order.key, shard).to_numpy()
+        labelled = sample.labels[self._task.label][stored] != UNLABELLED
+        rows = stored[labelled]
+        with ThreadPoolExecutor(1 if shards.run.root.is_local else _READERS) as readers:
+            columns = list(readers.map(shards.read, self._columns, repeat(shard)))
+        if not labelled.all():
+            places = pa.array(np.flatnonzero(labelled))
+            columns = [column.take(places) for column in columns]
+
+        weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
+        offsets = np.array([column.offsets.to_numpy() for column in columns], np.int32)
+        return _Rows(
+            rows=rows.astype(np.int64),
+            labels=sample.labels[self._task.label][rows].astype(np.float32),
+            weights=(weights * self._weight_scale).astype(np.float32),
+            dense=self._dense(shard, len(stored))[labelled],
+            offsets=offsets.reshape(len(columns), len(rows) + 1),
+            values=[column.values.to_numpy() for column in columns],
+        )
+
+    def _dense(self, shard: int, length: int) -> np.ndarray:
+        """Scaled values and marks of the missing ones; a column of ones if the run has none."""
+        shards = self._task.shards
+        inputs = []
+        for column in shards.manifest.dense:
+            values = shards.read(column_key(column.key, column.name), shard).to_numpy()
+            inputs.append(np.nan_to_num(values))
+            if column.has_missing:
+                inputs.append(np.isnan(values))
+        return np.stack(inputs or [np.ones(length)], axis=1, dtype=np.float32)
+
+    def _batch(self, stretches: list["_Rows"]) -> Batch:
+        workers = self._task.workers
+        own = [stretch.share(workers.rank, workers.count) for stretch in stretches]
+
+        def joined(arrays: Iterable[np.ndarray], axis: int = 0) -> Tensor:
+            tensor = torch.from_numpy(np.concatenate(list(arrays), axis))
+            return tensor.to(workers.device, non_blocking=True)
+
+        # A KeyedJaggedTensor holds all of one feature's lists, then all of the next one's.
+        by_feature = chain.from_iterable(zip(*(part.ids() for part in own), strict=True))
+        rows = torch.from_numpy(np.concatenate([part.rows for part in own]))
+        return Batch(
+            rows=rows,
+            labels=joined(part.labels for part in own),
+            weights=joined(part.weights for part in own),
+            dense=joined(part.dense for part in own),
+            sparse=KeyedJaggedTensor(
+                keys=self._keys,
+                values=joined([np.empty(0, np.int32), *by_feature]),
+                lengths=joined((np.diff(part.offsets) for part in own), axis=1).view(-1),
+                stride=len(rows),
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """N consecutive rows of a shard. `offsets` [F, N + 1] point into each feature's `values`.
+
+    Rows were shuffled when they were stored. Picking them one by one again would take a third
+    as long as training on them.
+    """
+
+    rows: Ints
+    labels: np.ndarray
+    weights: np.ndarray
+    dense: np.ndarray
+    offsets: Ints
+    values: list[Ints]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def between(self, start: int, end: int) -> "_Rows":
+        by_row = (array[start:end] for array in (self.rows, self.labels, self.weights, self.dense))
+        rows, labels, weights, dense = by_row
+        return _Rows(rows, labels, weights, dense, self.offsets[:, start : end + 1], self.values)
+
+    def share(self, worker: int, workers: int) -> "_Rows":
+        """Shares are equally long and never empty. Rows that an earlier one has are padding."""
+        length = -(-len(self) // workers)
+        start = min(worker * length, len(self) - length)
+        own = self.between(start, start + length)
+        is_new = np.arange(start, start + length) >= worker * length
+        return replace(own, rows=np.where(is_new, own.rows, PADDING), weights=own.weights * is_new)
+
+    def ids(self) -> list[Ints]:
+        spans = zip(self.values, self.offsets[:, [0, -1]].tolist(), strict=True)
+        return [values[start:end] for values, (start, end) in spans]
+
+
+def _cut(
+    shards: Iterable[_Rows], size: int, random: np.random.Generator | None = None
+) -> Iterator[list[_Rows]]:
+    """The stretches of rows in each batch. What a shard leaves over is filled from the next."""
+    unfilled: list[_Rows] = []
+    for shard in filter(len, shards):
+        first = size - sum(map(len, unfilled))
+        edges = [0, *range(first, len(shard), size), len(shard)]
+        batches = [[shard.between(start, end)] for start, end in pairwise(edges)]
+        batches[0] += unfilled
+        unfilled = batches.pop() if sum(map(len, batches[-1])) < size else []
+        if random is not None:
+            random.shuffle(batches)
+        yield from batches
+    if unfilled:
+        yield unfilled

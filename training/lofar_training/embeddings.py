@@ -1,0 +1,134 @@
+"""The embedding tables: TorchRec's, spread over the workers, updated during the backward pass."""
+
+import logging
+import os
+import warnings
+from itertools import accumulate
+
+import torch
+import torch.distributed as dist
+from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
+from torch import Tensor, nn
+from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
+from torchrec.distributed import DistributedModelParallel
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.optim import RowWiseAdagrad
+from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
+
+from lofar_spark.config.tables import DEFAULT_DIM
+from lofar_spark.runs.parts import part_key
+from lofar_training.batches import sparse_keys
+from lofar_training.task import Task
+from lofar_training.workers import Workers
+
+_DAMPING = 0.05
+"""Adagrad's ε times the batch size. With a tiny ε, an ID's first row would move it a full step."""
+
+_DIM_MULTIPLE = 4  # FBGEMM's kernels take no other widths.
+
+# Both warn, for every model, of things that do not apply here: dry runs and symbolic tracing.
+logging.getLogger("torchrec.distributed.planner").setLevel(logging.ERROR)
+logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
+
+
+class Embeddings(nn.Module):
+    """Pools each feature's list. Narrower tables are padded with zeros to the widest, D."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self._keys = sparse_keys(task)
+        self._dims = [table.dim for _, table in task.tables for _ in table.features]
+        self.dim = max(self._dims, default=task.model.dim or DEFAULT_DIM)
+        self._columns: Tensor | None = None
+        self.tables = _sharded(task) if self._keys else None
+        with torch.no_grad():
+            for index, weights in self.local_weights().items():
+                # A table starts the same whichever worker holds it, and whatever lies beside it.
+                seed = int(part_key(task.seed, task.tables[index][0].features)[:15], 16)
+                values = torch.randn(weights.shape, generator=torch.Generator().manual_seed(seed))
+                # As in DLRM, small tables start large. Two that start near zero stay at a saddle,
+                # and never learn what they mean together.
+                weights.copy_(values / len(values) ** 0.5)
+
+    def local_weights(self) -> dict[int, Tensor]:
+        """The tables that this worker holds, by their place in the task. They are not copies."""
+        state = self.tables.state_dict() if self.tables else {}
+        return {
+            int(name.split(".")[-2].removeprefix("table_")): shard.tensor
+            for name, sharded in state.items()
+            for shard in sharded.local_shards()
+        }
+
+    def forward(self, sparse: KeyedJaggedTensor) -> Tensor:
+        """F keys of B lists each → [B, F, D]."""
+        if sparse.keys() != self._keys:
+            # TorchRec learns the order from the first batch, and never looks at the keys again.
+            raise ValueError("a batch's features are not the model's, in the model's order")
+        if self.tables is None:
+            return torch.zeros(sparse.stride(), 0, self.dim, device=sparse.device())
+        pooled = self.tables(sparse).wait()
+        values: Tensor = pooled.values()
+        is_even = min(self._dims) == self.dim and self.dim % _DIM_MULTIPLE == 0
+        if not is_even or pooled.keys() != self._keys:
+            values = self._aligned(values, pooled.keys(), pooled.length_per_key())
+        return values.view(len(values), len(self._keys), self.dim)
+
+    def _aligned(self, values: Tensor, keys: list[str], widths: list[int]) -> Tensor:
+        """Puts the features in order, each D wide. TorchRec groups them by worker and pooling."""
+        if self._columns is None:
+            starts = dict(zip(keys, accumulate(widths, initial=0), strict=False))
+            zero_column = values.shape[1]
+            columns = [
+                starts[key] + column if column < dim else zero_column
+                for key, dim in zip(self._keys, self._dims, strict=True)
+                for column in range(self.dim)
+            ]
+            self._columns = torch.tensor(columns, device=values.device)
+        return nn.functional.pad(values, (0, 1)).index_select(1, self._columns)
+
+
+def _sharded(task: Task) -> DistributedModelParallel:
+    key_of = dict(zip(task.features, sparse_keys(task), strict=True))
+    configs = [
+        EmbeddingBagConfig(
+            name=f"table_{index}",
+            num_embeddings=encoded.rows,
+            embedding_dim=table.dim + -table.dim % _DIM_MULTIPLE,
+            feature_names=[key_of[feature] for feature in table.features],
+            pooling=PoolingType[table.pooling.upper()],
+        )
+        for index, (encoded, table) in enumerate(task.tables)
+    ]
+    collection = EmbeddingBagCollection(configs, device=torch.device("meta"))
+    settings = {"lr": task.model.embedding_learning_rate, "eps": _DAMPING / task.model.batch_size}
+    apply_optimizer_in_backward(RowWiseAdagrad, collection.parameters(), settings)
+
+    # By default an ID past the end of its table reads row 0.
+    sharders = [EmbeddingBagCollectionSharder({"bounds_check_mode": BoundsCheckMode.FATAL})]
+    whole_and_fused = ParameterConstraints(sharding_types=["table_wise"], compute_kernels=["fused"])
+    planner = EmbeddingShardingPlanner(
+        _topology(task.workers),
+        batch_size=task.model.batch_size,
+        constraints={config.name: whole_and_fused for config in configs},
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torchrec")
+        plan = planner.collective_plan(collection, sharders, dist.group.WORLD)
+        tables = DistributedModelParallel(
+            collection, device=task.workers.device, plan=plan, sharders=sharders
+        )
+    if not all(tables.fused_optimizer.state.values()):
+        raise RuntimeError("TorchRec keeps no Adagrad state: its tables fell back to plain SGD")
+    return tables
+
+
+def _topology(workers: Workers) -> Topology:
+    device = workers.device
+    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None
+    return Topology(
+        world_size=workers.count,
+        local_world_size=int(os.environ.get("LOCAL_WORLD_SIZE", workers.count)),
+        compute_device=device.type,
+        hbm_cap=memory,
+    )

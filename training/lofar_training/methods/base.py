@@ -1,0 +1,59 @@
+"""What a ranking method is."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from lofar_spark.config.file import Section
+from lofar_spark.runs.record import Record
+from lofar_spark.runs.shards import Split
+from lofar_training.task import Task
+
+_MIN_SEARCH_BATCH = 32
+
+
+class Scores(Record):
+    """Higher is better. `notes` go into the ranking's provenance, and `warnings` to the user."""
+
+    by_feature: dict[str, float]
+    notes: dict[str, Any] = Field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, task: Task, values: Tensor, **rest: Any) -> Self:
+        """From a tensor [F] in the order of `task.features`."""
+        return cls(by_feature=dict(zip(task.features, values.tolist(), strict=True)), **rest)
+
+
+class Method(Section):
+    """Its fields are its keys under `train_rank.settings`. It must never read test rows."""
+
+    version: ClassVar[int] = 1
+    """Raise it when a change to the method would change a stored score."""
+    interaction_aware: ClassVar[bool] = True
+
+    @abstractmethod
+    def score(self, task: Task) -> Scores: ...
+
+
+class GateSearch(Method):
+    """Learns a gate for each feature in a set number of steps, whatever the size of the data.
+
+    `penalty` is the NE that a feature must save to keep its gate open.
+    """
+
+    steps: PositiveInt = 1500
+    max_epochs: PositiveFloat = 1
+    penalty: PositiveFloat = 0.001
+
+    def paced(self, task: Task) -> Task:
+        """The task with batches small enough for all the steps to fit into `max_epochs`.
+
+        From its second pass a model memorises rare IDs, and gates then measure that.
+        """
+        rows = self.max_epochs * len(task.outcomes(Split.TRAIN).positive)
+        size = min(max(int(rows / self.steps), _MIN_SEARCH_BATCH), task.model.batch_size)
+        return replace(task, model=task.model.model_copy(update={"batch_size": size}))

@@ -1,0 +1,54 @@
+"""Binary stochastic neurons: a hard-concrete gate on each feature, under an L0 penalty.
+
+The gate is that of Louizos, Welling and Kingma, "Learning Sparse Neural Networks through L0
+Regularization".
+"""
+
+import math
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from lofar_training.methods.base import GateSearch, Scores
+from lofar_training.task import Task
+from lofar_training.trainer import Trainer, log_loss
+
+TEMPERATURE = 2 / 3
+LOW, HIGH = -0.1, 1.1
+
+
+class HardConcreteGate(nn.Module):
+    def __init__(self, features: int, start: float) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.full((features,), start).logit())
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """[B, F, D] → [B, F, D]. In training each row draws its own gates."""
+        logits: Tensor = self.logits
+        if self.training:
+            noise = torch.rand(embeddings.shape[:2], device=embeddings.device).logit(eps=1e-6)
+            logits = (logits + noise) / TEMPERATURE
+        gates = (logits.sigmoid() * (HIGH - LOW) + LOW).clamp(0, 1)
+        return embeddings * gates.unsqueeze(-1)
+
+    def expected_open(self) -> Tensor:
+        """The expected L0 norm: how many gates are above zero, on average."""
+        return (self.logits - TEMPERATURE * math.log(-LOW / HIGH)).sigmoid().sum()
+
+
+class BinaryStochasticNeurons(GateSearch):
+    """Gates learn with the model, on training rows, from the logit of `start`."""
+
+    start: float = Field(0.5, gt=0, lt=1)
+    learning_rate: PositiveFloat = 0.01
+
+    def score(self, task: Task) -> Scores:
+        gate = HardConcreteGate(len(task.features), self.start)
+        trainer = Trainer(self.paced(task), gate)
+        gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate)
+        price = self.penalty * trainer.train.outcomes.entropy
+        for batch in trainer.batches(self.steps, "BSN search"):
+            loss = log_loss(trainer.model(batch), batch) + price * gate.expected_open()
+            trainer.step(loss, trainer.optimizer, gate_optimizer)
+        return Scores.of(task, gate.logits, notes={"validation_ne": trainer.validation_ne()})

@@ -1,0 +1,84 @@
+"""ShuffleGate: each gate learns how much of its feature can be replaced by a shuffled copy."""
+
+import torch
+from torch import Tensor, nn
+
+from lofar_training.methods.base import GateSearch, Scores
+from lofar_training.task import Task
+from lofar_training.trainer import Trainer, log_loss
+
+STEEPNESS = 5
+KEEP_ABOVE = 0.5
+CLOSED, OPEN = 0.1, 0.9
+SEPARATED_SHARE = 0.8
+"""The gates have separated when this share is closed or open, and they are not all alike."""
+
+_REACH = 1.5  # Learning rate × steps: the authors' 1e-3 at 1,500 steps, stretched over any number.
+
+
+class ShufflingGate(nn.Module):
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.theta = nn.Parameter(torch.ones(features))
+
+    def gates(self) -> Tensor:
+        return (STEEPNESS * self.theta).sigmoid()
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """[B, F, D] → [B, F, D]: g·x + (1 − g)·x̃, in evaluation too."""
+        return torch.lerp(_shuffled(embeddings.detach()), embeddings, self.gates().unsqueeze(-1))
+
+
+def _shuffled(embeddings: Tensor) -> Tensor:
+    """[B, F, D] with a fresh permutation of the rows for each feature."""
+    rows, features, dim = embeddings.shape
+    device = embeddings.device
+    if device.type == "cpu":  # A CPU sorts slowly, and a GPU launches many small kernels slowly.
+        sources = torch.stack([torch.randperm(rows) for _ in range(features)], dim=1)
+    else:
+        sources = torch.rand(rows, features, device=device).argsort(dim=0)
+    places = sources * features + torch.arange(features, device=device)
+    return embeddings.reshape(-1, dim).index_select(0, places.view(-1)).view_as(embeddings)
+
+
+class ShuffleGate(GateSearch):
+    """Model steps on training rows alternate with gate steps on validation rows.
+
+    The paper's alpha is `penalty` times the number of features times the label's entropy.
+    """
+
+    def score(self, task: Task) -> Scores:
+        gate = ShufflingGate(len(task.features))
+        trainer = Trainer(self.paced(task), gate)
+        model = trainer.model
+        gate_optimizer = torch.optim.Adam(gate.parameters(), _REACH / self.steps)
+        price = self.penalty * trainer.train.outcomes.entropy
+        held_out = trainer.validation.endless(task.model.batch_size)
+
+        for batch in trainer.batches(self.steps, "ShuffleGate search"):
+            gate.requires_grad_(False)
+            trainer.step(log_loss(model(batch), batch), trainer.optimizer)
+
+            gate.requires_grad_(True)
+            unseen = next(held_out)
+            with torch.no_grad():
+                embeddings = model.embeddings(unseen.sparse)
+            with trainer.frozen():
+                loss = log_loss(model(unseen, embeddings), unseen) + price * gate.gates().sum()
+                trainer.step(loss, gate_optimizer)
+        return _scores(task, gate.gates().detach(), trainer.validation_ne())
+
+
+def _scores(task: Task, gates: Tensor, predicted_ne: float) -> Scores:
+    closed, opened = int((gates < CLOSED).sum()), int((gates > OPEN).sum())
+    separated = min(closed, opened) > 0 and closed + opened >= SEPARATED_SHARE * len(gates)
+    warning = (
+        f"the gates have not separated: of {len(gates)}, {closed} are closed and {opened} open.\n"
+        f"Use their order, not the cut at {KEEP_ABOVE}. A higher penalty closes more of them."
+    )
+    notes = {
+        "gates_separated": separated,
+        "predicted_ne": predicted_ne,
+        "kept": int((gates > KEEP_ABOVE).sum()),
+    }
+    return Scores.of(task, gates, notes=notes, warnings=() if separated else (warning,))

@@ -1,0 +1,165 @@
+"""`lofar-train retrain`: trains each chosen set from scratch, once, and tabulates the results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from lofar_spark.metrics import Floats, Outcomes, evaluate, ne_difference
+from lofar_spark.progress import log
+from lofar_spark.runs.parts import Parts
+from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS
+from lofar_spark.runs.shards import Shards, Split, read_shard, write_column
+from lofar_spark.storage import Location
+from lofar_spark.timing import Stopwatch, Timing
+from lofar_training.choices import Choice, still_true
+from lofar_training.config import ModelConfig
+from lofar_training.task import Task, outcomes_of
+from lofar_training.trainer import Trainer
+from lofar_training.workers import Workers
+
+_HELD_OUT = (Split.VALIDATION, Split.TEST)
+
+
+class Retrain(Record):
+    """A trained set. Its predictions are stored first, beside it, for paired differences."""
+
+    format_version: int = FORMAT_VERSION
+    timing: Timing
+
+
+@dataclass(frozen=True)
+class Sweep:
+    shards: Shards
+    workers: Workers
+    model: ModelConfig
+
+    def run(self, wanted: Sequence[Choice]) -> pa.Table:
+        """Trains what is not stored. Returns `retrains.parquet`, with earlier sweeps' rows."""
+        for label in self.shards.record.label_names:
+            for split in Split:
+                outcomes_of(self.shards, label, split)
+        distinct: dict[str, Choice] = {}
+        for choice in wanted:
+            distinct.setdefault(self._task(choice).key, choice)
+        stored = self.workers.once(self._parts.stored_keys)
+        missing = [choice for key, choice in distinct.items() if key not in stored]
+        log.info("%d sets to train, %d already trained", len(missing), len(distinct) - len(missing))
+
+        try:
+            for number, choice in enumerate(missing, start=1):
+                log.info(
+                    "retrain %d/%d: %s, %s, %d features, seed %d",
+                    *(number, len(missing), *choice.slot),
+                )
+                self._train(self._task(choice))
+        finally:
+            # After an error the other workers may be gone, so this waits for none of them.
+            if self.workers.rank == 0:
+                self._tabulate(wanted)
+        return self.workers.once(self.shards.run.read_retrains)
+
+    @property
+    def _parts(self) -> Parts[Retrain]:
+        return self.shards.run.parts("retrains", Retrain)
+
+    def _task(self, choice: Choice) -> Task:
+        chosen = frozenset(choice.features)
+        return Task(self.shards, self.workers, self.model, choice.label, chosen, choice.seed)
+
+    def _predictions_file(self, key: str) -> Location:
+        return self._parts.folder / f"{key}.arrow"
+
+    def _train(self, task: Task) -> None:
+        stopwatch = Stopwatch()
+        trainer = Trainer(task)
+        trainer.fit()
+        predictions = [pa.array(trainer.predict(split)) for split in _HELD_OUT]
+        result = Retrain(timing=self.workers.elapsed(stopwatch))
+
+        def store() -> None:
+            write_column(self._predictions_file(task.key), pa.float64(), predictions)
+            self._parts.write(task.key, result)
+
+        self.workers.once(store)
+
+    def _tabulate(self, wanted: Sequence[Choice]) -> None:
+        """Rebuilds the file from the stored results that match the present run and model."""
+        earlier = [
+            Choice.model_validate(row) for row in self.shards.run.read_retrains().to_pylist()
+        ]
+        by_slot = {choice.slot: choice for choice in [*still_true(self.shards, earlier), *wanted]}
+        keys = {choice: self._task(choice).key for choice in by_slot.values()}
+        results = self._parts.read(keys.values())
+        trained = sorted((c for c in keys if keys[c] in results), key=lambda c: (c.label, c.seed))
+
+        rows = []
+        for (label, _), alike in groupby(trained, key=lambda c: (c.label, c.seed)):
+            validation, test = (outcomes_of(self.shards, label, split) for split in _HELD_OUT)
+            choices = list(alike)
+            references = {
+                choice.method: self._predictions(keys[choice])
+                for choice in choices
+                if choice.method in (DENSE_ONLY, ALL_FEATURES)
+            }
+            for choice in sorted(choices, key=lambda c: c.slot):
+                timing = results[keys[choice]].timing
+                tables = self.shards.tables_of(choice.features)
+                rows.append(
+                    choice.model_dump()
+                    | _figures(self._predictions(keys[choice]), references, validation, test)
+                    | {
+                        "budget": len(choice.features),
+                        "embedding_bytes": sum(table.bytes for _, table in tables),
+                        "seconds": timing.wall_seconds,
+                        "gpu_seconds": timing.gpu_seconds,
+                    }
+                )
+        if left := {choice.slot for choice in earlier} - {choice.slot for choice in trained}:
+            log.info("%d earlier rows had another model or other features, and are out", len(left))
+        if rows or earlier:
+            self.shards.run.write_retrains(pa.Table.from_pylist(rows, RETRAIN_COLUMNS))
+
+    def _predictions(self, key: str) -> dict[Split, Floats]:
+        file = self._predictions_file(key)
+        return {split: read_shard(file, i).to_numpy() for i, split in enumerate(_HELD_OUT)}
+
+
+def _figures(
+    predictions: dict[Split, Floats],
+    references: dict[str, dict[Split, Floats]],
+    validation: Outcomes,
+    test: Outcomes,
+) -> dict[str, Any]:
+    """A row's measured columns. Those whose reference is not trained yet are left null."""
+
+    def against(method: str, split: Split, outcomes: Outcomes) -> tuple[float, float]:
+        own, theirs = predictions[split], references[method][split]
+        return ne_difference(outcomes.losses(own), outcomes.losses(theirs), outcomes)
+
+    quality = evaluate(predictions[Split.TEST], test)
+    figures = {
+        "ne": quality.ne,
+        "auc": quality.auc,
+        "log_loss": quality.log_loss,
+        "validation_ne": evaluate(predictions[Split.VALIDATION], validation).ne,
+    }
+    if DENSE_ONLY in references:
+        difference, _ = against(DENSE_ONLY, Split.TEST, test)
+        figures["delta_ne"] = difference / (quality.ne - difference)
+    if ALL_FEATURES in references:
+        figures["ne_vs_all"], figures["ne_vs_all_se"] = against(ALL_FEATURES, Split.TEST, test)
+        _, figures["validation_ne_vs_all_se"] = against(ALL_FEATURES, Split.VALIDATION, validation)
+    return figures
+
+
+def forget_outdated(shards: Shards) -> None:
+    """Takes out the rows of `retrains.parquet` that a new ranking has made untrue."""
+    table = shards.run.read_retrains()
+    rows = [Choice.model_validate(row) for row in table.to_pylist()]
+    true = set(still_true(shards, rows))
+    if len(true) < len(rows):
+        shards.run.write_retrains(table.filter([row in true for row in rows]))

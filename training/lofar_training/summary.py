@@ -1,0 +1,44 @@
+"""What the two commands print when they are done."""
+
+import pyarrow as pa
+
+from lofar_spark.progress import printable
+from lofar_spark.runs.rankings import Ranking
+from lofar_spark.terminal import print_table
+
+_SHOWN = 10
+
+
+def show_ranking(ranking: Ranking) -> None:
+    made, timing = ranking.provenance, ranking.provenance.timing
+    for label in ranking.labels:
+        print(printable(f"Label {label}, by {made.method}"))
+        best = ranking.of(label).head(_SHOWN).to_dict("records")
+        rows = [[str(row["rank"]), row["feature"], f"{row['score']:.4f}"] for row in best]
+        print_table([">rank", "feature", ">score"], rows)
+        if "predicted_ne" in (notes := made.notes[label]):
+            print(f"It keeps {notes['kept']}, at a validation NE of {notes['predicted_ne']:.4f}.")
+        print()
+    print(
+        f"{made.method} took {timing.wall_seconds:.1f} s: {timing.cpu_seconds:.1f} CPU seconds "
+        f"and {timing.gpu_seconds:.1f} GPU seconds.\n"
+    )
+
+
+def show_retrains(retrains: pa.Table) -> None:
+    for label, rows in retrains.to_pandas().groupby("label"):
+        sets = rows.groupby(["budget", "method"])
+        means = sets.mean(numeric_only=True).assign(seeds=sets.size()).reset_index()
+        print(printable(f"Label {label}, on test rows (± is the paired standard error over rows)"))
+        print_table(
+            ["method", ">features", ">seeds", ">NE", ">NE gain", ">AUC", ">log loss", ">NE − all"],
+            [
+                [
+                    *(row.method, str(row.budget), str(row.seeds), f"{row.ne:.4f}"),
+                    *(f"{-row.delta_ne:z.2%}", f"{row.auc:.4f}", f"{row.log_loss:.4f}"),
+                    f"{row.ne_vs_all:+.4f} ± {row.ne_vs_all_se:.4f}",
+                ]
+                for row in means.itertuples()
+            ],
+        )
+        print()

@@ -1,0 +1,73 @@
+"""What one model is asked to learn."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from lofar_spark.config.tables import Table
+from lofar_spark.errors import InputError
+from lofar_spark.metrics import Outcomes
+from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.shards import EncodedTable, Shards, Split
+from lofar_training.config import ModelConfig
+from lofar_training.networks import source_id
+from lofar_training.workers import Workers
+
+TRAINER_VERSION = 1
+"""Raise it when a change to training would change a stored result."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One label, from the dense side and a set of features."""
+
+    shards: Shards
+    workers: Workers
+    model: ModelConfig
+    label: str
+    chosen: frozenset[str]
+    seed: int
+
+    @cached_property
+    def tables(self) -> list[tuple[EncodedTable, Table]]:
+        """The tables as they are trained."""
+        overrides = self.model.model_dump(include={"dim", "pooling"}, exclude_none=True)
+        return [
+            (encoded, table.model_copy(update=overrides))
+            for encoded, table in self.shards.tables_of(self.chosen)
+        ]
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The order of the features in every batch and tensor."""
+        return tuple(feature for _, table in self.tables for feature in table.features)
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that makes the trained model."""
+        manifest = self.shards.manifest
+        return part_key(
+            TRAINER_VERSION,
+            self.model.model_dump(),
+            source_id(self.model.network),
+            manifest.order.key,
+            [column.key for column in manifest.dense],
+            [(encoded.key, t.features, t.dim, t.pooling) for encoded, t in self.tables],
+            self.label,
+            self.seed,
+        )
+
+    def outcomes(self, split: Split) -> Outcomes:
+        return outcomes_of(self.shards, self.label, split)
+
+
+def outcomes_of(shards: Shards, label: str, split: Split) -> Outcomes:
+    """What happened in a split's labelled rows, in the sample's order."""
+    outcomes = shards.sample.outcomes(label, split.rows(shards.sample, label))
+    if not (outcomes.total_weight > 0 and 0 < outcomes.positive_rate < 1):
+        raise InputError(
+            f"label {label!r} has {outcomes.positive.sum():,} positives in "
+            f"{len(outcomes.positive):,} {split} rows, but NE needs both classes there.\n"
+            "Rank into a new folder with a larger --sample, or with shares or a --split that "
+            f"give {split} more rows."
+        )
+    return outcomes

@@ -1,0 +1,105 @@
+"""The processes that train together: this one alone, or all that `torchrun` started."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from lofar_spark.errors import LofarError
+from lofar_spark.progress import log
+from lofar_spark.timing import Stopwatch, Timing
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Every worker runs the same code, and must make the same calls here in the same order."""
+
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def hardware(self) -> str:
+        if self.device.type == "cpu":
+            return "CPU"
+        return f"GPU ({self.count} × {torch.cuda.get_device_name(self.device)})"
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The sum over workers, on the device of `values`."""
+        if self.count == 1:
+            return values
+        total = values.to(self.device, copy=True)
+        dist.all_reduce(total)
+        return total.to(values.device)
+
+    def average_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
+        """Stands in for DistributedDataParallel, which cannot step gates and weights in turn."""
+        if self.count > 1:
+            gradients = [p.grad for p in parameters if p.grad is not None]
+            vector_to_parameters(self.sum(parameters_to_vector(gradients)) / self.count, gradients)
+
+    def once(self, action: Callable[[], T]) -> T:
+        """Runs `action` on the first worker, and gives its result or its error to all.
+
+        Whatever decides the next step is read this way, so that no two workers see different files.
+        """
+        if self.count == 1:
+            return action()
+        outcome: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                outcome[0] = action()
+            except (LofarError, OSError) as error:
+                outcome[1] = error
+        dist.broadcast_object_list(outcome)
+        result: T = outcome[0]
+        if outcome[1] is not None:
+            raise outcome[1]
+        return result
+
+    def elapsed(self, stopwatch: Stopwatch) -> Timing:
+        """CPU time is that of all workers. GPU time is how long the GPUs were held, busy or not."""
+        on_gpu = self.device.type == "cuda"
+        if on_gpu:
+            torch.cuda.synchronize(self.device)
+        own = stopwatch.read()
+        cpu_seconds = float(self.sum(torch.tensor(own.cpu_seconds, dtype=torch.float64)))
+        return Timing(own.wall_seconds, cpu_seconds, own.wall_seconds * self.count * on_gpu)
+
+
+@contextmanager
+def started() -> Iterator[Workers]:
+    """Joins the other workers, on CUDA where there is a GPU. It may be nested."""
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    # Closed gates and idle Adam moments decay into denormals, which slow a CPU severalfold.
+    torch.set_flush_denormal(True)
+
+    is_outermost = not dist.is_initialized()
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    if is_outermost and dist.is_torchelastic_launched():
+        dist.init_process_group(backend)
+    elif is_outermost:
+        # Gloo opens a port even when it has nobody to talk to.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        dist.init_process_group(backend, store=store, rank=0, world_size=1)
+    if dist.get_rank() > 0:
+        log.setLevel(logging.ERROR)
+    try:
+        yield Workers(device, dist.get_rank(), dist.get_world_size())
+    finally:
+        if is_outermost:
+            torch.set_flush_denormal(False)
+            dist.destroy_process_group()
