@@ -29,7 +29,7 @@ def show_selection(selection: Selection, evidence: Evidence, written: Sequence[L
     if not check.is_complete:
         if not evidence.retrains.sets:
             _say(f"  lofar prepare {run}")
-        _say(f"  lofar-train retrain {run} --selection {file}")
+        _say(f"  lofar-train retrain {run} --selection {file} --repeats 3")
     _say(f"  lofar report {run}")
 
 

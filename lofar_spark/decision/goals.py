@@ -117,6 +117,11 @@ def by_retained_gain(scores: Scores, pool: Pool, retrains: Retrains, share: floa
             )
             # The full model has no error against itself: the doubt is in the last set refused.
             loss = sets[place - 1][1]
+        if len(chosen.gains) == 1:
+            warnings.append(
+                f"The choice for {label!r} rests on one seed, so its error leaves out how much "
+                "training varies. Retrain with --repeats 3."
+            )
         if doubt := _doubt(loss, share):
             warnings.append(f"The choice for {label!r} is inconclusive: {doubt}")
             inconclusive = True

@@ -9,7 +9,7 @@ from lofar_spark.errors import listed
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.selection import Selection
 
-LAST_WORD = "Your own model has the last word: retrain it on this selection before a table goes."
+LAST_WORD = "Your own model has the last word: retrain it on this selection first."
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,8 @@ def check(selection: Selection, evidence: Evidence) -> Check:
     if unchecked:
         which = f" for {listed(unchecked)}" if len(unchecked) < len(evidence.record.labels) else ""
         rows = evidence.record.sample_rows
-        sentences.insert(
-            0, f"Not checked by a retrain{which}: it rests on a ranking of {rows:,} rows."
-        )
+        support = "." if sentences else f": it rests on a ranking of {rows:,} rows."
+        sentences.insert(0, f"Not checked by a retrain{which}{support}")
     return Check(not unchecked, [*sentences, LAST_WORD])
 
 
@@ -98,9 +97,11 @@ def _result(retrained: RetrainedSet, label: LabelSummary) -> str:
     result, loss = f"an NE gain of {retrained.gain:.2%}", retrained.test
     if loss is not None and loss.retained is not None:
         error = f" ± {loss.retained_error:.1%}" if loss.error else ""
-        result += f", {loss.retained:.1%}{error} of the gain with all features,"
+        result += f", which is {loss.retained:.1%}{error} of the gain with all features,"
     training_rows = label.rows.get("fit", 0) + label.rows.get("score", 0)
+    seeds = len(retrained.gains)
+    caveat = " One seed cannot show how much training varies." if seeds == 1 else ""
     return (
         f"{result} on {label.rows.get('test', 0):,} test rows "
-        f"({training_rows:,} training rows, {counted(len(retrained.gains), 'seed')})."
+        f"({training_rows:,} training rows, {counted(seeds, 'seed')}).{caveat}"
     )

@@ -18,7 +18,10 @@ _PALETTE = (
 
 @dataclass(frozen=True)
 class Chart:
-    """`x` and `y` are Plotly axes. `title` and `note` are set by the page, as text."""
+    """`x` and `y` are Plotly axes. `title` and `note` are set by the page, as text.
+
+    A wide chart takes a whole row, and has its legend at the side.
+    """
 
     title: str
     traces: list[Trace]
@@ -26,6 +29,7 @@ class Chart:
     y: dict[str, Any]
     height: int = 340
     note: str = ""
+    is_wide: bool = False
 
 
 def axis(title: str, **options: object) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Charts of what pruning costs in quality: against the budget, and against storage."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,14 +20,25 @@ from lofar_spark.runs.selection import Selection
 _STAR = {"symbol": "star", "size": 14, "color": chart.INK, "line": {"color": "white", "width": 1}}
 
 
+@dataclass(frozen=True)
+class _Point:
+    features: int
+    bytes: float
+    gains: list[float]
+
+    @property
+    def gain(self) -> float:
+        return fmean(self.gains)
+
+
 def gain_by_budget(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
     """The paper's Figure 1."""
     x_axis = chart.count_axis("Features kept", len(evidence.features))
-    return _gain_charts(evidence, sizes, lambda retrained: len(retrained.features), x_axis)
+    return _gain_charts(evidence, sizes, lambda point: point.features, x_axis)
 
 
 def gain_by_storage(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
-    return _gain_charts(evidence, sizes, lambda r: sizes.bytes_of(r.features), _bytes_axis())
+    return _gain_charts(evidence, sizes, lambda point: point.bytes, _bytes_axis())
 
 
 def score_by_storage(scores: Scores, sizes: TableSizes, selection: Selection) -> list[Chart]:
@@ -63,7 +76,7 @@ def score_by_storage(scores: Scores, sizes: TableSizes, selection: Selection) ->
 def _gain_charts(
     evidence: Evidence,
     sizes: TableSizes,
-    position: Callable[[RetrainedSet], int],
+    position: Callable[[_Point], float],
     x_axis: dict[str, Any],
 ) -> list[Chart]:
     retrains = evidence.retrains
@@ -72,7 +85,7 @@ def _gain_charts(
     charts = []
     for label in evidence.record.label_names:
         traces = [
-            _gain_curve(method, sorted(sets, key=position), position, sizes, color)
+            _gain_curve(method, _points(method, sets, sizes), position, color)
             for method, color in colors.items()
             if (sets := retrains.by(method, label))
         ]
@@ -80,7 +93,7 @@ def _gain_charts(
             continue
         traces[0]["zorder"] = 1  # Methods often tie, and the recommended one should stay in view.
         note = ""
-        for full in retrains.by(ALL_FEATURES, label):
+        for full in _points(ALL_FEATURES, retrains.by(ALL_FEATURES, label), sizes):
             traces.append(
                 chart.reference_line("all features", [0, position(full)], [full.gain] * 2)
             )
@@ -93,29 +106,37 @@ def _gain_charts(
     return charts
 
 
+def _points(method: str, sets: list[RetrainedSet], sizes: TableSizes) -> list[_Point]:
+    """One for each budget. A method such as `random` draws another set under each seed."""
+    by_budget: dict[int, list[RetrainedSet]] = {}
+    for retrained in sets:
+        by_budget.setdefault(len(retrained.features), []).append(retrained)
+    return [
+        _Point(
+            features=len(group[0].features),
+            bytes=fmean(sizes.bytes_of(retrained.features) for retrained in group),
+            gains=[gain for retrained in group for gain in retrained.gains],
+        )
+        for group in ([[s] for s in sets] if method == SELECTION else by_budget.values())
+    ]
+
+
 def _gain_curve(
-    method: str,
-    sets: list[RetrainedSet],
-    position: Callable[[RetrainedSet], int],
-    sizes: TableSizes,
-    color: str,
+    method: str, points: list[_Point], position: Callable[[_Point], float], color: str
 ) -> Trace:
     """The mean over seeds, with a bar from the worst seed to the best."""
     curve = {
         "name": plain(method),
-        "x": [position(retrained) for retrained in sets],
-        "y": numbers(retrained.gain for retrained in sets),
+        "x": numbers(map(position, points)),
+        "y": numbers(point.gain for point in points),
         "error_y": {
-            "array": numbers(max(retrained.gains) - retrained.gain for retrained in sets),
-            "arrayminus": numbers(retrained.gain - min(retrained.gains) for retrained in sets),
+            "array": numbers(max(point.gains) - point.gain for point in points),
+            "arrayminus": numbers(point.gain - min(point.gains) for point in points),
             "symmetric": False,
             "thickness": 1,
             "width": 3,
         },
-        "hovertext": [
-            f"{plain(method)}<br>{_size_of(len(s.features), sizes.bytes_of(s.features))}"
-            for s in sets
-        ],
+        "hovertext": [f"{plain(method)}<br>{_size_of(p.features, p.bytes)}" for p in points],
         "hovertemplate": "%{hovertext}<br>NE gain %{y:.2%}<extra></extra>",
         "mode": "lines+markers",
         "line": {"color": color, "width": 2},
@@ -129,5 +150,5 @@ def _bytes_axis() -> dict[str, Any]:
     return axis("Embedding bytes", tickformat="~s", ticksuffix="B", rangemode="tozero")
 
 
-def _size_of(features: int, size: int) -> str:
+def _size_of(features: int, size: float) -> str:
     return f"{counted(features, 'feature')}, {format_bytes(size)}"

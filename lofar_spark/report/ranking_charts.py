@@ -158,8 +158,7 @@ def overlap_charts(evidence: Evidence) -> list[Chart]:
             traces.insert(0, chart.reference_line("chance", sizes, by_chance))
             y_axis = axis("Jaccard similarity", range=[-0.03, 1.03])
             x_axis = chart.count_axis("Top N features", count)
-            height = 320 + 10 * min(len(traces), 16)  # The legend needs a line for two pairs.
-            charts.append(Chart(label, traces, x_axis, y_axis, height))
+            charts.append(Chart(label, traces, x_axis, y_axis, is_wide=len(orders) > 3))
     return charts
 
 
@@ -193,7 +192,7 @@ def _gate_histogram(
         traces.append(chart.reference_line("threshold", [threshold] * 2, [0, counts.max()]))
         sentences.append(f"{(values > threshold).sum():,} of {len(values):,} gates are open.")
     if (separated := notes.get("gates_separated")) is not None:
-        doubt = "They have not separated, so their order is in doubt."
+        doubt = "They have not separated, so the threshold says little."
         sentences.append("They have separated." if separated else doubt)
     if isinstance(predicted := notes.get("predicted_ne"), float):
         sentences.append(f"The search predicts an NE of {predicted:.4f}.")

@@ -50,7 +50,7 @@ def test_select_leads_with_the_recommendation_and_says_that_it_is_unchecked(lofa
     assert output.splitlines()[0] == (
         "Keep 1 of 4 features (1 kB) and drop 3, which frees 3 kB, 75.0% of the embedding bytes."
     )
-    assert "Not checked by a retrain" in output
+    assert "Not checked by a retrain: it rests on a ranking of 100,000 rows." in output
     assert "Your own model has the last word" in output
 
 

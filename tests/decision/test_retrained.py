@@ -27,9 +27,11 @@ def test_retain_gain_chooses_on_validation_rows_and_reports_on_test_rows(run):
     selection = select(run, retain_gain=0.95)
 
     assert (selection.keep, selection.inconclusive) == (AB, False)
+    assert "rests on one seed" in selection.warnings[0]
     assert checked(run, selection).sentences[0] == (
-        "Checked by a retrain for 'click': an NE gain of 8.00%, 80.0% ± 1.0% of the gain with all "
-        "features, on 10,000 test rows (80,000 training rows, 1 seed)."
+        "Checked by a retrain for 'click': an NE gain of 8.00%, which is 80.0% ± 1.0% of the gain "
+        "with all features, on 10,000 test rows (80,000 training rows, 1 seed). "
+        "One seed cannot show how much training varies."
     )
 
 
@@ -114,5 +116,5 @@ def test_a_selection_is_checked_by_its_exact_features_whatever_the_method(run):
     after = checked(run, selection)
 
     assert (before.is_complete, after.is_complete) == (False, True)
-    assert before.sentences[0] == "Not checked by a retrain: it rests on a ranking of 100,000 rows."
+    assert before.sentences[0] == "Not checked by a retrain."
     assert before.sentences[-1] == after.sentences[-1] == LAST_WORD

@@ -5,13 +5,14 @@ const FIRST_ROWS = 200;
 function drawChart(element) {
   const chart = JSON.parse(element.nextElementSibling.textContent);
   const axis = { automargin: true, gridcolor: "#edf0f4", zerolinecolor: "#c3cad4", ticklabelstandoff: 6 };
+  const legendOnTop = { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", maxheight: 0.35 };
   const layout = {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#46505e" },
     margin: { l: 10, r: 10, t: 30, b: 10 },
     xaxis: { ...axis, ...chart.x },
     yaxis: { ...axis, ...chart.y },
     showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", maxheight: 0.35 },
+    legend: chart.is_wide && element.clientWidth > 700 ? {} : legendOnTop,
     hovermode: "closest",
     hoverlabel: { namelength: -1 },
     barmode: "overlay",
