@@ -1,5 +1,6 @@
-"""The `lofar-train` command. Torch is imported late, so help and mistakes cost no waiting."""
+"""The `lofar-train` command. Torch is imported late, so help needs none."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +9,7 @@ import typer
 
 from lofar_spark.config.file import load_section
 from lofar_spark.errors import plain_exit
-from lofar_spark.progress import show_progress
+from lofar_spark.progress import printable, show_progress
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.shards import Shards
 from lofar_training.choices import choices
@@ -95,6 +96,7 @@ def retrain(
         retrains = Sweep(shards, workers, model).run(wanted)
         if workers.rank == 0:
             show_retrains(retrains)
+            print(printable(f"For the charts: lofar report {shlex.quote(settings.run)}"))
 
 
 @contextmanager

@@ -7,14 +7,13 @@ from itertools import accumulate
 
 import torch
 import torch.distributed as dist
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
 from torch import Tensor, nn
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
-from torchrec.optim import RowWiseAdagrad
-from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 
 from lofar_spark.config.tables import DEFAULT_DIM
 from lofar_spark.runs.parts import part_key
@@ -22,6 +21,7 @@ from lofar_training.batches import sparse_keys
 from lofar_training.task import Task
 from lofar_training.workers import Workers
 
+OPTIMIZER = EmbOptimType.EXACT_ROWWISE_ADAGRAD
 _DAMPING = 0.05
 """Adagrad's ε times the batch size. With a tiny ε, an ID's first row would move it a full step."""
 
@@ -101,11 +101,14 @@ def _sharded(task: Task) -> DistributedModelParallel:
         for index, (encoded, table) in enumerate(task.tables)
     ]
     collection = EmbeddingBagCollection(configs, device=torch.device("meta"))
-    settings = {"lr": task.model.embedding_learning_rate, "eps": _DAMPING / task.model.batch_size}
-    apply_optimizer_in_backward(RowWiseAdagrad, collection.parameters(), settings)
-
-    # By default an ID past the end of its table reads row 0.
-    sharders = [EmbeddingBagCollectionSharder({"bounds_check_mode": BoundsCheckMode.FATAL})]
+    fused_params = {
+        "optimizer": OPTIMIZER,
+        "learning_rate": task.model.embedding_learning_rate,
+        "eps": _DAMPING / task.model.batch_size,
+        # By default an ID past the end of its table reads row 0.
+        "bounds_check_mode": BoundsCheckMode.FATAL,
+    }
+    sharders = [EmbeddingBagCollectionSharder(fused_params)]
     whole_and_fused = ParameterConstraints(sharding_types=["table_wise"], compute_kernels=["fused"])
     planner = EmbeddingShardingPlanner(
         _topology(task.workers),

@@ -6,9 +6,8 @@ from importlib import import_module
 from lofar_spark.errors import LofarError
 
 _HOW = """\
-In a checkout:  uv sync --extra cpu    (or --extra gpu, where there is a CUDA driver)
-With pip, on a GPU machine:  pip install 'lofar-spark[gpu]'
-For pip on a CPU, see "Installing" in docs/training.md. TorchRec runs on Linux only."""
+In a checkout, run: uv sync --extra cpu (or --extra gpu, where there is a CUDA driver).
+For pip, see "Installing" in docs/training.md. TorchRec runs on Linux only."""
 
 
 def require_torchrec() -> None:

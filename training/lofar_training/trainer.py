@@ -25,6 +25,7 @@ MIN_IMPROVEMENT = 1e-4
 _MIN_EVALUATION_BATCH = 512  # Methods permute within a batch, so it must not be tiny.
 _MIN_STEPS_BETWEEN_CHECKS = 20
 _STEPS_BETWEEN_REPORTS = 20
+_SEED_STRIDE = 1_000_003
 _MAX_LOGIT = 30.0  # Keeps a probability strictly between 0 and 1.
 
 
@@ -80,7 +81,7 @@ class Trainer:
         self.steps_taken = 0
         self._loss_sum = torch.zeros((), device=task.workers.device)
         # Workers start from equal weights, but each draws its own dropout and gate noise.
-        torch.manual_seed(task.seed + (task.workers.rank + 1 << 32))
+        torch.manual_seed(task.seed + task.workers.rank * _SEED_STRIDE)
 
     def fit(self) -> float:
         """Trains until validation NE stops falling. Returns the best, and restores its weights."""

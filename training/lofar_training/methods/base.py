@@ -13,6 +13,7 @@ from lofar_spark.runs.shards import Split
 from lofar_training.task import Task
 
 _MIN_SEARCH_BATCH = 32
+_PENALTY_OF_ALL_GATES = 0.05
 
 
 class Scores(Record):
@@ -42,12 +43,18 @@ class Method(Section):
 class GateSearch(Method):
     """Learns a gate for each feature in a set number of steps, whatever the size of the data.
 
-    `penalty` is the NE that a feature must save to keep its gate open.
+    `penalty` is the NE that a feature must save to keep its gate open. The more features there
+    are, the less each can save, so by default all the gates together cost a fixed amount.
     """
 
     steps: PositiveInt = 1500
     max_epochs: PositiveFloat = 1
-    penalty: PositiveFloat = 0.001
+    penalty: PositiveFloat | None = None
+
+    def price(self, task: Task) -> float:
+        """The log loss that one open gate costs."""
+        penalty = self.penalty or _PENALTY_OF_ALL_GATES / len(task.features)
+        return penalty * task.outcomes(Split.TRAIN).entropy
 
     def paced(self, task: Task) -> Task:
         """The task with batches small enough for all the steps to fit into `max_epochs`.

@@ -47,7 +47,7 @@ class BinaryStochasticNeurons(GateSearch):
         gate = HardConcreteGate(len(task.features), self.start)
         trainer = Trainer(self.paced(task), gate)
         gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate)
-        price = self.penalty * trainer.train.outcomes.entropy
+        price = self.price(task)
         for batch in trainer.batches(self.steps, "BSN search"):
             loss = log_loss(trainer.model(batch), batch) + price * gate.expected_open()
             trainer.step(loss, trainer.optimizer, gate_optimizer)

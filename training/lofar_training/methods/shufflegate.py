@@ -52,7 +52,7 @@ class ShuffleGate(GateSearch):
         trainer = Trainer(self.paced(task), gate)
         model = trainer.model
         gate_optimizer = torch.optim.Adam(gate.parameters(), _REACH / self.steps)
-        price = self.penalty * trainer.train.outcomes.entropy
+        price = self.price(task)
         held_out = trainer.validation.endless(task.model.batch_size)
 
         for batch in trainer.batches(self.steps, "ShuffleGate search"):

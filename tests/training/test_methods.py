@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+
+from lofar_spark.runs.shards import Shards, Split
+from lofar_training.methods import METHODS, BinaryStochasticNeurons, Shuffle, ShuffleGate
+from lofar_training.methods.bsn import HardConcreteGate
+from lofar_training.methods.shufflegate import ShufflingGate
+from lofar_training.trainer import Trainer
+from tests.training.planted import NOISE, PAIR, STRONG, prepared, task_of
+
+
+@pytest.fixture(scope="module")
+def scores(planted, workers):
+    """Every method in the registry, as it comes."""
+    return {name: method().score(task_of(planted, workers)) for name, method in METHODS.items()}
+
+
+def of(scores, features):
+    return [scores.by_feature[feature] for feature in features]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_real_features_score_above_noise(scores, method):
+    assert min(of(scores[method], STRONG)) > max(of(scores[method], NOISE))
+
+
+def test_shuffle_gives_noise_nothing_and_sees_the_pair(scores):
+    assert max(map(abs, of(scores["shuffle"], NOISE))) < 0.005
+    assert min(of(scores["shuffle"], STRONG | PAIR)) > 0.05
+
+
+def test_bsn_keeps_a_pair_that_matters_only_together_and_closes_noise(scores):
+    assert min(of(scores["bsn"], PAIR)) > 0 > max(of(scores["bsn"], NOISE))
+
+
+def test_shufflegate_opens_for_strong_features_and_the_pair_and_closes_for_noise(scores):
+    result = scores["shufflegate"]
+    assert min(of(result, STRONG | PAIR)) > 0.9
+    assert max(of(result, NOISE)) < 0.1
+    assert (result.notes["gates_separated"], result.notes["kept"], result.warnings) == (True, 4, ())
+
+
+def test_shufflegate_predicts_the_ne_of_retraining_what_it_keeps(scores, planted, workers):
+    retrained = Trainer(task_of(planted, workers, STRONG | PAIR)).fit()
+    assert scores["shufflegate"].notes["predicted_ne"] == pytest.approx(retrained, abs=0.02)
+
+
+def test_shufflegate_warns_when_a_penalty_closes_every_gate(small, workers):
+    result = ShuffleGate(steps=30, penalty=10).score(task_of(small, workers))
+    assert not result.notes["gates_separated"]
+    assert "8 are closed and 0 open" in result.warnings[0]
+
+
+def test_a_closed_gate_shuffles_each_feature_its_own_way_and_passes_no_gradient():
+    gate = ShufflingGate(2).eval()
+    gate.theta.data.fill_(-20)
+    rows = torch.arange(100.0).view(100, 1, 1).repeat(1, 2, 3).requires_grad_()
+    first, again = gate(rows), gate(rows)
+    torch.testing.assert_close(first.sort(dim=0).values, rows)
+    assert torch.equal(first[..., 0], first[..., 2])
+    assert not torch.equal(first[:, 0], first[:, 1])
+    assert not torch.equal(first, again)
+    first.sum().backward()
+    assert rows.grad.abs().max() < 1e-6
+
+
+def test_the_l0_penalty_is_the_number_of_gates_that_are_open_on_average():
+    torch.manual_seed(0)
+    gate = HardConcreteGate(3, start=0.5)
+    gate.logits.data = torch.tensor([-3.0, 0.0, 1.0])
+    gates = gate(torch.ones(100_000, 3, 1))
+    assert (gates.min(), gates.max()) == (0, 1)
+    assert (gates > 0).sum().item() / 100_000 == pytest.approx(
+        gate.expected_open().item(), abs=0.01
+    )
+
+
+@pytest.mark.parametrize(("max_epochs", "batch_size"), [(1, 100), (2, 200), (9, 256), (0.01, 32)])
+def test_a_search_shrinks_its_batches_to_fit_its_epochs(planted, workers, max_epochs, batch_size):
+    search = BinaryStochasticNeurons(steps=300, max_epochs=max_epochs)
+    assert search.paced(task_of(planted, workers)).model.batch_size == batch_size
+
+
+def test_recalibration_caps_a_features_worth_at_what_the_model_gains_from_it(planted, workers):
+    trainer = Trainer(task_of(planted, workers, ["strong_id"], max_epochs=1))
+    gain = Trainer(task_of(planted, workers, [], max_epochs=1)).fit() - trainer.fit()
+    plain, recalibrated = (Shuffle(recalibrate=r).rises(trainer).item() for r in (False, True))
+    assert plain == pytest.approx(2 * gain, rel=0.2)
+    assert recalibrated == pytest.approx(gain, rel=0.25)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_method_reads_a_test_shard(small, workers, monkeypatch, name):
+    seen, read = set(), Shards.read
+    monkeypatch.setattr(Shards, "read", lambda *call: seen.add(call[2]) or read(*call))
+    method = METHODS[name]
+    method(**{"steps": 5} if "steps" in method.model_fields else {}).score(task_of(small, workers))
+    assert seen
+    assert seen.isdisjoint(small.manifest.order.shards[Split.TEST])
+
+
+@pytest.mark.slow
+def test_shuffle_at_475_features_looks_embeddings_up_once_a_batch(tmp_path, workers):
+    random = np.random.default_rng(0)
+    columns = {f"f{index}": random.integers(0, 5, 3_000) for index in range(475)}
+    shards = prepared(tmp_path, columns, {"click": random.random(3_000) < 0.3})
+    trainer, lookups = Trainer(task_of(shards, workers, dim=4, top=[4], cross_rank=1)), []
+    trainer.model.embeddings.tables.register_forward_hook(lambda *_: lookups.append(1))
+    assert Shuffle(repeats=1).rises(trainer).shape == (475,)
+    assert len(lookups) == len(list(trainer.validation.one_pass(trainer.evaluation_batch))) == 2
