@@ -140,8 +140,15 @@ class Location:
         return filesystem, root.rstrip("/") + url["path"]
 
 
+def s3_endpoint() -> str | None:
+    """A private S3 server, named as the AWS tools expect."""
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
 @cache
 def _connect(root_url: str) -> tuple[fs.FileSystem, str]:
+    if root_url.startswith("s3://") and (endpoint := s3_endpoint()):
+        return fs.S3FileSystem(endpoint_override=endpoint), root_url.removeprefix("s3://")
     filesystem, root = fs.FileSystem.from_uri(root_url)
     return filesystem, root
 

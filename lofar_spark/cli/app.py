@@ -2,7 +2,7 @@
 
 import typer
 
-from lofar_spark.cli import decide, inspect, rank
+from lofar_spark.cli import decide, inspect, prepare, rank
 from lofar_spark.errors import plain_exit
 from lofar_spark.progress import show_progress
 
@@ -13,7 +13,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (rank.demo, inspect.inspect, rank.rank, decide.select, decide.report, decide.diff):
+for command in (
+    *(rank.demo, inspect.inspect, rank.rank, prepare.prepare),
+    *(decide.select, decide.report, decide.diff),
+):
     app.command()(command)
 
 

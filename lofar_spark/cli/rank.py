@@ -6,6 +6,7 @@ import typer
 
 from lofar_spark.cli import options
 from lofar_spark.cli.options import flag
+from lofar_spark.config.decision import Prices
 from lofar_spark.config.file import load_section
 from lofar_spark.config.rank import DemoConfig, RankConfig
 from lofar_spark.errors import Exit
@@ -50,7 +51,7 @@ def rank(
     config: options.ConfigFile = None,
 ) -> None:
     """Rank features by how well each alone predicts the label."""
-    _rank_and_show(load_section(RankConfig, "rank", config, **options.flags_of(context)))
+    _rank_and_show(load_section(RankConfig, "rank", config, **options.flags_of(context)), config)
 
 
 def demo(
@@ -68,17 +69,18 @@ def demo(
     truth, rank_config = demo_logs(
         load_section(DemoConfig, "demo", config, **options.flags_of(context))
     )
-    _rank_and_show(rank_config)
+    _rank_and_show(rank_config, config)
     show_against_truth(rank_config.out, truth)
 
 
-def _rank_and_show(config: RankConfig) -> None:
+def _rank_and_show(config: RankConfig, file: str | None) -> None:
     from lofar_spark.cli.summary import show_ranking
     from lofar_spark.ranking.job import rank
     from lofar_spark.report.page import write_report
     from lofar_spark.runs.folder import RunFolder
 
-    record, run = rank(config), RunFolder.at(config.out)
-    show_ranking(run, record, write_report(run))
-    if record.counts.failed:
+    run, prices = RunFolder.at(config.out), load_section(Prices, "costs", file)
+    record, scores = rank(config)
+    show_ranking(run, record, scores, write_report(run, prices))
+    if scores.failed:
         raise typer.Exit(Exit.PARTIAL)

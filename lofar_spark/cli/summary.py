@@ -6,6 +6,7 @@ from lofar_spark.data.synthetic import PlantedFeature, signal_held
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import log, printable
+from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import LabelSummary, RunRecord
@@ -15,7 +16,7 @@ from lofar_spark.terminal import print_table
 _SHOWN = 10
 
 
-def show_ranking(run: RunFolder, record: RunRecord, report: Location) -> None:
+def show_ranking(run: RunFolder, record: RunRecord, scores: Scores, report: Location) -> None:
     methods = record.config.methods
     ranking = run.read_ranking("lofar" if "lofar" in methods else methods[0])
     for label in record.labels:
@@ -23,20 +24,20 @@ def show_ranking(run: RunFolder, record: RunRecord, report: Location) -> None:
         _show_best(ranking, label.name)
         print()
 
-    counts, by_reason = record.counts, dict[str, list[str]]()
+    by_reason: dict[str, list[str]] = {}
     for name, reason in record.columns.skipped.items():
         by_reason.setdefault(reason, []).append(name)
     if record.columns.dense:
         print(printable(f"Dense inputs, not ranked: {listed(record.columns.dense)}"))
     for reason, names in by_reason.items():
         print(printable(f"Skipped {listed(names)}: {reason}"))
-    print(f"{counts.scored} features scored, {counts.reused} reused, {counts.failed} failed.")
+    print("{scored} features scored, {reused} reused, {failed} failed.".format(**scores.counts))
     print(printable(f"Rankings: {run.root / 'rankings'}\nReport:   {report}"), flush=True)
 
     for warning in record.warnings:
         log.warning("%s", warning)
-    for row in ranking.of(ranking.labels[0]).query("status == 'failed'").itertuples():
-        log.warning("Feature %r failed, and is tried again on a rerun: %s", row.feature, row.error)
+    for name, error in scores.failed.items():
+        log.warning("Feature %r failed, and is tried again on a rerun: %s", name, error)
 
 
 def show_against_truth(out: str, truth: Sequence[PlantedFeature]) -> None:

@@ -85,6 +85,8 @@ def read_yaml(file: str) -> object:
         return yaml.load(location.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{file} is not valid YAML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{file} is nested too deeply to be a config.") from None
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -103,7 +105,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
 
 
 def _explain(model: type[BaseModel], details: ErrorDetails, place: str) -> str:

@@ -28,7 +28,7 @@ class Names:
     def one(self, name: str, option: str) -> str:
         found = self.find(name)
         if found is None:
-            hint = suggestion(name, self._known) or f" There are {listed(self._known)}."
+            hint = suggestion(name, self._known)
             raise InputError(f"{option} names {name!r}, but there is no such {self._kind}.{hint}")
         return found
 

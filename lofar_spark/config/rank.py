@@ -46,12 +46,16 @@ class InputSettings(Section):
     input: str = Field(min_length=1)
     format: Literal["parquet", "delta", "orc", "csv", "json"] | None = None
     table_version: NonNegativeInt | None = None
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    delimiter: str | None = Field(None, pattern=r"^[\x01-\t\x0e-!#-~]$")
     skip_rows: NonNegativeInt | None = None
     header: bool | None = None
     column_names: Annotated[tuple[str, ...], CommaSeparated] = ()
     encoding: str = "utf-8"
     decimal_mark: Literal[".", ","] | None = None
+
+    @property
+    def has_header(self) -> bool:
+        return not self.column_names if self.header is None else self.header
 
     @field_validator("delimiter", mode="before")
     @classmethod

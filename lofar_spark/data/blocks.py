@@ -1,4 +1,4 @@
-"""The binary blocks in which columns cross Spark's shuffle, and never pass through pandas' types."""
+"""Binary blocks, in which columns cross Spark's shuffle, out of the reach of pandas' types."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache

@@ -38,25 +38,27 @@ def open_text(file: StoredFile, encoding: str) -> pa.NativeFile:
 
 
 def dialect_of(file: StoredFile, settings: InputSettings) -> Dialect:
-    """DuckDB proposes, and the settings override."""
+    """The header is the first row with two filled cells. A title above it has only one."""
     with open_text(file, settings.encoding) as text:
-        lines = text.read(_SNIFFED_BYTES).splitlines()[:_SNIFFED_LINES]
-    given = {"delim": settings.delimiter, "skip": settings.skip_rows}
-    if settings.column_names and not settings.header:
-        # With no header to check it against, a skipped row could be data.
-        given["skip"] = settings.skip_rows or 0
-    options = {name: value for name, value in given.items() if value is not None}
+        lines = text.read(_SNIFFED_BYTES).splitlines()[settings.skip_rows :][:_SNIFFED_LINES]
+    delimiter = settings.delimiter or _sniffed_delimiter(file, lines)
+    if settings.skip_rows is not None or not settings.has_header:
+        return Dialect(delimiter, settings.skip_rows or 0)
+    filled = ([c for c in line.split(delimiter.encode()) if c.strip(b' "')] for line in lines)
+    return Dialect(delimiter, next((i for i, cells in enumerate(filled) if len(cells) > 1), 0))
+
+
+def _sniffed_delimiter(file: StoredFile, lines: list[bytes]) -> str:
+    # Without padding, one ragged row makes DuckDB see a single column, and hides its place.
+    query = """
+        SELECT Delimiter FROM sniff_csv(
+            ?, all_varchar = true, null_padding = true, comment = '', quote = '"', escape = '"')
+    """
     with NamedTemporaryFile(suffix=".csv") as head, duckdb.connect() as database:
         head.write(b"\n".join(lines) + b"\n")
         head.flush()
-        query = (
-            "SELECT Delimiter, SkipRows FROM sniff_csv($path, all_varchar = true, comment = '', "
-            "quote = '\"', escape = '\"', ignore_errors = true"
-            + "".join(f", {name} = ${name}" for name in options)
-            + ")"
-        )
         try:
-            return Dialect(*database.execute(query, {"path": head.name, **options}).fetchall()[0])
+            return str(database.execute(query, [head.name]).fetchall()[0][0])
         except duckdb.Error:
             # Its message quotes the file's rows.
             raise misread(file, "its layout is not that of a delimited table") from None
@@ -64,7 +66,7 @@ def dialect_of(file: StoredFile, settings: InputSettings) -> Dialect:
 
 def read_texts(file: StoredFile, dialect: Dialect, settings: InputSettings) -> Iterator[pa.Table]:
     """Blocks of rows, with spaces trimmed, empty fields as null and empty rows left out."""
-    has_header = not settings.column_names if settings.header is None else settings.header
+    has_header = settings.has_header
     names: list[str] = []
     for block in _blocks(file, dialect, settings.encoding):
         columns = [pc.utf8_trim_whitespace(column) for column in block.columns]
@@ -103,7 +105,9 @@ def _blocks(file: StoredFile, dialect: Dialect, encoding: str) -> Iterator[pa.Re
                 autogenerate_column_names=True,
             ),
             csv.ParseOptions(
-                dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
+                delimiter=dialect.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged_row,
             ),
             csv.ConvertOptions(column_types=types),
         )
@@ -111,7 +115,13 @@ def _blocks(file: StoredFile, dialect: Dialect, encoding: str) -> Iterator[pa.Re
     try:
         names = reader({}).schema.names
         check_width(len(names), file.location)
-        yield from reader(dict.fromkeys(names, pa.string()))
+        last_value = ""
+        for block in reader(dict.fromkeys(names, pa.string())):
+            last_value = block.columns[-1][-1].as_py() if len(block) else last_value
+            yield block
+        # Arrow lets an open quote in the last column take in all the lines that follow.
+        if last_value.endswith(("\n", "\r")):
+            raise misread(file, "it has a quote that is never closed")
     except pa.ArrowInvalid:
         # Arrow's message quotes the row, IDs and all.
         if not ragged:

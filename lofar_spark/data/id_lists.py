@@ -1,5 +1,7 @@
 """The one place where a column's values become ID lists, or numbers."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +14,7 @@ from lofar_spark.metrics import Floats, Ints
 
 MAX_IDS_PER_FEATURE = 250_000_000
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def id_lists(column: Column, separator: str | None = None) -> IdLists:

@@ -28,8 +28,7 @@ def open_input(
     """Files that are not Parquet are converted, once, into `scratch`."""
     try:
         if _is_delta(spark, listing):
-            source, identity = open_delta(spark, listing, settings.table_version)
-            return source.where(where), identity
+            return open_delta(spark, listing, settings.table_version, where)
         if settings.table_version is not None:
             raise InputError(f"--table-version needs a Delta table, and {listing.name} is not one.")
         if not listing.files:

@@ -70,7 +70,7 @@ class ParquetTable:
         return Source(
             frame=_union(scans),
             reason="Python workers can read the Parquet files themselves",
-            files=lambda _: self.files,
+            files=self.files,
             max_rows=self.rows,
             unreadable=self.unreadable,
             reading_hint=reading_hint,

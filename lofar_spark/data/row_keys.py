@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntFlag, auto
-from functools import reduce
-from operator import add
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -106,7 +104,7 @@ class RowKeys:
             raised[Mark.BAD_SPLIT] = self._split() < 0
         if "key" in self.named:
             raised[Mark.NO_KEY] = self.named["key"].column.isNull()
-        return reduce(add, (c.cast("int") * mark.value for mark, c in raised.items()), F.lit(0))
+        return sum((c.cast("int") * mark.value for mark, c in raised.items()), F.lit(0))
 
     def _hash(self, *columns: Column) -> Column:
         return F.xxhash64(F.lit(self.seed).cast("long"), *columns)
@@ -165,7 +163,7 @@ def content_hash(source: Source) -> Column:
 
 
 def _digits(digits: list[Column], base: int) -> Column:
-    return reduce(add, (digit.cast("long") * base**place for place, digit in enumerate(digits)))
+    return sum((digit.cast("long") * base**place for place, digit in enumerate(digits)), F.lit(0))
 
 
 def _scalar(field: Field, option: str) -> Field:

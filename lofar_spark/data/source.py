@@ -1,6 +1,6 @@
 """Logs as the rest of the job sees them, whatever they are stored in."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pyspark.errors import AnalysisException
@@ -27,7 +27,7 @@ class Source:
 
     frame: DataFrame
     reason: str
-    files: Callable[[DataFrame], Mapping[str, DataFile]] | None = None
+    files: Mapping[str, DataFile] | None = None
     max_rows: int | None = None
     unreadable: Mapping[str, str] = field(default_factory=dict)
     reading_hint: str = ""

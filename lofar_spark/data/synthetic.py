@@ -1,7 +1,7 @@
 """Generated ad logs whose truth is known, for the demo, the tests and the benchmarks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice, product
 from typing import Literal
 
@@ -70,8 +70,7 @@ class AdLogs:
         planted = [self._feature(names.pop(), random, (a, b)) for a, b in signals.tolist()]
         for original in planted[: max(len(planted) // 10, 1)] * self.copies:
             if len(names) > 2:
-                copy = {"name": names.pop(), "kind": "copy", "twin": original.name}
-                planted.append(PlantedFeature(**vars(original) | copy))
+                planted.append(replace(original, name=names.pop(), kind="copy", twin=original.name))
         if len(names) >= 2:
             first, second = names.pop(), names.pop()
             planted.append(PlantedFeature(first, "pair", 8, 1.0, 0.0, twin=second))
@@ -102,7 +101,7 @@ class AdLogs:
 
     def _table(self, truth: list[PlantedFeature], start: int, rows: int) -> pa.Table:
         random = np.random.default_rng([self.seed, 1, start])
-        dense = {
+        dense: dict[str, np.ndarray] = {
             "user_activity": random.normal(size=rows).astype(np.float32),
             "bid": random.lognormal(size=rows).astype(np.float32),
             "is_new_user": random.random(rows) < 0.2,

@@ -1,8 +1,7 @@
-"""What a column's type allows it to be, and how Spark reads an Arrow type."""
+"""What a column's type allows it to be."""
 
 from enum import Enum, auto
 
-import pyarrow as pa
 from pyspark.sql import types as T
 
 

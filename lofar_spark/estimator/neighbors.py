@@ -12,10 +12,9 @@ class FrequencyNeighbors:
     def __init__(self, counts: IdCounts) -> None:
         frequencies = np.sort(counts.n)
         self._sorted = frequencies[np.searchsorted(frequencies, 1) :]
-        self.levels, level_of = distinct(counts.n, frequencies)
-        self.level_of = level_of
-        self._n = _running_total(np.bincount(level_of, counts.weighted_n))
-        self._p = _running_total(np.bincount(level_of, counts.weighted_p))
+        self.levels, self.level_of = distinct(counts.n, frequencies)
+        self._n = _running_total(np.bincount(self.level_of, counts.weighted_n))
+        self._p = _running_total(np.bincount(self.level_of, counts.weighted_p))
 
     def pooled_rates(self, frequencies: Ints, k: int) -> Floats:
         k = min(k, len(self._sorted))
@@ -25,7 +24,8 @@ class FrequencyNeighbors:
         )
         low = np.searchsorted(self.levels, frequencies - radius, "left")
         high = np.searchsorted(self.levels, frequencies + radius, "right")
-        return (self._p[high] - self._p[low]) / (self._n[high] - self._n[low])
+        rates: Floats = (self._p[high] - self._p[low]) / (self._n[high] - self._n[low])
+        return rates
 
 
 def pooled_by_frequency(counts: IdCounts, k: int) -> Floats:

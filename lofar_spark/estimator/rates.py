@@ -17,7 +17,8 @@ def backed_off_rates(counts: IdCounts, pooled: Floats, k: int, prior: float) -> 
     rates = (counts.weighted_p + open_places * pooled) / (counts.weighted_n + open_places)
     # A rate of 0 or 1 counts as half an occurrence.
     half = 0.5 / np.maximum(counts.n, k)
-    return np.minimum(np.maximum(rates, np.minimum(prior, half)), 1 - np.minimum(1 - prior, half))
+    clipped: Floats = rates.clip(np.minimum(prior, half), 1 - np.minimum(1 - prior, half))
+    return clipped
 
 
 def choose_k(counts: IdCounts, tally: Tally, fit_labels: Ints) -> int:
@@ -27,7 +28,7 @@ def choose_k(counts: IdCounts, tally: Tally, fit_labels: Ints) -> int:
     others, positive, weights = _left_out_cases(plain, tally, fit_labels)
     frequencies, frequency_of = distinct(others.n, np.sort(others.n))
 
-    losses = {}
+    losses: dict[int, float] = {}
     for k in K_CHOICES:
         pooled = neighbors.pooled_rates(frequencies, k)[frequency_of]
         rates = backed_off_rates(others, pooled, k, prior)

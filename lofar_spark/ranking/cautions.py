@@ -124,4 +124,5 @@ def _shift_warning(name: str, shift: CoverageShift, sample: Sample, keys: RowKey
         spelled = f"timestamp '{datetime.fromtimestamp(moment, UTC).isoformat(' ')}'"
     column = ".".join(p if p.isidentifier() else quoted(p) for p in keys.named["time"].path)
     condition = f"{column} {'>=' if is_new else '<='} {spelled}"
-    return f"{finding} To judge it, rank with --where {shlex.quote(condition)}."
+    in_shell = f'"{condition}"' if column.isidentifier() else shlex.quote(condition)
+    return f"{finding} To judge it, rank with --where {in_shell}."

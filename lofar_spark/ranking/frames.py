@@ -48,14 +48,14 @@ def rank_frame(df: DataFrame, values: dict[str, Any]) -> tuple[Ranking, Plan]:
         sample = draw_sample(plan.keys, settings)
         labels = cautions.summarize_labels(sample, plan.keys)
         feeder = SparkFeeder(plan.keys, plan.fields, SampleRef(sample))
-        scores = score_features(feeder, feeder.sample, plan.columns.features, settings).by_feature
+        scores = score_features(feeder, feeder.sample, plan.columns.features, settings)
 
-    ranking = lofar(Provenance(method="lofar"), [label.name for label in labels], scores)
+    ranking = lofar(Provenance(method="lofar"), [label.name for label in labels], scores.by_feature)
     for warning in (
-        *cautions.ranking_warnings(ranking, scores, sample, plan.keys),
+        *cautions.ranking_warnings(ranking, scores.by_feature, sample, plan.keys),
         *plan.choice.warnings,
         *cautions.sample_warnings(sample, labels),
-        *(f"Feature {name!r} failed: {s.error}" for name, s in scores.items() if s.error),
+        *(f"Feature {name!r} failed: {error}" for name, error in scores.failed.items()),
     ):
         log.warning("%s", warning)
     return ranking, plan

@@ -3,13 +3,13 @@
 import re
 
 import pyarrow as pa
+from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
+from lofar_spark.data.delta_source import delta_name
 from lofar_spark.data.listing import is_table_name
-from lofar_spark.data.parquet_source import hadoop_url
-from lofar_spark.data.source import quoted
 from lofar_spark.errors import InputError
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
@@ -34,26 +34,34 @@ HISTORY_COLUMNS = pa.schema(
 )
 _CONFLICT = re.compile(r"Concurrent|(Protocol|Metadata)Changed|ALREADY_EXISTS|NON_EMPTY_LOCATION")
 
-
-@retry(
+_retry_conflicts = retry(
     retry=retry_if_exception(lambda error: bool(_CONFLICT.search(f"{type(error)} {error}"))),
-    stop=stop_after_attempt(8),
-    wait=wait_random_exponential(max=20),
+    stop=stop_after_attempt(6),
+    wait=wait_random_exponential(max=10),
     reraise=True,
 )
-def merge_history(spark: SparkSession, target: str, run: RunFolder, record: RunRecord) -> None:
-    """Makes the table's rows for this run equal to its rankings, so a retry adds nothing."""
-    table = (
-        target if is_table_name(target) else f"delta.{quoted(hadoop_url(Location.parse(target)))}"
-    )
-    schema = from_arrow_schema(HISTORY_COLUMNS)
-    columns = ", ".join(f"{field.name} {field.dataType.simpleString()}" for field in schema)
-    # Each run has its own partition, so runs that write at once do not conflict.
-    if not spark.catalog.tableExists(table):
-        spark.sql(f"CREATE TABLE {table} ({columns}) USING delta PARTITIONED BY (run_id)")
-    if not set(HISTORY_COLUMNS.names) <= set(spark.table(table).columns):
-        raise InputError(f"--history names {target}, which is not a table of rankings.")
 
+
+@_retry_conflicts
+def history_table(spark: SparkSession, target: str) -> str:
+    """The name of a table that is ready for rankings. It is created if it is missing."""
+    table = target if is_table_name(target) else delta_name(Location.parse(target))
+    try:
+        found = spark.table(table).columns
+    except AnalysisException:
+        schema = from_arrow_schema(HISTORY_COLUMNS)
+        columns = ", ".join(f"{field.name} {field.dataType.simpleString()}" for field in schema)
+        # Each run has its own partition, so runs that write at once do not conflict.
+        spark.sql(f"CREATE TABLE {table} ({columns}) USING delta PARTITIONED BY (run_id)")
+        return table
+    if found != HISTORY_COLUMNS.names:
+        raise InputError(f"--history names {target}, which is not a table of rankings.")
+    return table
+
+
+@_retry_conflicts
+def merge_history(spark: SparkSession, table: str, run: RunFolder, record: RunRecord) -> None:
+    """Makes the table's rows for this run equal to its rankings, so a retry adds nothing."""
     run_id = part_key(str(run), record.sample_id)
     about_run = {
         "run_id": run_id,
@@ -69,5 +77,13 @@ def merge_history(spark: SparkSession, target: str, run: RunFolder, record: RunR
         for method in run.methods()
         for row in run.read_ranking(method).table.to_pylist()
     ]
-    writer = spark.createDataFrame(rows, schema).coalesce(1).write.format("delta").mode("overwrite")
-    writer.option("replaceWhere", f"run_id = '{run_id}'").insertInto(table)
+    view = f"lofar_history_{run_id}"
+    spark.createDataFrame(rows, from_arrow_schema(HISTORY_COLUMNS)).createOrReplaceTempView(view)
+    spark.sql(f"""
+        MERGE INTO {table} AS old USING {view} AS new
+        ON old.run_id = '{run_id}' AND old.method = new.method
+            AND old.label = new.label AND old.feature = new.feature
+        WHEN MATCHED THEN UPDATE SET *
+        WHEN NOT MATCHED THEN INSERT *
+        WHEN NOT MATCHED BY SOURCE AND old.run_id = '{run_id}' THEN DELETE
+    """)

@@ -15,21 +15,21 @@ from lofar_spark.errors import InputError
 from lofar_spark.progress import log
 from lofar_spark.ranking import binding, cautions
 from lofar_spark.ranking.failures import explained
-from lofar_spark.ranking.history import merge_history
+from lofar_spark.ranking.history import history_table, merge_history
 from lofar_spark.ranking.methods import METHODS, lofar
 from lofar_spark.ranking.plan import Plan, choose_feeder, make_feeder, make_plan
 from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores, score_features
-from lofar_spark.ranking.session import spark_session
+from lofar_spark.ranking.session import Connectors, spark_session
 from lofar_spark.ranking.stages import Stages
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance
-from lofar_spark.runs.record import FeatureCounts, InputIdentity, RunRecord
+from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
 from lofar_spark.timing import Timing
 
 
-def rank(config: RankConfig) -> RunRecord:
+def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
     run, listing = RunFolder.at(config.out), list_input(config)
     _refuse_run_inside_input(run, listing)
     with run.started(), explained(), ExitStack() as stack:
@@ -41,10 +41,8 @@ def rank(config: RankConfig) -> RunRecord:
 
         stages = Stages()
         with stages.timed("start"):
-            uses_delta = listing.format == "delta" or config.history is not None
-            stages.spark = spark = stack.enter_context(
-                spark_session(config.master, delta=uses_delta)
-            )
+            connectors = Connectors.needed_for(listing, config.history)
+            stages.spark = spark = stack.enter_context(spark_session(config.master, connectors))
         with stages.timed("check"):
             source, identity = open_input(
                 spark, listing, config, config.where, run.private("input")
@@ -53,6 +51,7 @@ def rank(config: RankConfig) -> RunRecord:
                 binding.check_same_input(run, previous, identity)
             plan = make_plan(source, config)
             check_values(source.frame, plan.fields, plan.columns)
+            history = config.history and history_table(spark, config.history)
         with stages.timed("sample"):
             record = _sampled(run, config, plan, identity, previous)
         with stages.timed("score"):
@@ -60,10 +59,10 @@ def rank(config: RankConfig) -> RunRecord:
             for file in listing.files.values():
                 file.check_unchanged()
         record = _finished(run, record, plan, scores, stages)
-        if config.history is not None:
+        if history:
             with stages.timed("history"):
-                merge_history(spark, config.history, run, record)
-    return record
+                merge_history(spark, history, run, record)
+    return record, scores
 
 
 def _refuse_run_inside_input(run: RunFolder, listing: Listing) -> None:
@@ -150,15 +149,9 @@ def _finished(
 
     sample = read_sample(run.sample_file(record.sample_id))
     flagged = lofar(Provenance(method="lofar"), labels, found)
-    failed = sum(scored.error is not None for scored in found.values())
-    counts = FeatureCounts(
-        scored=len(scores.fresh) - failed, reused=len(found) - len(scores.fresh), failed=failed
-    )
     warnings = (*cautions.ranking_warnings(flagged, found, sample, plan.keys), *record.warnings)
-    status = "partial" if failed else "done"
-    record = record.model_copy(
-        update={"status": status, "counts": counts, "warnings": warnings, "stages": timings}
-    )
+    status = "partial" if scores.failed else "done"
+    record = record.model_copy(update={"status": status, "warnings": warnings, "stages": timings})
     run.write_record(record)
     return record
 

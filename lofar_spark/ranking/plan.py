@@ -58,8 +58,7 @@ def make_feeder(choice: FeederChoice, keys: RowKeys, fields: Fields, sample: Sam
     source = keys.source
     if choice.name == "spark" or source.files is None:
         return SparkFeeder(keys, fields, sample)
-    files = source.files(source.frame)
-    sampled = {name: files[name] for name in sample.load().facts.files}
+    sampled = {name: source.files[name] for name in sample.load().facts.files}
     return DirectFeeder(source.frame.sparkSession, sampled, fields, sample)
 
 
@@ -70,7 +69,7 @@ def _reserved(keys: RowKeys) -> dict[str, str]:
         if option != "group"
     }
     for label in keys.labels:
-        reserved |= dict.fromkeys(label.reads, f"label {label.name!r} reads it")
+        reserved |= dict.fromkeys(label.reads, "a label reads it")
     return reserved
 
 

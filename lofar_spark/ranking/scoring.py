@@ -24,6 +24,18 @@ class Scores:
     by_feature: dict[str, Scored]
     fresh: tuple[str, ...]
 
+    @property
+    def failed(self) -> dict[str, str]:
+        return {name: scored.error for name, scored in self.by_feature.items() if scored.error}
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "scored": len(self.fresh) - len(self.failed),
+            "reused": len(self.by_feature) - len(self.fresh),
+            "failed": len(self.failed),
+        }
+
 
 def score_features(
     feeder: Feeder,

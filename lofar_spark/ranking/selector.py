@@ -77,7 +77,7 @@ class LoFarSelector(
     def _fit(self, dataset: DataFrame) -> LoFarSelectorModel:
         if not self.isSet(self.budget) or (budget := self.getOrDefault(self.budget)) < 1:
             raise InputError("LoFarSelector needs a budget of at least 1 feature.")
-        named = {"label": self.labelCol, "features": self.inputCols, "weight": self.weightCol}
+        named = {"label": "labelCol", "features": "inputCols", "weight": "weightCol"}
         settings = {key: self.getOrDefault(p) for key, p in named.items() if self.isDefined(p)}
         ranking, plan = rank_frame(dataset, self.getOrDefault(self.options) | settings)
 

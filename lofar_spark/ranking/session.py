@@ -6,6 +6,8 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from tempfile import TemporaryFile
 
 import pyspark
@@ -13,7 +15,9 @@ from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
+from lofar_spark.data.listing import Listing
 from lofar_spark.errors import LofarError
+from lofar_spark.storage import s3_endpoint
 
 _DELTA_PACKAGES = {
     "3.5": "io.delta:delta-spark_2.12:3.3.3",
@@ -36,14 +40,51 @@ SETTINGS = {
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
+# Most of what the JVM runs here is Spark's own start, which is not worth optimising. These
+# thresholds keep the slow compiler for the loops that stay hot.
+_SHORT_JOB_JVM = (
+    "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages "
+    "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=40000 "
+    "-XX:Tier4CompileThreshold=600000 -XX:Tier4BackEdgeThreshold=1500000"
+)
 
 
 def delta_package() -> str:
     return _DELTA_PACKAGES[pyspark.__version__[:3]]
 
 
+@dataclass(frozen=True)
+class Connectors:
+    """What a job needs beyond plain Spark. Each is loaded only then, since it is a download."""
+
+    delta: bool = False
+    s3: bool = False
+
+    @classmethod
+    def needed_for(cls, listing: Listing, history: str | None = None) -> "Connectors":
+        return cls(
+            delta=listing.format == "delta" or history is not None,
+            s3=any(url.startswith(("s3://", "s3a://")) for url in (listing.name, history or "")),
+        )
+
+    def settings(self) -> dict[str, str]:
+        settings = dict(DELTA_SETTINGS) if self.delta else {}
+        if self.s3 and (endpoint := s3_endpoint()):
+            settings["spark.hadoop.fs.s3a.endpoint"] = endpoint
+            settings["spark.hadoop.fs.s3a.path.style.access"] = "true"
+        return settings
+
+    def packages(self) -> list[str]:
+        packages = [delta_package()] if self.delta else []
+        if self.s3:
+            home = Path(os.environ.get("SPARK_HOME") or Path(pyspark.__file__).parent)
+            hadoop = next(home.glob("jars/hadoop-client-api-*.jar")).stem.rpartition("-")[2]
+            packages.append(f"org.apache.hadoop:hadoop-aws:{hadoop}")
+        return packages
+
+
 @contextmanager
-def spark_session(master: str | None, *, delta: bool = False) -> Iterator[SparkSession]:
+def spark_session(master: str | None, connectors: Connectors) -> Iterator[SparkSession]:
     """Uses the session that is already running, if there is one, and then leaves it running."""
     if active := SparkSession.getActiveSession():
         yield active
@@ -54,9 +95,9 @@ def spark_session(master: str | None, *, delta: bool = False) -> Iterator[SparkS
     if master and master.startswith("sc://"):
         spark = SparkSession.builder.remote(master).getOrCreate()
     elif "PYSPARK_GATEWAY_PORT" in os.environ:
-        spark = _submitted(master, delta)
+        spark = _submitted(master, connectors)
     else:
-        spark = _launched(master or "local[*]", delta)
+        spark = _launched(master or "local[*]", connectors)
     try:
         yield spark
     finally:
@@ -71,16 +112,16 @@ def name_stage(spark: SparkSession, title: str) -> None:
         spark.sparkContext.setJobDescription(f"lofar: {title}")
 
 
-def _submitted(master: str | None, delta: bool) -> SparkSession:
+def _submitted(master: str | None, connectors: Connectors) -> SparkSession:
     """Under spark-submit, what the submitter set stands."""
     SparkContext._ensure_initialized()
-    conf = _with_defaults(SparkConf(), SETTINGS | (DELTA_SETTINGS if delta else {}))
+    conf = _with_defaults(SparkConf(), SETTINGS | connectors.settings())
     return SparkSession.builder.config(
         conf=conf.setMaster(master) if master else conf
     ).getOrCreate()
 
 
-def _launched(master: str, delta: bool) -> SparkSession:
+def _launched(master: str, connectors: Connectors) -> SparkSession:
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise LofarError(
             "Spark needs Java 17 or later, and there is none on the PATH or in JAVA_HOME.\n"
@@ -90,8 +131,9 @@ def _launched(master: str, delta: bool) -> SparkSession:
     if master.startswith("local"):
         settings |= _local_settings()
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    if delta:
-        settings |= DELTA_SETTINGS | {"spark.jars.packages": delta_package()}
+    settings |= connectors.settings()
+    if packages := connectors.packages():
+        settings["spark.jars.packages"] = ",".join(packages)
     # Workers must be this Python, also when its environment has not been activated.
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 
@@ -112,6 +154,8 @@ def _local_settings() -> dict[str, str]:
         "spark.ui.enabled": "false",
         "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", "3g"),
         "spark.driver.maxResultSize": "0",
+        "spark.driver.defaultJavaOptions": _SHORT_JOB_JVM,
+        "spark.python.daemon.module": "lofar_spark.ranking.worker_daemon",
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "2",
         # Asking the local disk about a file is quicker than the job that would spread the asking.

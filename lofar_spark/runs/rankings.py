@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from pydantic import Field
 
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.timing import Timing
@@ -36,7 +37,7 @@ class Provenance(Record):
     hardware: str = "CPU"
     interaction_aware: bool = False
     needs_training: bool = False
-    notes: dict[str, dict[str, Any]] = {}
+    notes: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

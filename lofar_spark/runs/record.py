@@ -55,14 +55,6 @@ class FeederChoice(Record):
     reason: str
 
 
-class FeatureCounts(Record):
-    """What the latest `lofar rank` did with the candidates."""
-
-    scored: int = 0
-    reused: int = 0
-    failed: int = 0
-
-
 class RunRecord(Record):
     """`sample_id` hashes all that the folder is bound to, and goes into every part's key."""
 
@@ -78,7 +70,6 @@ class RunRecord(Record):
     columns: Columns
     tables: tuple[Table, ...] = ()
     feeder: FeederChoice
-    counts: FeatureCounts = FeatureCounts()
     warnings: tuple[str, ...] = ()
     versions: dict[str, str]
     stages: dict[str, Timing] = {}

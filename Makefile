@@ -1,0 +1,64 @@
+BIN := .venv/bin
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+# `make setup EXTRA=gpu` installs the training side for CUDA.
+EXTRA ?= cpu
+OLDEST_PYSPARK := 3.5.0
+AIRFLOW := apache-airflow==3.3.2 apache-airflow-providers-apache-spark==6.3.4
+INSTALL_JAVA := apt-get update -q && apt-get install -qy default-jre-headless
+
+.PHONY: setup demo test test-slow test-oldest lint dist study bench java
+
+setup: $(UV) java
+	$(UV) sync --locked --extra $(EXTRA)
+
+demo: $(UV) java
+	$(UV) sync --locked --inexact --no-dev
+	$(BIN)/lofar demo
+
+test: setup
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: setup dist .venv-airflow/bin/airflow
+	$(BIN)/pytest -m slow
+
+test-oldest: $(UV) java
+	UV_PROJECT_ENVIRONMENT=.venv-oldest $(UV) sync --locked --inexact --no-install-package pyspark
+	$(UV) pip install --python .venv-oldest pyspark==$(OLDEST_PYSPARK)
+	.venv-oldest/bin/pytest -m 'not slow' tests/data tests/ranking tests/cli/test_rank.py
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The wheel, and an archive of it with all that it needs except PySpark, which executors have.
+dist: $(UV)
+	rm -rf build dist
+	$(UV) build --quiet --wheel
+	$(UV) export --quiet --locked --no-dev --no-emit-project --no-hashes --prune pyspark -o build/requirements.txt
+	$(UV) pip install --quiet --no-deps --target build/packages -r build/requirements.txt dist/*.whl
+	tar -C build/packages -I 'gzip -1' -cf dist/lofar-packages.tar.gz .
+
+study: setup
+	$(BIN)/python -m benchmarks.study conf/study-small.yaml
+
+bench: setup
+	$(BIN)/python -m benchmarks.speed
+
+java:
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || \
+	if ! command -v apt-get >/dev/null; then \
+		echo "Spark needs Java 17 or later: conda install -c conda-forge openjdk=17" >&2; exit 1; \
+	elif [ "$$(id -u)" = 0 ]; then $(INSTALL_JAVA); \
+	elif sudo -n true 2>/dev/null; then sudo sh -c '$(INSTALL_JAVA)'; \
+	else echo "Spark needs Java 17 or later: sudo sh -c '$(INSTALL_JAVA)'" >&2; exit 1; fi
+
+.tools/bin/uv:
+	python3 -m pip install --quiet --target .tools uv || \
+		curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=.tools/bin sh
+	test -x $@
+
+.venv-airflow/bin/airflow: | $(UV)
+	$(UV) venv --quiet --clear .venv-airflow
+	$(UV) pip install --quiet --no-config --python .venv-airflow $(AIRFLOW)

@@ -1,0 +1,32 @@
+# Ranking on one machine:  lofar rank --config conf/local.yaml
+# Every flag is a key, with `_` for `-`, and a flag beats the file. Defaults are commented out.
+rank:
+  input: data/impressions        # a file, a folder, a glob, a Delta table or database.table
+  out: runs/local
+
+  label:
+    - click
+    # A null leaves the row out for that label alone, which makes this conversion given a click.
+    - cvr=if(click = 1, conversion, null)
+
+  # Columns that are not known when the prediction is made, such as other outcomes.
+  exclude: [dwell_*]
+  # features: [user_*, ad_id]    # default: all integer and string columns, and lists of them
+  # dense: [age]                 # beside the floats and booleans
+  # tables: conf/tables.yaml     # your embedding tables; their features are then the candidates
+
+  # At most one of these. Without any, the split is random and stratified by label.
+  time: event_time
+  # group: user_id
+  # split: role
+
+  # where: country = 'NO'
+  # key: impression_id           # makes the sample independent of how the rows are stored
+  # weight: sampling_weight      # for logs whose negatives were downsampled
+  # sample: 1000000              # or all
+  # seed: 0
+  # shares: {fit: 0.64, score: 0.16, validation: 0.1, test: 0.1}
+
+  # k: auto                      # an ID with fewer occurrences than this backs off
+  # neighbors: frequency         # or id, for integer IDs whose order means something
+  # aggregate: mean              # or median, or max

@@ -1,0 +1,66 @@
+import os
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+# On tables this small, the JVM's optimising compiler costs more than it ever saves.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+
+
+@pytest.fixture(scope="session")
+def spark(request, tmp_path_factory):
+    """One session for all tests. Commands that run in this process find it and use it."""
+    from lofar_spark.ranking.session import Connectors, spark_session
+
+    delta = any(item.get_closest_marker("delta") for item in request.session.items)
+    with pytest.MonkeyPatch.context() as patch:
+        # The JVM puts its warehouse in the folder where it starts.
+        patch.chdir(tmp_path_factory.mktemp("spark"))
+        with spark_session("local[2]", Connectors(delta=delta)) as session:
+            session.conf.set("spark.sql.shuffle.partitions", "2")
+            session.catalog.listDatabases()
+            patch.undo()
+            yield session
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = os.environ.get("LOFAR_TEST_DATA")
+    if not folder:
+        pytest.skip("LOFAR_TEST_DATA does not name a folder with the public data sets")
+    return Path(folder)
+
+
+@pytest.fixture
+def ranked(spark, tmp_path):
+    """Ranks an input, into a new folder unless `out` names one."""
+    from tests.ranked_runs import rank_into
+
+    folders = (tmp_path / f"run-{number}" for number in count())
+    return lambda input, out=None, **settings: rank_into(out or next(folders), input, **settings)
+
+
+@dataclass
+class Ended:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def lofar(capsys):
+    """Runs the `lofar` command in this process. An error that it does not explain is raised."""
+    from lofar_spark.cli.app import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Ended(ended.value.code or 0, *capsys.readouterr())
+
+    return run

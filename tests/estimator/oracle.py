@@ -1,0 +1,131 @@
+"""LO-FAR in plain Python, step by step from its definition. It shares no code with the product."""
+
+import math
+import statistics
+import struct
+from collections import Counter, defaultdict, namedtuple
+
+Row = namedtuple("Row", "ids label weight group")
+AGGREGATES = {"mean": statistics.fmean, "median": statistics.median, "max": max}
+
+
+def occurrences(row):
+    return [v for v in row.ids or [] if v is not None] or [-1]
+
+
+class Estimator:
+    def __init__(self, rows, weighted=True):
+        mean_weight = statistics.fmean(row.weight for row in rows)
+        self.n, self.mass, self.positive_mass = Counter(), Counter(), Counter()
+        for row in rows:
+            weight = row.weight / mean_weight if weighted else 1
+            for v in occurrences(row):
+                self.n[v] += 1
+                self.mass[v] += weight
+                self.positive_mass[v] += weight * row.label
+        self.prior = self.pooled(self.n)
+
+    def pooled(self, ids):
+        return sum(self.positive_mass[u] for u in ids) / sum(self.mass[u] for u in ids)
+
+    def near_in_frequency(self, n, k):
+        distances = sorted(abs(count - n) for count in self.n.values())
+        radius = distances[min(k, len(distances)) - 1]
+        return [u for u, count in self.n.items() if abs(count - n) <= radius]
+
+    def near_in_value(self, v, k):
+        return sorted(self.n, key=lambda u: (abs(u - v), u))[:k]
+
+    def rate(self, n, mass, positive_mass, neighbors, k):
+        if n >= k:
+            s = positive_mass / mass
+        else:
+            s = (positive_mass + (k - n) * self.pooled(neighbors)) / (mass + k - n)
+        m = max(n, k)
+        return min(max(s, min(self.prior, 0.5 / m)), 1 - min(1 - self.prior, 0.5 / m))
+
+    def rate_of(self, v, k, neighbors):
+        n = self.n[v]
+        near = self.near_in_value(v, k) if neighbors == "id" else self.near_in_frequency(n, k)
+        return self.rate(n, self.mass[v], self.positive_mass[v], near, k)
+
+
+def best_k(rows):
+    plain, losses = Estimator(rows, weighted=False), {}
+    for k in (2**power for power in range(2, 17)):
+        terms = []
+        for row in rows:
+            for v, c in Counter(occurrences(row)).items():
+                n, p = plain.n[v] - c, plain.positive_mass[v] - c * row.label
+                terms.append(
+                    c * loss(plain.rate(n, n, p, plain.near_in_frequency(n, k), k), row.label)
+                )
+        losses[k] = math.fsum(terms)
+    return max(k for k in losses if losses[k] <= min(losses.values()) * (1 + 1e-12))
+
+
+def loss(prediction, label):
+    return -math.log(prediction if label else 1 - prediction)
+
+
+def weighted_mean(values, rows):
+    return sum(v * r.weight for v, r in zip(values, rows, strict=True)) / sum(
+        r.weight for r in rows
+    )
+
+
+def ordering(predictions, rows):
+    rounded = [struct.unpack("f", struct.pack("f", p))[0] for p in predictions]
+    yes = [(p, row.weight) for p, row in zip(rounded, rows, strict=True) if row.label]
+    no = [(p, row.weight) for p, row in zip(rounded, rows, strict=True) if not row.label]
+    yes_mass, no_mass = sum(w for _, w in yes), sum(w for _, w in no)
+    auc = sum(w * x * ((p > q) + (p == q) / 2) for p, w in yes for q, x in no) / yes_mass / no_mass
+    precisions = (
+        w * sum(x for q, x in yes if q >= p) / sum(x for q, x in yes + no if q >= p) for p, w in yes
+    )
+    return auc, sum(precisions) / yes_mass
+
+
+def score(fit, held_out, k, neighbors, aggregate):
+    fit, held_out = ([row for row in rows if row.label is not None] for rows in (fit, held_out))
+    estimator = Estimator(fit)
+    k = best_k(fit) if k == "auto" else k
+    predictions = [
+        AGGREGATES[aggregate]([estimator.rate_of(v, k, neighbors) for v in occurrences(row)])
+        for row in held_out
+    ]
+    base = weighted_mean([row.label for row in fit], fit)
+    rate = weighted_mean([row.label for row in held_out], held_out)
+    entropy = -rate * math.log(rate) - (1 - rate) * math.log(1 - rate)
+    losses = [loss(p, row.label) for p, row in zip(predictions, held_out, strict=True)]
+    gains = [loss(base, row.label) - own for own, row in zip(losses, held_out, strict=True)]
+    gain = weighted_mean(gains, held_out)
+
+    sums = defaultdict(float)
+    for index, (value, row) in enumerate(zip(gains, held_out, strict=True)):
+        sums[index if row.group is None else row.group] += row.weight * (value - gain)
+    spread = sum(total**2 for total in sums.values()) * len(sums) / max(len(sums) - 1, 1)
+    auc, average_precision = ordering(predictions, held_out)
+    return {
+        "k": k,
+        "score": gain / entropy,
+        "ne_se": math.sqrt(spread) / sum(row.weight for row in held_out) / entropy,
+        "log_loss": weighted_mean(losses, held_out),
+        "ne": weighted_mean(losses, held_out) / entropy,
+        "auc": auc,
+        "average_precision": average_precision,
+    }
+
+
+def profile(fit):
+    lists = [[v for v in occurrences(row) if v != -1] for row in fit]
+    counts = Counter(v for ids in lists for v in ids)
+    rows_with = Counter(v for ids in lists for v in set(ids))
+    total = sum(counts.values())
+    return {
+        "coverage": weighted_mean([bool(ids) for ids in lists], fit),
+        "vocabulary": len(counts),
+        "entropy": -sum(n / total * math.log(n / total) for n in counts.values()),
+        "p99_length": sorted(map(len, lists))[math.ceil(0.99 * len(lists)) - 1],
+        "single_row_share": sum(n == 1 for n in rows_with.values()) / max(len(counts), 1),
+    }

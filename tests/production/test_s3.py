@@ -1,0 +1,71 @@
+"""Input and run folder on an S3 server that runs on loopback."""
+
+import io
+import json
+
+import boto3
+import pandas as pd
+import pytest
+
+from tests.production.processes import (
+    BIN,
+    completed,
+    environment,
+    free_port,
+    is_listening,
+    started,
+    wait_until,
+)
+from tests.ranked_runs import small_logs, written
+
+pytestmark = pytest.mark.slow
+
+KEY, SECRET = "MADEUPACCESSKEY", "made-up-secret-key"
+
+
+@pytest.fixture
+def s3(tmp_path):
+    port = free_port()
+    with started([BIN / "moto_server", "-H", "127.0.0.1", "-p", port], tmp_path / "server.log"):
+        wait_until(lambda: is_listening(port))
+        client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=f"http://127.0.0.1:{port}",
+            aws_access_key_id=KEY,
+            aws_secret_access_key=SECRET,
+        )
+        client.create_bucket(Bucket="ads")
+        yield client
+
+
+def test_a_run_lives_on_s3_and_no_credential_is_stored_or_logged(s3, ranked, tmp_path):
+    for day in (0, 1):
+        file = written(small_logs(seed=day), tmp_path / "logs" / f"day={day}" / "a b.parquet")
+        s3.upload_file(file, "ads", f"logs/day={day}/a b.parquet")
+    env = environment(
+        AWS_ENDPOINT_URL=s3.meta.endpoint_url,
+        AWS_ACCESS_KEY_ID=KEY,
+        AWS_SECRET_ACCESS_KEY=SECRET,
+        AWS_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        LOFAR_SPARK_LOG="1",
+    )
+
+    def lofar(*arguments):
+        return completed([BIN / "lofar", *arguments], tmp_path / "log", env)
+
+    rank = ["rank", "s3://ads/logs", "--label", "click", "--out", "s3://ads/run"]
+    output = lofar(*rank, "--features", "strong,weak")
+    output += lofar(*rank) + lofar("select", "s3://ads/run", "--budget", "2")
+    assert "4 features scored, 2 reused" in output
+
+    listed = s3.list_objects_v2(Bucket="ads", Prefix="run/")["Contents"]
+    files = {o["Key"]: s3.get_object(Bucket="ads", Key=o["Key"])["Body"].read() for o in listed}
+    assert json.loads(files["run/run.json"])["feeder"]["name"] == "direct"
+    assert json.loads(files["run/selection.json"])["keep"] == ["strong", "tags"]
+    ranking = pd.read_parquet(io.BytesIO(files["run/rankings/lofar.parquet"]))
+    assert ranking.set_index("feature")["score"].to_dict() == ranked(tmp_path / "logs").scores()
+    everything = b"".join([output.encode(), *files.values()])
+    assert KEY.encode() not in everything
+    assert SECRET.encode() not in everything

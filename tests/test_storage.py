@@ -1,0 +1,42 @@
+import errno
+import os
+
+import pytest
+
+from lofar_spark.errors import InputError
+from lofar_spark.storage import Location, retry_io
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://key:SECRET@bucket/logs", "s3://key:SE/CRET@bucket", "s3://b/logs?token=SECRET"]
+)
+def test_a_url_with_credentials_is_refused_without_repeating_them(url):
+    with pytest.raises(InputError, match="credentials") as refusal:
+        Location.parse(url)
+    assert "CRET" not in str(refusal.value)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    file = Location.parse(tmp_path / "file")
+    file.write_bytes(b"old")
+
+    def disk_is_full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", disk_is_full)
+    with pytest.raises(OSError, match=r"No space left.*file"):
+        file.write_bytes(b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(("number", "calls"), [(errno.EIO, 2), (None, 2), (errno.ENOENT, 1)])
+def test_only_an_error_that_may_pass_is_retried(number, calls):
+    outcomes = [OSError(number, "failed"), ValueError("second call")]
+
+    @retry_io
+    def fail():
+        raise outcomes.pop(0)
+
+    with pytest.raises((OSError, ValueError)):
+        fail()
+    assert 2 - len(outcomes) == calls
