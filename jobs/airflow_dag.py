@@ -6,6 +6,7 @@ It is set up by these Airflow Variables, and by the Spark connection `spark_defa
     lofar_runs       the folder or bucket that gets a run folder for each logical date
     lofar_jobs       the folder that holds rank.py and prepare.py
     lofar_day        the column that holds a row's date (default: day)
+    lofar_where      a further condition on rows, in place of the config's `where` (optional)
     lofar_retrain    "true" to check each selection by a retrain, on the queue `gpu`
     lofar_alert_url  a webhook that takes {"text": ...}, as Slack's does (optional)
 
@@ -27,6 +28,7 @@ CONFIG = "{{ var.value.lofar_config }}"
 RUN = "{{ var.value.lofar_runs }}/{{ ds }}"
 DAY = "{{ var.value.get('lofar_day', 'day') }}"
 WEEK_BEFORE = f"{DAY} >= '{{{{ macros.ds_add(ds, -7) }}}}' AND {DAY} < '{{{{ ds }}}}'"
+ROWS = WEEK_BEFORE + " AND ({{ var.value.get('lofar_where', 'true') }})"
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +77,7 @@ def lofar_weekly() -> None:
         task_id="rank",
         name="lofar rank {{ ds }}",
         application="{{ var.value.lofar_jobs }}/rank.py",
-        application_args=["--config", CONFIG, "--where", WEEK_BEFORE, "--out", RUN],
+        application_args=["--config", CONFIG, "--where", ROWS, "--out", RUN],
     )
     prepare = SparkSubmitOperator(
         task_id="prepare",

@@ -41,6 +41,7 @@ def awkward_logs():
             "nested": [[[1]]] * rows,
             "clock": pa.array([1] * rows, pa.time64("us")),
             "at": np.arange(rows).astype("datetime64[ns]"),
+            "times": pa.array([[1]] * rows, pa.list_(pa.timestamp("ns"))),
             "event twice": [[row, row] for row in range(rows)],
             "constant": [7] * rows,
             "all null": pa.nulls(rows),

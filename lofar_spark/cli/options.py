@@ -33,6 +33,8 @@ ListSeparator = Annotated[str | None, flag("TEXT", "Splits text such as a|b into
 Format = Annotated[str | None, flag("NAME", "parquet, delta, orc, csv or json, if not clear.")]
 TableVersion = Annotated[str | None, flag("N", "The version of a Delta table to read.")]
 Delimiter = Annotated[str | None, flag("CHAR", "Between the fields of a text file, or 'tab'.")]
+Quote = Annotated[str | None, flag("CHAR|none", 'Around a field of a text file.  [default: "]')]
+Escape = Annotated[str | None, flag("\\", "Before a quote in a field, as Spark writes it.")]
 SkipRows = Annotated[str | None, flag("N", "Lines of a text file above its header.")]
 Header = Annotated[
     bool | None, flag("", "Whether a text file has a header.", "--header/--no-header")

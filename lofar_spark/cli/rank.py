@@ -43,6 +43,8 @@ def rank(
     format: options.Format = None,
     table_version: options.TableVersion = None,
     delimiter: options.Delimiter = None,
+    quote: options.Quote = None,
+    escape: options.Escape = None,
     skip_rows: options.SkipRows = None,
     header: options.Header = None,
     column_names: options.ColumnNames = None,

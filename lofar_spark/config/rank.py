@@ -40,13 +40,19 @@ class Shares(Section):
         return self
 
 
-class InputSettings(Section):
+class ListSettings(Section):
+    list_separator: str | None = Field(None, min_length=1)
+
+
+class InputSettings(ListSettings):
     """Where the logs are and how to read them. What is not given is found from the files."""
 
     input: str = Field(min_length=1)
     format: Literal["parquet", "delta", "orc", "csv", "json"] | None = None
     table_version: NonNegativeInt | None = None
     delimiter: str | None = Field(None, pattern=r"^[\x01-\t\x0e-!#-~]$")
+    quote: Literal['"', "'", "none"] = '"'
+    escape: Literal["\\"] | None = None
     skip_rows: NonNegativeInt | None = None
     header: bool | None = None
     column_names: Annotated[tuple[str, ...], CommaSeparated] = ()
@@ -92,14 +98,13 @@ class SampleSettings(Section):
         return self
 
 
-class ColumnSettings(Section):
+class ColumnSettings(ListSettings):
     """Which columns are candidates, and how their values become ID lists."""
 
     features: Entries = ()
     exclude: Entries = ()
     dense: Entries = ()
     tables: str | None = None
-    list_separator: str | None = Field(None, min_length=1)
 
 
 class EstimatorSettings(Section):
@@ -131,7 +136,6 @@ class RankConfig(RankSettings, InputSettings):
 
 
 class InspectConfig(InputSettings):
-    list_separator: str | None = Field(None, min_length=1)
     write_config: str | None = None
     master: str | None = None
 

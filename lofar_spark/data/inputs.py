@@ -38,12 +38,7 @@ def open_input(
 
     files = listing.files if listing.format == "parquet" else converted(listing, settings, scratch)
     source = ParquetTable.of(files).source(spark, READING_HINT if listing.format == "csv" else "")
-    return source.where(where), InputIdentity(
-        location=listing.name,
-        format=listing.format,
-        fingerprint=listing.fingerprint,
-        files=len(listing.files),
-    )
+    return source.where(where), listing.identity
 
 
 def frame_source(frame: DataFrame, reason: str) -> Source:
@@ -55,7 +50,10 @@ def _is_delta(spark: SparkSession, listing: Listing) -> bool:
     if listing.format != CATALOG:
         return listing.format == "delta"
     if not spark.catalog.tableExists(listing.name):
-        raise InputError(f"there is no file, folder or catalog table called {listing.name}.")
+        raise InputError(
+            f"there is no file, folder or catalog table called {listing.name}.\n"
+            "To see a Hive metastore, Spark needs spark.sql.catalogImplementation=hive."
+        )
     facts = spark.sql(f"DESCRIBE EXTENDED {listing.name}").collect()
     return any(row[0] == "Provider" and row[1].lower() == "delta" for row in facts)
 

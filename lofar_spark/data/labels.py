@@ -77,7 +77,7 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
     named = _NAMED.fullmatch(text)
     if fields.names.find(text) or not named:
         if not fields.names.find(text) and re.search(r"[<>=(]", text):
-            raise InputError(f"a label that is an expression needs a name: --label 'NAME={text}'")
+            raise _needs_a_name(text)
         field = fields.named(text, "--label")
         expression = ".".join(part if part.isidentifier() else quoted(part) for part in field.path)
         label = Label(field.name, expression, field.column, field.type, (field.name,))
@@ -88,12 +88,18 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
         except AnalysisException as error:
             raise InputError(f"label {name!r} cannot be computed: {spark_message(error)}") from None
         label = Label(name, expression, F.expr(expression), kind, _columns_read(expression, fields))
+        if fields.names.find(name) and not label.reads:
+            raise _needs_a_name(text)
     if not isinstance(label.type, T.NumericType | T.BooleanType | T.StringType):
         raise InputError(
             f"label {label.name!r} has type {label.type.simpleString()}, but must be binary.\n"
             "Give an expression that is true or false: --label 'NAME=EXPRESSION'"
         )
     return label
+
+
+def _needs_a_name(expression: str) -> InputError:
+    return InputError(f"a label that is an expression needs a name: --label 'NAME={expression}'")
 
 
 def _columns_read(expression: str, fields: Fields) -> tuple[str, ...]:

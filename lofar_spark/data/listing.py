@@ -12,6 +12,7 @@ from lofar_spark.config.rank import InputSettings
 from lofar_spark.errors import InputError, listed
 from lofar_spark.progress import log
 from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.record import InputIdentity
 from lofar_spark.storage import Location
 
 CATALOG = "catalog"
@@ -63,8 +64,20 @@ class Listing:
     files: dict[str, StoredFile] = field(default_factory=dict)
 
     @property
-    def fingerprint(self) -> str:
-        return part_key([(path, file.size, file.mtime_ns) for path, file in self.files.items()])
+    def identity(self) -> InputIdentity:
+        stamps = [(path, file.size, file.mtime_ns) for path, file in self.files.items()]
+        return InputIdentity(
+            location=self.name, format=self.format, fingerprint=part_key(stamps), files=len(stamps)
+        )
+
+    def would_take_in(self, file: Location) -> bool:
+        patterns, parts = _patterns(self.name), file.url.split("/")
+        return len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
+
+
+def _patterns(path: str) -> list[str]:
+    """Only `*` is special, so that a name with `[` or `?` in it means itself."""
+    return re.sub(r"[?\[]", r"[\g<0>]", path).split("/")
 
 
 def is_table_name(text: str) -> bool:
@@ -96,8 +109,7 @@ def list_input(settings: InputSettings) -> Listing:
 
 def _files_below(location: Location, is_pattern: bool) -> tuple[Location, dict[str, StoredFile]]:
     root = Location(location.url.partition("*")[0] + "*").parent if is_pattern else location
-    # Only `*` is special, so that a name with `[` or `?` in it means itself.
-    patterns = re.sub(r"[?\[]", r"[\g<0>]", location.url[len(root.url) :]).split("/")[1:]
+    patterns = _patterns(location.url[len(root.url) :])[1:]
     files = {}
     for path, info in root.files(recursive=True).items():
         parts = path.split("/")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
@@ -18,11 +18,11 @@ from lofar_spark.data.arrow_types import common_type, plain_type
 from lofar_spark.data.listing import StoredFile
 from lofar_spark.data.parquet_columns import DataFile, open_parquet
 from lofar_spark.data.source import Source, check_width, column_at, location_columns
-from lofar_spark.errors import InputError, Problems
+from lofar_spark.data.typed_text import PLAIN_INTEGER
+from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.storage import Location, retry_io
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,21 @@ class ParquetTable:
             max_rows=self.rows,
             unreadable=self.unreadable,
             reading_hint=reading_hint,
+            warnings=tuple(self._integers_turned_floats()),
         )
+
+    def _integers_turned_floats(self) -> Iterator[str]:
+        turned = dict.fromkeys(
+            name
+            for shape in self.shapes
+            for name, kind in shape.columns
+            if pa.types.is_integer(kind) and pa.types.is_floating(self.types.get(name, kind))
+        )
+        if turned:
+            yield (
+                f"Some files hold integers in {listed(turned)} and others floats, as pandas writes "
+                "IDs beside a null. Floats are dense inputs unless --features names them."
+            )
 
     def _scan(self, spark: SparkSession, shape: _Shape, files: list[Location]) -> DataFrame:
         stored = {name: kind for name, kind in shape.columns if name in self.types}
@@ -110,6 +124,12 @@ def _union(frames: list[DataFrame]) -> DataFrame:
 
 
 def _footer(file: StoredFile) -> tuple[tuple[tuple[str, pa.DataType], ...], int]:
+    name = file.location.name
+    if name.startswith(("_", ".")) or (":" in name and file.location.is_local):
+        raise InputError(
+            f"Spark cannot open {file.location}, as its name has a ':' or starts with '_' or '.'.\n"
+            "Rename it."
+        )
     try:
         with retry_io(open_parquet)(file) as parquet:
             schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
@@ -146,7 +166,7 @@ def _partitions(paths: list[str]) -> tuple[dict[str, dict[str, object]], dict[st
         for path in paths
     }
     pairs = {pair for values in texts.values() for pair in values.items()}
-    text_keys = {key for key, value in pairs if value and not _PLAIN_INTEGER.fullmatch(value)}
+    text_keys = {key for key, value in pairs if value and not re.match(PLAIN_INTEGER, value)}
     values: dict[str, dict[str, object]] = {
         path: {key: v if v is None or key in text_keys else int(v) for key, v in found.items()}
         for path, found in texts.items()
@@ -180,6 +200,8 @@ def _unify(shapes: list[_Shape]) -> tuple[dict[str, pa.DataType], dict[str, str]
 
 
 def _spark_can_read(kind: pa.DataType) -> bool:
+    if pa.types.is_list(kind) and _is_nanoseconds(kind.value_type):
+        return False
     if pa.types.is_nested(kind):
         return all(_spark_can_read(kind.field(i).type) for i in range(kind.num_fields))
     return not (pa.types.is_time(kind) or pa.types.is_float16(kind) or pa.types.is_decimal256(kind))

@@ -1,5 +1,6 @@
 """The few columns from which the sample is drawn, and by which a feeder finds its rows again."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -153,13 +154,12 @@ def as_number(field: Field) -> Column:
 
 def content_hash(source: Source) -> Column:
     """A hash of all of a row. Each column is hashed alone, or nulls and list ends would be lost."""
-    return F.xxhash64(
-        *(
-            F.xxhash64(F.to_json(column) if "map<" in field.dataType.simpleString() else column)
-            for field in sorted(source.schema, key=lambda field: field.name)
-            for column in [column_at((field.name,))]
-        )
-    )
+    hashes = []
+    for field in sorted(source.schema, key=lambda field: field.name):
+        column = column_at((field.name,))
+        cannot_be_hashed = re.search(r"\bmap<|\bvariant\b", field.dataType.simpleString())
+        hashes.append(F.xxhash64(F.to_json(column) if cannot_be_hashed else column))
+    return F.xxhash64(*hashes)
 
 
 def _digits(digits: list[Column], base: int) -> Column:

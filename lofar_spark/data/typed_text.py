@@ -3,13 +3,30 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lofar_spark.data.arrow_types import plain_type
+from lofar_spark.errors import InputError
+
 # What pandas, R, Hive and spreadsheets write in a column of numbers where there is none.
 NOT_A_NUMBER = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|[+-]?inf(inity)?)$"
 
+PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+
 _BOUNDARY = "\x1f"
-_BRACKETED = r"(?s)^\[(.*)\]$"
-_LIST_OR_RANGE = r"^[\[(]"
-_ELEMENT = r"""\s*(?:(?:None|null|NULL|nan)\s*(?:,|$)|'([^']*)'|"([^"]*)"|(-?\d+)\s|([^,]+))\s*,?"""
+_BRACKETED = r"(?s)^(?:\[(.*)\]|\((.*)\))$"
+_RANGE = r"^(\[[^,]+,[^,]+\)|\([^,]+,[^,]+\])$"
+# Python and JSON put commas between elements. NumPy puts only spaces, and `1.` for a float.
+_ELEMENT = r"""\s*(?:{})\s*,?""".format(
+    "|".join(
+        [
+            r"(?:None|null|NULL|nan)(?:\s|,|$)",
+            r"'([^']*)'",
+            r'"([^"]*)"',
+            r"(-?\d+)(?:\.0*)?(?:\s|,|$)",
+            r"([^,]+)",
+        ]
+    )
+)
+_SHORTENED = r"""^\[.*[\d.'"]\s+\.\.\.\s+[-\d'"]"""
 _USUAL_SEPARATORS = "|;, "
 _VALUES_TO_LOOK_AT = 1000
 
@@ -25,30 +42,39 @@ def numbers_in(texts: pa.Array, decimal_mark: str) -> pa.Array:
 
 
 def split_typed_lists(texts: pa.Array, separator: str | None) -> pa.Array:
-    """Makes lists of `[1, 2]`, of `['a', 'b']` and, with a separator, of `a|b`.
+    """Makes lists of `[1, 2]`, of `('a', 'b')` and, with a separator, of `a|b`.
 
-    Where there is nothing to split, the texts come back as they are.
+    Where there is nothing to split, the texts come back as they are. A value gives the same IDs
+    either way, so they never depend on which other values it was read with.
     """
-    if separator is None and not pc.any(pc.starts_with(texts, "[")).as_py():
+    may_be_list = pc.or_(pc.starts_with(texts, "["), pc.starts_with(texts, "("))
+    if separator is None and not pc.any(may_be_list).as_py():
         return texts
-    inside = pc.replace_substring_regex(texts, _BRACKETED, r"\1")
-    marked = pc.if_else(
-        pc.match_substring_regex(texts, _BRACKETED),
-        pc.replace_substring_regex(inside, _ELEMENT, r"\1\2\3\4" + _BOUNDARY),
-        texts if separator is None else pc.replace_substring(texts, separator, _BOUNDARY),
-    )
-    lists = pc.split_pattern(marked, _BOUNDARY)
+    if pc.any(pc.match_substring_regex(texts, _SHORTENED)).as_py():
+        raise InputError("NumPy has shortened some of its lists to `...`. Save them as real lists.")
+
+    is_list = pc.match_substring_regex(texts, _BRACKETED)
+    inside, outside = pc.replace_substring_regex(texts, _BRACKETED, r"\1\2"), texts
+    if separator is not None:
+        inside = pc.replace_substring(inside, separator, ",")
+        outside = pc.replace_substring(texts, separator, _BOUNDARY)
+    elements = pc.replace_substring_regex(inside, _ELEMENT, r"\1\2\3\4" + _BOUNDARY)
+    lists = pc.split_pattern(pc.if_else(is_list, elements, outside), _BOUNDARY)
     ids = pc.utf8_trim_whitespace(lists.values)
+    if separator is None:
+        ids = pc.if_else(is_list.take(pc.list_parent_indices(lists)), ids, lists.values)
     return pa.ListArray.from_arrays(lists.offsets, pc.if_else(pc.equal(ids, ""), None, ids))
 
 
 def apparent_separator(column: pa.Array | pa.ChunkedArray) -> str | None:
-    """The mark that a tenth or more of a text column's first values hold, if there is one."""
-    if column.type not in (pa.string(), pa.large_string()):
+    """The mark that a tenth or more of a text column's first IDs hold, if there is one."""
+    if plain_type(column.type) != pa.string():
         return None
-    texts = column.slice(0, _VALUES_TO_LOOK_AT).drop_null()
-    texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _LIST_OR_RANGE)))
+    first = pc.drop_null(column.cast(pa.large_string()))[:_VALUES_TO_LOOK_AT]
+    ids = split_typed_lists(pa.array(first.to_pylist(), pa.string()), None)
+    ids = (ids.flatten() if pa.types.is_list(ids.type) else ids).drop_null()
+    ids = ids.filter(pc.invert(pc.match_substring_regex(ids, _RANGE)))
     for mark in _USUAL_SEPARATORS:
-        if len(texts) and pc.mean(pc.match_substring(texts, mark)).as_py() >= 0.1:
+        if len(ids) and pc.mean(pc.match_substring(ids, mark)).as_py() >= 0.1:
             return mark
     return None

@@ -2,6 +2,7 @@
 
 from lofar_spark.config.rank import RankConfig, SampleSettings
 from lofar_spark.data.conversion import reading_settings
+from lofar_spark.data.listing import Listing
 from lofar_spark.errors import InputError
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
@@ -10,6 +11,16 @@ from lofar_spark.runs.record import InputIdentity, RunRecord
 
 def sample_id(config: RankConfig, identity: InputIdentity) -> str:
     return part_key(identity.fingerprint, _bound_settings(config))
+
+
+def resumed(run: RunFolder, record: RunRecord, config: RankConfig, listing: Listing) -> RankConfig:
+    """Checks all that needs no Spark, and keeps a Delta table at the version that was sampled."""
+    check_same_settings(run, record, config)
+    if listing.files:
+        check_same_input(run, record, listing.identity)
+    if config.table_version is not None:
+        return config
+    return config.model_copy(update={"table_version": record.input.version})
 
 
 def check_same_settings(run: RunFolder, record: RunRecord, config: RankConfig) -> None:

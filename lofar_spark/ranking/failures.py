@@ -14,7 +14,8 @@ _RAISED_BY_US = re.compile(r"^lofar_spark\.[\w.]+\.(\w+Error): (.*(?:\n[A-Z].*)*
 _OS_ERROR = re.compile(r"^\w*Error: (\[Errno \d+\].*)", re.MULTILINE)
 _MISSING_PACKAGE = re.compile(r"No module named '(\w+)|\[PACKAGE_NOT_INSTALLED\] (\w+)")
 _BAD_VALUE = re.compile(
-    r"\[(CAST_\w+|DIVIDE_BY_ZERO|\w+_OVERFLOW|CANNOT_PARSE_\w+|INVALID_ARRAY_\w+)"
+    r"(?:Arithmetic|ArrayIndexOutOfBounds|DateTime|IllegalArgument|NumberFormat|SparkRuntime)"
+    r"Exception: \[([A-Z_.]+)\]"
 )
 _UNREADABLE_FILE = re.compile(r"while reading file (\S+?)\.?\s|File (\S+) does not exist")
 _RESUME = "What had finished is stored, so the same command goes on from there."
@@ -30,7 +31,7 @@ def explained() -> Iterator[None]:
 
 def _text_of(error: Exception) -> str:
     try:
-        return str(error)
+        return f"{type(error).__name__}: {error}"
     except (Py4JError, ConnectionError):
         return "Spark's JVM has stopped."
 

@@ -10,8 +10,6 @@ from lofar_spark.config.file import validated
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.data.feeders import SparkFeeder
 from lofar_spark.data.inputs import frame_source
-from lofar_spark.data.sampling import draw_sample
-from lofar_spark.data.value_checks import check_values
 from lofar_spark.progress import log
 from lofar_spark.ranking import cautions
 from lofar_spark.ranking.failures import explained
@@ -44,8 +42,7 @@ def rank_frame(df: DataFrame, values: dict[str, Any]) -> tuple[Ranking, Plan]:
     with explained():
         source = frame_source(df, "the input is a DataFrame").where(settings.where)
         plan = make_plan(source, settings)
-        check_values(source.frame, plan.fields, plan.columns)
-        sample = draw_sample(plan.keys, settings)
+        sample = plan.checked_sample(settings)
         labels = cautions.summarize_labels(sample, plan.keys)
         feeder = SparkFeeder(plan.keys, plan.fields, SampleRef(sample))
         scores = score_features(feeder, feeder.sample, plan.columns.features, settings)
@@ -53,7 +50,7 @@ def rank_frame(df: DataFrame, values: dict[str, Any]) -> tuple[Ranking, Plan]:
     ranking = lofar(Provenance(method="lofar"), [label.name for label in labels], scores.by_feature)
     for warning in (
         *cautions.ranking_warnings(ranking, scores.by_feature, sample, plan.keys),
-        *plan.choice.warnings,
+        *plan.warnings,
         *cautions.sample_warnings(sample, labels),
         *(f"Feature {name!r} failed: {error}" for name, error in scores.failed.items()),
     ):

@@ -88,7 +88,7 @@ def _starting_config(inspection: Inspection, config: InspectConfig) -> bytes:
     order = {"split": splits[0]} if splits else {"time": times[0]} if times else {}
     suspects = [*outcomes, *splits, *times[:1], *inspection.guessed("row ID")]
     keys = config.model_dump(
-        mode="json", include={*InputSettings.model_fields, "list_separator"}, exclude_defaults=True
+        mode="json", include=set(InputSettings.model_fields), exclude_defaults=True
     )
     keys |= {"label": label, **order, "out": "runs/first"}
     keys["exclude"] = [name for name in suspects if name not in (*label, *order.values())]

@@ -9,8 +9,6 @@ import pyspark
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.data.inputs import open_input
 from lofar_spark.data.listing import Listing, list_input
-from lofar_spark.data.sampling import draw_sample
-from lofar_spark.data.value_checks import check_values
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
 from lofar_spark.ranking import binding, cautions
@@ -22,7 +20,7 @@ from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores, score_features
 from lofar_spark.ranking.session import Connectors, spark_session
 from lofar_spark.ranking.stages import Stages
-from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.folder import SCORES, RunFolder
 from lofar_spark.runs.rankings import Provenance
 from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
@@ -35,9 +33,7 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
     with run.started(), explained(), ExitStack() as stack:
         previous = run.read_record() if run.exists() else None
         if previous:
-            binding.check_same_settings(run, previous, config)
-        if previous and config.table_version is None:
-            config = config.model_copy(update={"table_version": previous.input.version})
+            config = binding.resumed(run, previous, config, listing)
 
         stages = Stages()
         with stages.timed("start"):
@@ -50,7 +46,6 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
             if previous:
                 binding.check_same_input(run, previous, identity)
             plan = make_plan(source, config)
-            check_values(source.frame, plan.fields, plan.columns)
             history = config.history and history_table(spark, config.history)
         with stages.timed("sample"):
             record = _sampled(run, config, plan, identity, previous)
@@ -66,7 +61,7 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
 
 
 def _refuse_run_inside_input(run: RunFolder, listing: Listing) -> None:
-    if f"{run}/".startswith(f"{listing.name}/"):
+    if listing.would_take_in(run.root / "rankings" / "lofar.parquet"):
         raise InputError(f"--out lies inside the input, {listing.name}. Give a folder outside it.")
 
 
@@ -82,7 +77,7 @@ def _sampled(
     sample_id = previous.sample_id if previous else binding.sample_id(config, identity)
     file = run.sample_file(sample_id)
     is_stored = file.exists()
-    sample = read_sample(file) if is_stored else draw_sample(plan.keys, config)
+    sample = plan.checked_sample(config, read_sample(file) if is_stored else None)
     labels = cautions.summarize_labels(sample, plan.keys)
     if not is_stored:
         sample.write(file)
@@ -105,7 +100,7 @@ def _sampled(
         columns=plan.columns,
         tables=plan.choice.tables,
         feeder=feeder,
-        warnings=(*plan.choice.warnings, *cautions.sample_warnings(sample, labels)),
+        warnings=(*plan.warnings, *cautions.sample_warnings(sample, labels)),
         versions=_versions(),
     )
     if previous:
@@ -125,7 +120,7 @@ def _sampled(
 def _scored(run: RunFolder, record: RunRecord, plan: Plan) -> Scores:
     sample = SampleRef(run.sample_file(record.sample_id))
     feeder = make_feeder(record.feeder, plan.keys, plan.fields, sample)
-    store = run.parts("scores", Scored), record.sample_id
+    store = run.parts(SCORES, Scored), record.sample_id
     return score_features(feeder, sample, record.columns.features, record.config, store)
 
 

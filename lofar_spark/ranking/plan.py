@@ -11,11 +11,13 @@ from lofar_spark.data.columns import ColumnChoice, choose_columns
 from lofar_spark.data.feeders import DirectFeeder, Feeder, SparkFeeder
 from lofar_spark.data.fields import Fields
 from lofar_spark.data.row_keys import RowKeys
+from lofar_spark.data.sampling import draw_sample
 from lofar_spark.data.source import Source
 from lofar_spark.data.types import id_type
+from lofar_spark.data.value_checks import check_values
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.record import Columns, FeederChoice
-from lofar_spark.runs.sample import SampleRef
+from lofar_spark.runs.sample import Sample, SampleRef
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,20 @@ class Plan:
     def columns(self) -> Columns:
         group = self.keys.named.get("group")
         return self.choice.columns.model_copy(update={"group": group and group.name})
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return *self.keys.source.warnings, *self.choice.warnings
+
+    def checked_sample(self, settings: RankSettings, stored: Sample | None = None) -> Sample:
+        """Draws the sample if there is none yet, and reports all bad values at once."""
+        problems = Problems()
+        with problems.collecting():
+            sample = stored or draw_sample(self.keys, settings)
+        with problems.collecting():
+            check_values(self.keys.source.frame, self.fields, self.columns)
+        problems.raise_any()
+        return sample
 
 
 def make_plan(source: Source, settings: RankSettings) -> Plan:

@@ -8,7 +8,7 @@ from lofar_spark.data.fields import Fields
 from lofar_spark.data.inputs import open_input
 from lofar_spark.data.listing import list_input
 from lofar_spark.data.row_keys import RowKeys
-from lofar_spark.ranking.binding import check_same_input
+from lofar_spark.ranking.binding import check_same_input, resumed
 from lofar_spark.ranking.failures import explained
 from lofar_spark.ranking.plan import make_feeder
 from lofar_spark.ranking.session import Connectors, name_stage, spark_session
@@ -20,8 +20,8 @@ from lofar_spark.runs.sample import SampleRef
 def reopened(run: RunFolder, master: str | None) -> Iterator[Feeder]:
     """Refuses an input that has changed. A Delta table is read at the version that was ranked."""
     record = run.read_record()
-    config = record.config
-    listing = list_input(config)
+    listing = list_input(record.config)
+    config = resumed(run, record, record.config, listing)
     with explained(), spark_session(master, Connectors.needed_for(listing)) as spark:
         name_stage(spark, "Preparing training shards")
         source, identity = open_input(spark, listing, config, config.where, run.private("input"))

@@ -16,6 +16,7 @@ from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
 from lofar_spark.runs.retrains import RETRAIN_COLUMNS
 from lofar_spark.storage import Location
 
+SCORES = "scores"
 _PRIVATE = "_lofar"
 
 
@@ -104,15 +105,20 @@ class RunFolder:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """Holds the folder for `lofar rank`. A failure before `run.json` exists leaves no trace."""
+        """Holds the folder for `lofar rank`. A new run that fails early leaves no trace."""
         was_missing = not self.root.exists()
         if self.root.info().is_file:
             raise InputError(f"--out names {self}, which is a file. Give a folder.")
         with self.exclusive("rank"):
+            # Where there is no lock, private files may be those of another command.
+            is_ours = self.root.is_local or not (self.root / _PRIVATE).files(recursive=True)
+            is_new = is_ours and not self.exists()
             try:
                 yield
-            except BaseException:
-                if not self.exists():
+            except BaseException as error:
+                can_resume = self.exists() and not isinstance(error, InputError)
+                if is_new and not can_resume and not self.private(SCORES).files():
+                    (self.root / "run.json").delete()
                     (self.root / _PRIVATE).delete()
                     if was_missing and not self.root.files(recursive=True):
                         self.root.delete()

@@ -11,7 +11,14 @@ from pyarrow import orc
 from lofar_spark.data import source
 from lofar_spark.errors import InputError
 from tests.awkward_logs import FEATURES, TWINS_OF_STRONG, awkward_logs
-from tests.ranked_runs import assert_same_ranking, rank_into, small_logs, with_columns, written
+from tests.ranked_runs import (
+    assert_same_ranking,
+    damage_column,
+    rank_into,
+    small_logs,
+    with_columns,
+    written,
+)
 
 LOGS = small_logs()
 
@@ -161,6 +168,32 @@ def test_a_column_whose_files_disagree_is_left_out_with_a_warning(ranked, tmp_pa
     written(LOGS, tmp_path / "logs" / "a.parquet")
     written(with_columns(LOGS, weak=LOGS["noise"]), tmp_path / "logs" / "b.parquet")
     assert "'weak' is not ranked: its type differs" in ranked(tmp_path / "logs").warnings
+
+
+def test_ids_that_one_file_holds_as_floats_get_a_warning(ranked, tmp_path):
+    written(LOGS, tmp_path / "logs" / "a.parquet")
+    written(with_columns(LOGS, noise=LOGS["noise"].cast("double")), tmp_path / "logs" / "b.parquet")
+    assert "integers in 'noise' and others floats" in ranked(tmp_path / "logs").warnings
+
+
+@pytest.mark.parametrize("name", ["10:00.parquet", "_logs.parquet"])
+def test_a_name_that_spark_cannot_open_is_refused_with_that_cause(ranked, tmp_path, name):
+    with pytest.raises(InputError, match="Rename it"):
+        ranked(written(LOGS, tmp_path / name))
+
+
+@pytest.mark.parametrize("pattern", ["logs", "logs/*"])
+def test_a_run_folder_that_the_input_would_take_in_is_refused(ranked, tmp_path, pattern):
+    written(LOGS, tmp_path / "logs" / "a.parquet")
+    with pytest.raises(InputError, match="inside the input"):
+        ranked(tmp_path / pattern, out=tmp_path / "logs" / "run")
+
+
+def test_a_damaged_page_that_stops_spark_leaves_no_run(ranked, tmp_path):
+    damage_column(file := written(LOGS, tmp_path / "x.parquet"), "weak")
+    with pytest.raises(InputError, match=r"x\.parquet: it is damaged"):
+        ranked(file, out=tmp_path / "run", feeder="spark")
+    assert not (tmp_path / "run").exists()
 
 
 def test_every_truncated_file_is_refused_by_name(ranked, tmp_path):

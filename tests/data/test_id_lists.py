@@ -97,6 +97,9 @@ def test_unsigned_ids_equal_the_decimals_that_spark_makes_of_them():
         ("[New York, Oslo]", ["New York", "Oslo"]),
         ("[1, None, null]", ["1"]),
         ("[-1]", ["-1"]),
+        ("[ 1.  2. nan]", ["1", "2"]),
+        ("(1, 2)", ["1", "2"]),
+        ("('a',)", ["a"]),
         ("[]", []),
         ("[10,50)", ["[10,50)"]),
     ],
@@ -111,8 +114,27 @@ def test_a_separator_splits_text(mark):
     assert lists_of(column, mark) == as_texts(["a", "b"], ["a"], [], [], ["a", "b"])
 
 
+def test_a_separator_also_splits_inside_brackets():
+    assert lists_of(pa.array(["[a|b]"]), "|") == as_texts(["a", "b"])
+
+
+def test_the_plain_spelling_of_an_integer_is_that_integer():
+    values = [0, 7, -7, 2**63 - 1, -(2**63) + 1]
+    assert lists_of(pa.array(map(str, values))) == lists_of(pa.array(values))
+    others = ["-0", "+7", "07", "7 ", "-", str(2**63), str(2**64 + 7), "9" * 19]
+    assert len({*id_lists(pa.array(others)).ids, *values, -1}) == len(others) + len(values) + 1
+
+
+def test_a_values_ids_do_not_depend_on_its_neighbours():
+    values = ["", " a ", "a", None, "(0,10]"]
+    alone = [lists_of(pa.array([value], pa.string()))[0] or [-1] for value in values]
+    assert [ids or [-1] for ids in lists_of(pa.array([*values, "[x]"]))[:-1]] == alone
+    assert alone[0] == [-1]
+
+
 def test_text_that_looks_like_lists_is_noticed_and_ranges_are_not():
-    assert apparent_separator(pa.array(["a|b", "c"])) == "|"
+    assert apparent_separator(pa.array([None] * 2000 + ["a|b", "c"]).dictionary_encode()) == "|"
+    assert apparent_separator(pa.array(["[a b]"])) == " "
     assert apparent_separator(pa.array(["(0,10]", "[10,50)", "[1, 2]", "plain"])) is None
 
 
@@ -122,6 +144,7 @@ def test_text_that_looks_like_lists_is_noticed_and_ranges_are_not():
         (pa.array([float(BIG + 2)]), r"2\^53"),
         (pa.array([2.0**24], pa.float32()), r"2\^24"),
         (pa.array([0.5]), "fractions"),
+        (pa.array([str(np.arange(2000))]), "shortened"),
         (pa.array([[[1]]]), "cannot be IDs"),
     ],
 )

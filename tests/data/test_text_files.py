@@ -25,7 +25,7 @@ ROWS = [
     ["0", "18446744073709551615", "1e-3", ""],
 ] * 3
 CLEAN = {
-    "click": ["1", "0", "0", "1", "0"] * 3,
+    "click": [1, 0, 0, 1, 0] * 3,
     "ad": ["007", "7", "1e5", "NA", "18446744073709551615"] * 3,
     "price": [0.5, 2.0, None, None, 0.001] * 3,
     "note": ["plain", 'say "hi"; twice, or|not', "two\nlines", "#é", None] * 3,
@@ -80,6 +80,8 @@ SAVED = {
     "cp1252": (as_csv().encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16": (as_csv(delimiter="\t").encode("utf-16"), {"encoding": "utf-16"}),
     "odd delimiter": (as_csv(delimiter="\x01"), {"delimiter": "\x01"}),
+    "backslashes": (as_csv(escapechar="\\", doublequote=False), {"escape": "\\"}),
+    "single quotes": (as_csv(quotechar="'"), {"quote": "'"}),
     "odd name": (as_csv(), {"name": "logs.dat", "format": "csv"}),
 }
 
@@ -100,6 +102,9 @@ REFUSED = {
         "quote",
     ),
     "decimal comma": (with_decimal_comma(), {}, "'price', a comma may mark decimals"),
+    "stray quotes": ('a\tb\n1\t"tv\n0\tSECRET\n1\t55"\n0\tx\n', {}, "row 2 opens a quote"),
+    "comma lists": ("a;b\n1;12,30\n", {"list_separator": ","}, "'b', a comma may mark"),
+    "json path": ('{"m": {"SECRET": 1}}\n{"m": {"SECRET": "a"}}', {"name": "x.json"}, "/m"),
     "one column": ("click\n1\n0\n", {}, "(?s)only one column.*delimiter, skip_rows"),
     "wrong names": (as_csv(ROWS), {"column_names": "a,b"}, "4 columns, but column_names has 2"),
     "repeated name": ("a,b,A\n1,2,3\n", {}, "columns '1', '3' a name that another has"),
@@ -130,6 +135,39 @@ def test_json_lines_keep_wide_ids_and_date_like_ids_as_they_are(read):
             rows, pa.schema({"id": pa.uint64(), "ids": pa.list_(pa.uint64()), "day": pa.string()})
         ).to_pydict()
     )
+
+
+def test_with_no_quote_mark_quotes_are_plain_text(read):
+    assert read('a\tb\n1\t"tv\n0\t55"\n', quote="none")["b"] == ['"tv', '55"']
+
+
+def test_a_file_whose_sniffed_part_ends_inside_a_quote_is_read(read):
+    rows = [[f"c{i}" for i in range(300)], *[[str(list(range(12)))] * 300] * 150]
+    assert len(read(as_csv(rows))["c299"]) == 150
+    assert len(read(as_csv([HEADER, *[ROWS[2]] * 150]))["note"]) == 150
+
+
+def test_a_json_map_is_the_list_of_its_keys_and_a_struct_stays_exact(read):
+    rows = [{"m": {f"id{i}": 0.5, "x": 1}, "s": {"id": 2**63 + i}} for i in range(40)]
+    table = read("\n".join(map(json.dumps, rows)), name="x.jsonl")
+    assert table == {"m": [list(row["m"]) for row in rows], "s": [row["s"] for row in rows]}
+
+
+def test_sql_compares_whole_numbers_in_text_as_numbers(ranked, tmp_path):
+    frame = small_logs().to_pandas()[["weak", "strong", "noise"]]
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    label = ranked(tmp_path / "x.csv", label="y=noise > strong").record["labels"][0]
+    assert sum(label["positives"].values()) == (frame["noise"] > frame["strong"]).sum()
+
+
+def test_an_empty_part_is_passed_over_and_one_without_the_header_is_refused(ranked, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    small_logs().to_pandas()[["click", "weak"]].to_csv(logs / "a.csv", index=False)
+    (logs / "b.csv").touch()
+    assert ranked(logs).record["input_rows"] == 3000
+    (logs / "c.csv").write_text("1,w1\n0,w2\n")
+    with pytest.raises(InputError, match=r"c\.csv cannot be read: it lacks the header"):
+        ranked(logs)
 
 
 def test_text_files_rank_as_the_same_rows_in_parquet_do(ranked, tmp_path):

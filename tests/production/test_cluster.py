@@ -94,7 +94,8 @@ def test_both_executors_score_and_losing_one_changes_nothing(
     with started(command, log, environment(SPARK_HOME=SPARK_HOME)) as driver:
         wait_until(lambda: driver.poll() is not None or len(scorers(run)) == 2)
         assert len(scorers(run)) == 2, log.read_text()[-4000:]
-        (executor,) = psutil.Process(cluster.workers[0].pid).children()
+        children = psutil.Process(cluster.workers[0].pid).children()
+        (executor,) = (child for child in children if child.name() == "java")
         kill_tree(executor.pid)
         assert len(run.stored_scores()) < 200
         assert driver.wait(600) == 0, log.read_text()[-4000:]
