@@ -76,10 +76,14 @@ def test_the_l0_penalty_is_the_number_of_gates_that_are_open_on_average():
     )
 
 
-@pytest.mark.parametrize(("max_epochs", "batch_size"), [(1, 100), (2, 200), (9, 256), (0.01, 32)])
-def test_a_search_shrinks_its_batches_to_fit_its_epochs(planted, workers, max_epochs, batch_size):
+@pytest.mark.parametrize(
+    ("max_epochs", "batch_size", "steps"),
+    [(9, 256, 300), (2, 200, 300), (1, 100, 300), (0.25, 32, 234), (0.01, 32, 200)],
+)
+def test_a_search_fits_into_its_epochs(planted, workers, max_epochs, batch_size, steps):
     search = BinaryStochasticNeurons(steps=300, max_epochs=max_epochs)
-    assert search.paced(task_of(planted, workers)).model.batch_size == batch_size
+    task, paced_steps = search.paced(task_of(planted, workers))
+    assert (task.model.batch_size, paced_steps) == (batch_size, steps)
 
 
 def test_recalibration_caps_a_features_worth_at_what_the_model_gains_from_it(planted, workers):

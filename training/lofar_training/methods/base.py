@@ -13,6 +13,7 @@ from lofar_spark.runs.shards import Split
 from lofar_training.task import Task
 
 _MIN_SEARCH_BATCH = 32
+_MIN_SEARCH_STEPS = 200
 _PENALTY_OF_ALL_GATES = 0.05
 
 
@@ -41,7 +42,7 @@ class Method(Section):
 
 
 class GateSearch(Method):
-    """Learns a gate for each feature in a set number of steps, whatever the size of the data.
+    """Learns a gate for each feature in a set number of steps, over which schedules stretch.
 
     `penalty` is the NE that a feature must save to keep its gate open. The more features there
     are, the less each can save, so by default all the gates together cost a fixed amount.
@@ -56,11 +57,12 @@ class GateSearch(Method):
         penalty = self.penalty or _PENALTY_OF_ALL_GATES / len(task.features)
         return penalty * task.outcomes(Split.TRAIN).entropy
 
-    def paced(self, task: Task) -> Task:
-        """The task with batches small enough for all the steps to fit into `max_epochs`.
+    def paced(self, task: Task) -> tuple[Task, int]:
+        """The task and the number of steps, fitted into `max_epochs`: batches shrink, then steps.
 
         From its second pass a model memorises rare IDs, and gates then measure that.
         """
         rows = self.max_epochs * len(task.outcomes(Split.TRAIN).positive)
         size = min(max(int(rows / self.steps), _MIN_SEARCH_BATCH), task.model.batch_size)
-        return replace(task, model=task.model.model_copy(update={"batch_size": size}))
+        steps = min(max(int(rows / size), _MIN_SEARCH_STEPS), self.steps)
+        return replace(task, model=task.model.model_copy(update={"batch_size": size})), steps

@@ -45,10 +45,11 @@ class BinaryStochasticNeurons(GateSearch):
 
     def score(self, task: Task) -> Scores:
         gate = HardConcreteGate(len(task.features), self.start)
-        trainer = Trainer(self.paced(task), gate)
+        paced, steps = self.paced(task)
+        trainer = Trainer(paced, gate)
         gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate)
         price = self.price(task)
-        for batch in trainer.batches(self.steps, "BSN search"):
+        for batch in trainer.batches(steps, "BSN search"):
             loss = log_loss(trainer.model(batch), batch) + price * gate.expected_open()
             trainer.step(loss, trainer.optimizer, gate_optimizer)
         return Scores.of(task, gate.logits, notes={"validation_ne": trainer.validation_ne()})

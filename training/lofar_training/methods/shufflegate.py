@@ -49,13 +49,14 @@ class ShuffleGate(GateSearch):
 
     def score(self, task: Task) -> Scores:
         gate = ShufflingGate(len(task.features))
-        trainer = Trainer(self.paced(task), gate)
+        paced, steps = self.paced(task)
+        trainer = Trainer(paced, gate)
         model = trainer.model
-        gate_optimizer = torch.optim.Adam(gate.parameters(), _REACH / self.steps)
+        gate_optimizer = torch.optim.Adam(gate.parameters(), _REACH / steps)
         price = self.price(task)
         held_out = trainer.validation.endless(task.model.batch_size)
 
-        for batch in trainer.batches(self.steps, "ShuffleGate search"):
+        for batch in trainer.batches(steps, "ShuffleGate search"):
             gate.requires_grad_(False)
             trainer.step(log_loss(model(batch), batch), trainer.optimizer)
 
