@@ -15,13 +15,13 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 @pytest.fixture(scope="session")
 def spark(request, tmp_path_factory):
     """One session for all tests. Commands that run in this process find it and use it."""
-    from lofar_spark.ranking.session import Connectors, spark_session
+    from lofar_spark.ranking.session import Needs, spark_session
 
     delta = any(item.get_closest_marker("delta") for item in request.session.items)
     with pytest.MonkeyPatch.context() as patch:
         # The JVM puts its warehouse in the folder where it starts.
         patch.chdir(tmp_path_factory.mktemp("spark"))
-        with spark_session("local[2]", Connectors(delta=delta)) as session:
+        with spark_session("local[2]", Needs(delta=delta)) as session:
             session.conf.set("spark.sql.shuffle.partitions", "2")
             session.catalog.listDatabases()
             patch.undo()
@@ -43,6 +43,14 @@ def ranked(spark, tmp_path):
 
     folders = (tmp_path / f"run-{number}" for number in count())
     return lambda input, out=None, **settings: rank_into(out or next(folders), input, **settings)
+
+
+@pytest.fixture
+def s3(tmp_path):
+    from tests.production.s3_server import s3_server
+
+    with s3_server(tmp_path / "server.log") as client:
+        yield client
 
 
 @dataclass

@@ -62,6 +62,7 @@ def load_section(model: type[S], section: str, file: str | None, **flags: object
     keys = document.get(section) or {}
     if not isinstance(keys, dict):
         raise InputError(f"section {section!r} of {file} must hold keys and their values.")
+    keys = {name: v for name, v in keys.items() if v is not None or name not in model.model_fields}
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
     return validated(model, keys | given, section)
 
@@ -105,7 +106,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def _explain(model: type[BaseModel], details: ErrorDetails, place: str) -> str:

@@ -1,5 +1,6 @@
 """Reads delimited text. Every value is read as text, so that no ID is mistaken for a number."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ READING_HINT = (
     "If the text file was misread, set delimiter, skip_rows, header, column_names, quote, escape, "
     "encoding or decimal_mark."
 )
+UNNAMED = re.compile(r"_c\d+")
 _SNIFFED_BYTES = 1 << 20
 _SNIFFED_LINES = 200
 _BLOCK_BYTES = 32 << 20

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lofar_spark.data.csv_files import UNNAMED
 from lofar_spark.data.typed_text import NOT_A_NUMBER, PLAIN_INTEGER, number_pattern, numbers_in
 
 
@@ -14,11 +15,12 @@ class NumberColumns:
     """`marks` gives the decimal mark of each column of numbers in which some have one.
 
     `integers` are spelled in the one plain way, so converting them merges no two IDs, and SQL
-    then compares them as numbers.
+    then compares them as numbers. `blank` have no name and no value: a line ended in a delimiter.
     """
 
     marks: Mapping[str, str]
     integers: frozenset[str]
+    blank: frozenset[str]
 
     @classmethod
     def of(cls, blocks: Iterable[pa.Table], decimal_mark: str | None) -> "NumberColumns":
@@ -29,6 +31,7 @@ class NumberColumns:
         return cls(
             marks={name: mark for name, s in seen.items() for mark in s.possible & s.used},
             integers=frozenset(name for name, s in seen.items() if s.are_integers),
+            blank=frozenset(n for n, s in seen.items() if s.is_empty and UNNAMED.fullmatch(n)),
         )
 
     def convert(self, block: pa.Table) -> pa.Table:
@@ -38,7 +41,7 @@ class NumberColumns:
                 columns[name] = numbers_in(texts, self.marks[name])
             elif name in self.integers:
                 columns[name] = texts.cast(pa.int64())
-        return pa.table(columns)
+        return pa.table({name: c for name, c in columns.items() if name not in self.blank})
 
 
 @dataclass
@@ -48,8 +51,10 @@ class _Spellings:
     possible: set[str]
     used: set[str] = field(default_factory=set)
     are_integers: bool = True
+    is_empty: bool = True
 
     def see(self, texts: pa.ChunkedArray) -> None:
+        self.is_empty = self.is_empty and texts.null_count == len(texts)
         self.are_integers = self.are_integers and _all_match(texts, PLAIN_INTEGER)
         for mark in [] if self.are_integers else list(self.possible):
             if not _all_match(texts, f"{number_pattern(mark)}|{NOT_A_NUMBER}"):

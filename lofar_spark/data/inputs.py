@@ -1,5 +1,7 @@
 """Opens any INPUT as a `Source`, and says what identifies its rows."""
 
+from dataclasses import replace
+
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -37,7 +39,11 @@ def open_input(
         raise InputError(f"{listing.name} cannot be read: {spark_message(error)}") from None
 
     files = listing.files if listing.format == "parquet" else converted(listing, settings, scratch)
-    source = ParquetTable.of(files).source(spark, READING_HINT if listing.format == "csv" else "")
+    source = replace(
+        ParquetTable.of(files).source(spark),
+        was_text=listing.format in ("csv", "json"),
+        reading_hint=READING_HINT if listing.format == "csv" else "",
+    )
     return source.where(where), listing.identity
 
 

@@ -20,8 +20,8 @@ _MOST_STRUCT_FIELDS = 16
 
 
 def read_json_lines(text: bytes, place: Location) -> pa.Table:
-    if maps := _map_columns(text):
-        text = _with_keys_as_lists(text, maps, place)
+    if (maps := _map_columns(text)) or b"NaN" in text or b"Infinity" in text:
+        text = _rewritten(text, maps, place)
 
     def read(types: dict[str, pa.DataType]) -> pa.Table:
         reading = ReadOptions(use_threads=False, block_size=_BLOCK_BYTES)
@@ -72,14 +72,14 @@ def _map_columns(text: bytes) -> list[str]:
     ]
 
 
-def _with_keys_as_lists(text: bytes, maps: list[str], place: Location) -> bytes:
-    """Arrow would make a column of every key."""
+def _rewritten(text: bytes, maps: list[str], place: Location) -> bytes:
+    """Makes lists of maps, and null of the NaN that Python writes. Arrow reads neither well."""
     lines = io.BytesIO()
     for number, line in enumerate(filter(bytes.strip, io.BytesIO(text))):
         try:
-            row = json.loads(line)
+            row = json.loads(line, parse_constant=lambda _: None)
             row |= {name: list(row[name]) for name in maps if isinstance(row.get(name), dict)}
-        except (ValueError, AttributeError):
+        except (ValueError, AttributeError, TypeError):
             raise _refusal(place, f"row {number} is not an object") from None
         lines.write(json.dumps(row).encode() + b"\n")
     return lines.getvalue()

@@ -65,7 +65,7 @@ class ParquetTable:
         files = {path: DataFile(file, partitions[path]) for path, file in stored.items()}
         return cls(files, dict(shapes), *_unify(list(shapes)), rows)
 
-    def source(self, spark: SparkSession, reading_hint: str = "") -> Source:
+    def source(self, spark: SparkSession) -> Source:
         scans = [self._scan(spark, shape, files) for shape, files in self.shapes.items()]
         return Source(
             frame=_union(scans),
@@ -73,7 +73,6 @@ class ParquetTable:
             files=self.files,
             max_rows=self.rows,
             unreadable=self.unreadable,
-            reading_hint=reading_hint,
             warnings=tuple(self._integers_turned_floats()),
         )
 

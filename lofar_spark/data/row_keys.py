@@ -84,7 +84,8 @@ class RowKeys:
     def within(self, cutoffs: Mapping[int, int]) -> Column:
         """Whether a row is in the sample, given the cutoffs of `SampleFacts`."""
         if not cutoffs:
-            return self.counted() & (self._stratum() % 3 ** len(self.labels) != 0)
+            has_a_label: Column = self._stratum() % 3 ** len(self.labels) != 0
+            return self.counted() & has_a_label
         by_stratum = F.expr("map(" + ", ".join(f"{s}L, {c}L" for s, c in cutoffs.items()) + ")")
         return self.counted() & (self._identity() <= F.try_element_at(by_stratum, self._stratum()))
 
@@ -126,7 +127,10 @@ class RowKeys:
 
     def _split(self) -> Column:
         name = F.lower(F.trim(self.named["split"].column.cast("string")))
-        return F.array_position(F.array(*map(F.lit, SPLIT_NAMES)), F.coalesce(name, F.lit(""))) - 1
+        index = F.lit(-1)
+        for place, known in enumerate(SPLIT_NAMES):
+            index = F.when(name == known, place).otherwise(index)
+        return index
 
     def _weight(self) -> Column:
         return as_number(self.named["weight"])

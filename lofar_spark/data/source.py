@@ -31,6 +31,7 @@ class Source:
     max_rows: int | None = None
     unreadable: Mapping[str, str] = field(default_factory=dict)
     reading_hint: str = ""
+    was_text: bool = False
     warnings: tuple[str, ...] = ()
 
     @property

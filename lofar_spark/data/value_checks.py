@@ -1,6 +1,6 @@
 """Checks the values of columns that were named against their type, before any is scored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 from lofar_spark.data.fields import Field, Fields
 from lofar_spark.data.typed_text import NOT_A_NUMBER, number_pattern
 from lofar_spark.data.types import id_type
-from lofar_spark.errors import Problems
+from lofar_spark.errors import Problems, listed
 from lofar_spark.runs.record import Columns
 
 
@@ -28,6 +28,19 @@ def check_values(frame: DataFrame, fields: Fields, columns: Columns) -> None:
         if is_found:
             problems.add(message)
     problems.raise_any()
+
+
+def whole_number_warnings(frame: DataFrame, dense: Sequence[Field]) -> Iterator[str]:
+    """In text, only a `.0` makes a column dense, and pandas adds one to IDs beside a null."""
+    floats = [field for field in dense if isinstance(field.type, T.DoubleType)]
+    if not floats:
+        return
+    found = frame.select([F.min(f.column == F.rint(f.column)) for f in floats]).collect()[0]
+    if whole := [field.name for field, is_whole in zip(floats, found, strict=True) if is_whole]:
+        yield (
+            f"The whole numbers of {listed(whole)} have a decimal mark, so they are dense inputs. "
+            "Name them in --features if they are IDs, and in --dense if not."
+        )
 
 
 def _float_faults(field: Field) -> Iterator[tuple[str, Column]]:

@@ -84,6 +84,11 @@ def ranking_warnings(
             )
     if row_ids := dict.fromkeys(r["feature"] for r in rows if Flag.ROW_ID in r["flags"]):
         yield f"Nearly every ID of {listed(row_ids)} is in one row only, as a row's ID would be."
+    if amounts := [name for name, scored in scores.items() if scored.looks_like_amounts]:
+        yield (
+            f"The values of {listed(amounts)} look like amounts, but were ranked as IDs: they are "
+            "text, perhaps through a unit or a stray cell. Mend them, or name them in --dense."
+        )
     by_separator: dict[str, list[str]] = {}
     for name, scored in scores.items():
         if scored.result and scored.result.profile.shift:

@@ -50,7 +50,7 @@ def rank_frame(df: DataFrame, values: dict[str, Any]) -> tuple[Ranking, Plan]:
     ranking = lofar(Provenance(method="lofar"), [label.name for label in labels], scores.by_feature)
     for warning in (
         *cautions.ranking_warnings(ranking, scores.by_feature, sample, plan.keys),
-        *plan.warnings,
+        *plan.warnings(settings),
         *cautions.sample_warnings(sample, labels),
         *(f"Feature {name!r} failed: {error}" for name, error in scores.failed.items()),
     ):

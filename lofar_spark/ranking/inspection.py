@@ -17,7 +17,7 @@ from lofar_spark.data.listing import list_input
 from lofar_spark.data.source import Source
 from lofar_spark.errors import InputError
 from lofar_spark.ranking.failures import explained
-from lofar_spark.ranking.session import Connectors, spark_session
+from lofar_spark.ranking.session import Needs, spark_session
 from lofar_spark.runs.record import Columns
 from lofar_spark.storage import Location
 
@@ -46,7 +46,7 @@ def inspect_input(config: InspectConfig) -> Inspection:
     with (
         TemporaryDirectory() as scratch,
         explained(),
-        spark_session(config.master, Connectors.needed_for(listing)) as spark,
+        spark_session(config.master, Needs.of(listing)) as spark,
     ):
         source, _ = open_input(spark, listing, config, None, Location(scratch))
         fields = Fields(source)

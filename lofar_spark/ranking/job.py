@@ -18,7 +18,7 @@ from lofar_spark.ranking.methods import METHODS, lofar
 from lofar_spark.ranking.plan import Plan, choose_feeder, make_feeder, make_plan
 from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores, score_features
-from lofar_spark.ranking.session import Connectors, spark_session
+from lofar_spark.ranking.session import Needs, spark_session, start_workers_early
 from lofar_spark.ranking.stages import Stages
 from lofar_spark.runs.folder import SCORES, RunFolder
 from lofar_spark.runs.rankings import Provenance
@@ -37,8 +37,8 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
 
         stages = Stages()
         with stages.timed("start"):
-            connectors = Connectors.needed_for(listing, config.history)
-            stages.spark = spark = stack.enter_context(spark_session(config.master, connectors))
+            needs = Needs.of(listing, config.feeder, config.history)
+            stages.spark = spark = stack.enter_context(spark_session(config.master, needs))
         with stages.timed("check"):
             source, identity = open_input(
                 spark, listing, config, config.where, run.private("input")
@@ -48,6 +48,8 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
             plan = make_plan(source, config)
             history = config.history and history_table(spark, config.history)
         with stages.timed("sample"):
+            if not previous:
+                start_workers_early(spark)
             record = _sampled(run, config, plan, identity, previous)
         with stages.timed("score"):
             scores = _scored(run, record, plan)
@@ -100,7 +102,7 @@ def _sampled(
         columns=plan.columns,
         tables=plan.choice.tables,
         feeder=feeder,
-        warnings=(*plan.warnings, *cautions.sample_warnings(sample, labels)),
+        warnings=(*plan.warnings(config), *cautions.sample_warnings(sample, labels)),
         versions=_versions(),
     )
     if previous:

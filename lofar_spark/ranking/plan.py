@@ -1,5 +1,6 @@
 """Checks settings against a source, all at once, and says what will be ranked and how."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +15,7 @@ from lofar_spark.data.row_keys import RowKeys
 from lofar_spark.data.sampling import draw_sample
 from lofar_spark.data.source import Source
 from lofar_spark.data.types import id_type
-from lofar_spark.data.value_checks import check_values
+from lofar_spark.data.value_checks import check_values, whole_number_warnings
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.record import Columns, FeederChoice
 from lofar_spark.runs.sample import Sample, SampleRef
@@ -31,9 +32,13 @@ class Plan:
         group = self.keys.named.get("group")
         return self.choice.columns.model_copy(update={"group": group and group.name})
 
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return *self.keys.source.warnings, *self.choice.warnings
+    def warnings(self, settings: RankSettings) -> Iterator[str]:
+        source = self.keys.source
+        yield from (*source.warnings, *self.choice.warnings)
+        if source.was_text:
+            said = set(self.fields.names.many(settings.dense, "--dense"))
+            guessed = [self.fields[name] for name in self.columns.dense if name not in said]
+            yield from whole_number_warnings(source.frame, guessed)
 
     def checked_sample(self, settings: RankSettings, stored: Sample | None = None) -> Sample:
         """Draws the sample if there is none yet, and reports all bad values at once."""

@@ -29,7 +29,6 @@ from lofar_spark.runs.shards import (
     vocabulary_groups,
     write_column,
 )
-from lofar_spark.timing import Stopwatch
 
 
 def prepare(config: PrepareConfig) -> Manifest:
@@ -38,7 +37,7 @@ def prepare(config: PrepareConfig) -> Manifest:
 
 def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Feeder]) -> Manifest:
     """Encodes the columns that are not stored yet. If there are none, Spark is not started."""
-    run, stopwatch = RunFolder.at(config.run), Stopwatch()
+    run = RunFolder.at(config.run)
     record = run.read_record()
     groups, dense = vocabulary_groups(record), [(name,) for name in sorted(record.columns.dense)]
     with run.exclusive("prepare"):
@@ -65,7 +64,6 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Feeder])
             tables=tuple(task.tables.read(map(task.key, groups)).values()),
             dense=columns,
             warnings=tuple(_leak_warnings(run, record, columns)),
-            timing=stopwatch.read(),
         )
         manifest.write(run)
     return manifest

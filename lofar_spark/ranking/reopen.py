@@ -11,7 +11,7 @@ from lofar_spark.data.row_keys import RowKeys
 from lofar_spark.ranking.binding import check_same_input, resumed
 from lofar_spark.ranking.failures import explained
 from lofar_spark.ranking.plan import make_feeder
-from lofar_spark.ranking.session import Connectors, name_stage, spark_session
+from lofar_spark.ranking.session import Needs, name_stage, spark_session
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.sample import SampleRef
 
@@ -22,7 +22,7 @@ def reopened(run: RunFolder, master: str | None) -> Iterator[Feeder]:
     record = run.read_record()
     listing = list_input(record.config)
     config = resumed(run, record, record.config, listing)
-    with explained(), spark_session(master, Connectors.needed_for(listing)) as spark:
+    with explained(), spark_session(master, Needs.of(listing, record.feeder.name)) as spark:
         name_stage(spark, "Preparing training shards")
         source, identity = open_input(spark, listing, config, config.where, run.private("input"))
         check_same_input(run, record, identity)

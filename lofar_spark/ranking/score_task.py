@@ -11,7 +11,7 @@ import pyarrow as pa
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.data.feeders import Read, Unit
 from lofar_spark.data.listing import InputChangedError
-from lofar_spark.data.typed_text import apparent_separator
+from lofar_spark.data.typed_text import apparent_separator, looks_like_amounts
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.results import FeatureScore
 from lofar_spark.runs.parts import Parts, part_key
@@ -27,6 +27,7 @@ class Scored(Record):
     result: FeatureScore | None = None
     error: str | None = None
     apparent_separator: str | None = None
+    looks_like_amounts: bool = False
     seconds: float
     cpu_seconds: float
     worker: str
@@ -49,9 +50,11 @@ class ScoreTask:
         rows, targets = rows_and_targets(self.sample.load(), bool(settings.time or settings.split))
         started, cpu_started = time.perf_counter(), time.process_time()
         result = error = separator = None
+        is_amounts = False
         try:
             column = read(feature)
             separator = None if settings.list_separator else apparent_separator(column)
+            is_amounts = looks_like_amounts(column)
             result = score_feature(
                 id_lists(column, settings.list_separator), rows, targets, settings
             )
@@ -64,6 +67,7 @@ class ScoreTask:
             result=result,
             error=error,
             apparent_separator=separator,
+            looks_like_amounts=is_amounts,
             seconds=time.perf_counter() - started,
             cpu_seconds=time.process_time() - cpu_started,
             worker=f"{socket.gethostname()}:{os.getppid()}",

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Thread
 
 import pyspark
 from pyspark import SparkConf, SparkContext
@@ -19,6 +20,7 @@ from lofar_spark.data.listing import Listing
 from lofar_spark.errors import LofarError
 from lofar_spark.storage import s3_endpoint
 
+_WORKER_DAEMON = "lofar_spark.ranking.worker_daemon"
 _DELTA_PACKAGES = {
     "3.5": "io.delta:delta-spark_2.12:3.3.3",
     "4.0": "io.delta:delta-spark_4.0_2.13:4.4.1",
@@ -40,13 +42,7 @@ SETTINGS = {
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
-# Most of what the JVM runs here is Spark's own start, which is not worth optimising. These
-# thresholds keep the slow compiler for the loops that stay hot.
-_SHORT_JOB_JVM = (
-    "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages "
-    "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=40000 "
-    "-XX:Tier4CompileThreshold=600000 -XX:Tier4BackEdgeThreshold=1500000"
-)
+_SMALL_INPUT_BYTES = 2 * 10**9
 
 
 def delta_package() -> str:
@@ -54,17 +50,23 @@ def delta_package() -> str:
 
 
 @dataclass(frozen=True)
-class Connectors:
-    """What a job needs beyond plain Spark. Each is loaded only then, since it is a download."""
+class Needs:
+    """What a job needs of Spark. A connector is loaded only if it is used, since it is a download.
+
+    `is_light` says that the JVM will do little more than start, and leave the work to Python.
+    """
 
     delta: bool = False
     s3: bool = False
+    is_light: bool = False
 
     @classmethod
-    def needed_for(cls, listing: Listing, history: str | None = None) -> "Connectors":
+    def of(cls, listing: Listing, feeder: str = "auto", history: str | None = None) -> "Needs":
+        size = sum(file.size for file in listing.files.values())
         return cls(
             delta=listing.format == "delta" or history is not None,
             s3=any(url.startswith(("s3://", "s3a://")) for url in (listing.name, history or "")),
+            is_light=0 < size < _SMALL_INPUT_BYTES and feeder != "spark",
         )
 
     def settings(self) -> dict[str, str]:
@@ -84,7 +86,7 @@ class Connectors:
 
 
 @contextmanager
-def spark_session(master: str | None, connectors: Connectors) -> Iterator[SparkSession]:
+def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
     """Uses the session that is already running, if there is one, and then leaves it running."""
     if active := SparkSession.getActiveSession():
         yield active
@@ -95,9 +97,9 @@ def spark_session(master: str | None, connectors: Connectors) -> Iterator[SparkS
     if master and master.startswith("sc://"):
         spark = SparkSession.builder.remote(master).getOrCreate()
     elif "PYSPARK_GATEWAY_PORT" in os.environ:
-        spark = _submitted(master, connectors)
+        spark = _submitted(master, needs)
     else:
-        spark = _launched(master or "local[*]", connectors)
+        spark = _launched(master or "local[*]", needs)
     try:
         yield spark
     finally:
@@ -106,22 +108,35 @@ def spark_session(master: str | None, connectors: Connectors) -> Iterator[SparkS
             spark.stop()
 
 
+def start_workers_early(spark: SparkSession) -> None:
+    """A local Spark's workers take seconds to load, and can do so while the driver plans."""
+
+    def touch_a_worker() -> None:
+        # The real work will meet any failure again, and report it.
+        with suppress(Exception):
+            one_group = spark.range(0, 1, 1, 1).groupBy("id")
+            one_group.applyInPandas(lambda group: group, "id long").collect()
+
+    if spark.conf.get("spark.python.daemon.module", "") == _WORKER_DAEMON:
+        Thread(target=touch_a_worker, daemon=True).start()
+
+
 def name_stage(spark: SparkSession, title: str) -> None:
     """Labels the jobs that follow in Spark's UI. Spark Connect has no such label."""
     if not type(spark).__module__.startswith("pyspark.sql.connect"):
         spark.sparkContext.setJobDescription(f"lofar: {title}")
 
 
-def _submitted(master: str | None, connectors: Connectors) -> SparkSession:
+def _submitted(master: str | None, needs: Needs) -> SparkSession:
     """Under spark-submit, what the submitter set stands."""
     SparkContext._ensure_initialized()
-    conf = _with_defaults(SparkConf(), SETTINGS | connectors.settings())
+    conf = _with_defaults(SparkConf(), SETTINGS | needs.settings())
     return SparkSession.builder.config(
         conf=conf.setMaster(master) if master else conf
     ).getOrCreate()
 
 
-def _launched(master: str, connectors: Connectors) -> SparkSession:
+def _launched(master: str, needs: Needs) -> SparkSession:
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise LofarError(
             "Spark needs Java 17 or later, and there is none on the PATH or in JAVA_HOME.\n"
@@ -129,10 +144,10 @@ def _launched(master: str, connectors: Connectors) -> SparkSession:
         )
     settings = SETTINGS | {"spark.master": master, "spark.ui.showConsoleProgress": "false"}
     if master.startswith("local"):
-        settings |= _local_settings()
+        settings |= _local_settings(needs)
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    settings |= connectors.settings()
-    if packages := connectors.packages():
+    settings |= needs.settings()
+    if packages := needs.packages():
         settings["spark.jars.packages"] = ",".join(packages)
     # Workers must be this Python, also when its environment has not been activated.
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -149,13 +164,17 @@ def _launched(master: str, connectors: Connectors) -> SparkSession:
     return SparkSession(context)
 
 
-def _local_settings() -> dict[str, str]:
+def _local_settings(needs: Needs) -> dict[str, str]:
+    jvm = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages"
+    if needs.is_light:
+        # Spark's own start is not worth the optimising compiler's time.
+        jvm += " -XX:TieredStopAtLevel=1"
     return {
         "spark.ui.enabled": "false",
         "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", "3g"),
         "spark.driver.maxResultSize": "0",
-        "spark.driver.defaultJavaOptions": _SHORT_JOB_JVM,
-        "spark.python.daemon.module": "lofar_spark.ranking.worker_daemon",
+        "spark.driver.defaultJavaOptions": jvm,
+        "spark.python.daemon.module": _WORKER_DAEMON,
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "2",
         # Asking the local disk about a file is quicker than the job that would spread the asking.

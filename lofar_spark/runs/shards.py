@@ -25,7 +25,6 @@ from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import FORMAT_VERSION, Record, RunRecord
 from lofar_spark.runs.sample import Role, Sample, read_sample
 from lofar_spark.storage import Location, retry_io
-from lofar_spark.timing import Timing
 
 RARE_ROW = 0
 """The embedding row that rare and unseen IDs share."""
@@ -79,7 +78,6 @@ class Manifest(Record):
     tables: tuple[EncodedTable, ...]
     dense: tuple[EncodedDense, ...]
     warnings: tuple[str, ...] = ()
-    timing: Timing = Timing()
 
     def write(self, run: RunFolder) -> None:
         _manifest_file(run).write_bytes(self.model_dump_json().encode())

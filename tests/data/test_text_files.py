@@ -82,6 +82,7 @@ SAVED = {
     "odd delimiter": (as_csv(delimiter="\x01"), {"delimiter": "\x01"}),
     "backslashes": (as_csv(escapechar="\\", doublequote=False), {"escape": "\\"}),
     "single quotes": (as_csv(quotechar="'"), {"quote": "'"}),
+    "trailing delimiter": (as_csv([[*row, ""] for row in (HEADER, *ROWS)]), {}),
     "odd name": (as_csv(), {"name": "logs.dat", "format": "csv"}),
 }
 
@@ -147,6 +148,11 @@ def test_a_file_whose_sniffed_part_ends_inside_a_quote_is_read(read):
     assert len(read(as_csv([HEADER, *[ROWS[2]] * 150]))["note"]) == 150
 
 
+def test_the_nan_that_python_writes_into_json_is_missing(read):
+    table = read('{"a": NaN, "b": "NaN"}\n{"a": 0.5}', name="x.jsonl")
+    assert table == {"a": [None, 0.5], "b": ["NaN", None]}
+
+
 def test_a_json_map_is_the_list_of_its_keys_and_a_struct_stays_exact(read):
     rows = [{"m": {f"id{i}": 0.5, "x": 1}, "s": {"id": 2**63 + i}} for i in range(40)]
     table = read("\n".join(map(json.dumps, rows)), name="x.jsonl")
@@ -158,6 +164,16 @@ def test_sql_compares_whole_numbers_in_text_as_numbers(ranked, tmp_path):
     frame.to_csv(tmp_path / "x.csv", index=False)
     label = ranked(tmp_path / "x.csv", label="y=noise > strong").record["labels"][0]
     assert sum(label["positives"].values()) == (frame["noise"] > frame["strong"]).sum()
+
+
+def test_a_column_whose_spelling_may_have_put_it_on_the_wrong_side_gets_a_warning(ranked, tmp_path):
+    frame = small_logs().to_pandas()[["click", "weak", "strong", "price"]]
+    frame = frame.astype({"strong": float}).assign(price=["#DIV/0!", *frame["price"][1:]])
+    frame.to_csv(tmp_path / "x.csv")
+    warnings = ranked(tmp_path / "x.csv").warnings
+    assert "whole numbers of 'strong' have a decimal mark" in warnings
+    assert "values of 'price' look like amounts" in warnings
+    assert "whole numbers" not in ranked(tmp_path / "x.csv", dense="strong").warnings
 
 
 def test_an_empty_part_is_passed_over_and_one_without_the_header_is_refused(ranked, tmp_path):

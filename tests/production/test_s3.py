@@ -3,54 +3,24 @@
 import io
 import json
 
-import boto3
 import pandas as pd
 import pytest
 
 from tests.production.processes import (
     BIN,
     completed,
-    environment,
-    free_port,
-    is_listening,
-    started,
-    wait_until,
 )
+from tests.production.s3_server import KEY, SECRET, environment_for
 from tests.ranked_runs import small_logs, written
 
 pytestmark = pytest.mark.slow
-
-KEY, SECRET = "MADEUPACCESSKEY", "made-up-secret-key"
-
-
-@pytest.fixture
-def s3(tmp_path):
-    port = free_port()
-    with started([BIN / "moto_server", "-H", "127.0.0.1", "-p", port], tmp_path / "server.log"):
-        wait_until(lambda: is_listening(port))
-        client = boto3.client(
-            "s3",
-            "us-east-1",
-            endpoint_url=f"http://127.0.0.1:{port}",
-            aws_access_key_id=KEY,
-            aws_secret_access_key=SECRET,
-        )
-        client.create_bucket(Bucket="ads")
-        yield client
 
 
 def test_a_run_lives_on_s3_and_no_credential_is_stored_or_logged(s3, ranked, tmp_path):
     for day in (0, 1):
         file = written(small_logs(seed=day), tmp_path / "logs" / f"day={day}" / "a b.parquet")
         s3.upload_file(file, "ads", f"logs/day={day}/a b.parquet")
-    env = environment(
-        AWS_ENDPOINT_URL=s3.meta.endpoint_url,
-        AWS_ACCESS_KEY_ID=KEY,
-        AWS_SECRET_ACCESS_KEY=SECRET,
-        AWS_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
-        LOFAR_SPARK_LOG="1",
-    )
+    env = environment_for(s3, LOFAR_SPARK_LOG="1")
 
     def lofar(*arguments):
         return completed([BIN / "lofar", *arguments], tmp_path / "log", env)

@@ -9,6 +9,7 @@ from lofar_spark.errors import InputError
 from lofar_spark.ranking import prepare as job
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.shards import RARE_ROW, Shards, Split, column_file, column_key
+from tests.awkward_logs import FEATURES, awkward_logs
 from tests.ranked_runs import rank_into, small_logs, with_columns, written
 
 ROWS = 3000
@@ -143,6 +144,7 @@ def test_an_input_that_changed_after_ranking_is_refused(ranked, tmp_path):
 
 
 def test_every_column_that_cannot_be_encoded_is_named_in_one_message(tmp_path):
+    pytest.importorskip("torch")
     from tests.training.planted import prepared
 
     table = small_logs()
@@ -163,6 +165,7 @@ def test_a_dense_column_that_reveals_the_label_gets_a_warning(ranked, lofar, tmp
 
 
 def test_changing_the_test_rows_labels_changes_no_ranking(ranked, tmp_path):
+    pytest.importorskip("torch")
     from lofar_training.config import ModelConfig, TrainRankConfig
     from lofar_training.ranking import rank
     from lofar_training.workers import started
@@ -180,3 +183,30 @@ def test_changing_the_test_rows_labels_changes_no_ranking(ranked, tmp_path):
     assert runs[0].record["labels"] != runs[1].record["labels"]
     for method in ("lofar", "coverage", "shuffle", "bsn", "shufflegate"):
         pd.testing.assert_frame_equal(*(run.ranking(method) for run in runs), check_exact=True)
+
+
+def test_every_awkward_column_passes_through_prepare_training_and_select(ranked, lofar, tmp_path):
+    pytest.importorskip("torch")
+    from lofar_training.cli import main
+
+    logs = written(awkward_logs(), tmp_path / "logs.parquet")
+    run = ranked(logs, features=FEATURES, exclude="clicked again")
+    assert lofar("prepare", run.path).status == 0
+    assert lofar("select", run.path, "--budget", 1).status == 0
+    with pytest.raises(SystemExit) as ended:
+        main(
+            [
+                "retrain",
+                str(run.path),
+                "--selection",
+                f"{run.path}/selection.json",
+                "--repeats",
+                "1",
+            ]
+        )
+    assert not ended.value.code
+    retrains = pd.read_parquet(run.path / "retrains.parquet").set_index("method")
+    assert set(retrains.loc["all_features", "features"]) == set(run.scores())
+    # Only IDs that stay distinct past 2^53 can tell the labels apart.
+    assert list(retrains.loc["selection", "features"]) == ["past 2^53"]
+    assert retrains.loc["selection", "auc"] > 0.99

@@ -123,6 +123,12 @@ def test_a_budget_above_the_feature_count_is_all_features_with_a_note(
     ("name", "text"),
     [
         ("selection.json", json.dumps({"keep": ["strong_list", "pair_left"], "drop": ["x"]})),
+        (
+            "selection.json",
+            json.dumps(
+                {"keep": ["strong_list", "pair_left", "new"], "tables": [{"features": ["new"]}]}
+            ),
+        ),
         ("keep.txt", "\ufeffstrong_list\r\n\r\nPair_Left \r\nstrong_list\r\n"),
     ],
 )

@@ -85,14 +85,17 @@ def read_selection(file: str, shards: Shards) -> tuple[str, ...]:
     location = Location.parse(file)
     if not location.info().is_file:
         raise InputError(f"there is no file at {file}.")
+    tabled = {feature for table in shards.record.tables for feature in table.features}
     try:
         text = location.read_bytes().decode("utf-8-sig")
         if location.name.lower().endswith(".json"):
             document = json.loads(text)
             names = document["keep"] if isinstance(document, dict) else document
+            if isinstance(document, dict):
+                tabled.update(f for table in document.get("tables", ()) for f in table["features"])
         else:
             names = [line for line in text.splitlines() if line.strip()]
-    except (ValueError, KeyError):
+    except (ValueError, KeyError, TypeError):
         names = None
     if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise InputError(
@@ -101,7 +104,7 @@ def read_selection(file: str, shards: Shards) -> tuple[str, ...]:
         )
 
     # `select` keeps the features that --tables lists but the run did not rank.
-    unranked = {f for table in shards.record.tables for f in table.features} - set(shards.features)
+    unranked = tabled - set(shards.features)
     if left_out := unranked.intersection(names):
         log.warning("%d selected features were not ranked, and are not retrained.", len(left_out))
     known, problems, chosen = Names(shards.features, "feature"), Problems(), set()
