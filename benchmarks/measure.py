@@ -55,7 +55,7 @@ def median(measurements: Sequence[Measurement]) -> Measurement:
 
 def generated(logs: AdLogs, cache: Path) -> Path:
     """A folder with these logs, which is written the first time that it is asked for."""
-    folder = cache / f"logs-{logs.rows}x{logs.features}"
+    folder = cache / f"logs-{logs.rows}x{logs.features}{'-strings' * logs.string_ids}"
     if not (folder / "_SUCCESS").exists():
         logs.write(Location.parse(folder))
         (folder / "_SUCCESS").touch()

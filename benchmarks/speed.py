@@ -16,9 +16,13 @@ BUDGET_SHARES = (0.10, 0.20, 0.42)
 
 
 def main(
-    rows: int = 1_000_000, features: int = 475, repeats: int = 3, work: Path = Path("runs/bench")
+    rows: int = 1_000_000,
+    features: int = 475,
+    string_ids: bool = False,
+    repeats: int = 3,
+    work: Path = Path("runs/bench"),
 ) -> None:
-    logs = AdLogs(rows, features)
+    logs = AdLogs(rows, features, string_ids=string_ids)
     folder, run = generated(logs, work), work / "speed"
     floor = [sys.executable, Path(__file__).with_name("floor.py")]
     contenders = {

@@ -24,6 +24,7 @@ from lofar_spark.runs.selection import Selection, stored_selection
 from lofar_spark.storage import Location
 
 SUGGESTED_RETAINED_GAIN = 0.99
+CONCLUSIVE_SCORE = 0.9
 
 
 def write_report(run: RunFolder, prices: Prices | None = None) -> Location:
@@ -97,7 +98,10 @@ def _suggestion(evidence: Evidence) -> Selection:
         by_gain = select_features(evidence, SelectSettings(retain_gain=SUGGESTED_RETAINED_GAIN))
         if by_gain.drop and not by_gain.inconclusive:
             return by_gain
-    return select_features(evidence, SelectSettings())
+    by_noise = select_features(evidence, SelectSettings())
+    kept = (label.score_kept for label in by_noise.labels.values() if label.score_kept is not None)
+    # In a small sample the floor is high, and much of what lies under it may be real.
+    return by_noise.model_copy(update={"inconclusive": min(kept, default=1) < CONCLUSIVE_SCORE})
 
 
 def _warnings(evidence: Evidence, of_selection: Sequence[str]) -> list[str]:

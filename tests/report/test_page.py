@@ -29,6 +29,12 @@ def test_with_no_selection_the_page_opens_with_what_clears_the_noise_floor(tmp_p
     assert not (tmp_path / "selection.json").exists()
 
 
+def test_a_suggestion_that_drops_much_of_the_score_is_called_inconclusive(tmp_path):
+    run = made_run(tmp_path, SCORES, facts={"b": {"ne_se": 0.2}})
+
+    assert words_of(run).startswith("Inconclusive, but the best guess is to keep 1 of 4")
+
+
 def test_conclusive_retrains_decide_the_suggestion(tmp_path):
     run = made_run(tmp_path, SCORES)
     add_references(run, 0.9)
