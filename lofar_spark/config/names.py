@@ -6,12 +6,14 @@ from fnmatch import translate
 
 from lofar_spark.errors import InputError, Problems, listed, suggestion
 
+_MOST_SUGGESTIONS = 10
+
 
 class Names:
     """Known names. An exact name wins; then letter case is ignored, as in Spark."""
 
     def __init__(self, known: Iterable[str], kind: str = "column") -> None:
-        self._kind = kind
+        self._kind, self._misses = kind, 0
         self._known = dict.fromkeys(known)
         self._by_folded: dict[str, list[str]] = {}
         for name in self._known:
@@ -28,7 +30,9 @@ class Names:
     def one(self, name: str, option: str) -> str:
         found = self.find(name)
         if found is None:
-            hint = suggestion(name, self._known)
+            # A suggestion looks at every name, so a long list of wrong ones would take too long.
+            self._misses += 1
+            hint = suggestion(name, self._known) if self._misses <= _MOST_SUGGESTIONS else ""
             raise InputError(f"{option} names {name!r}, but there is no such {self._kind}.{hint}")
         return found
 

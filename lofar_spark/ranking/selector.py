@@ -90,5 +90,6 @@ class LoFarSelector(
         dropped = [name for name in best_first if name not in unjudged][max(places, 0) :]
         if any(len(plan.fields[name].path) > 1 for name in dropped):
             raise InputError("LoFarSelector drops whole columns. Select struct fields out first.")
-        selected = sorted(set(best_first).difference(dropped), key=best_first.index)
+        kept = set(best_first).difference(dropped)
+        selected = [name for name in best_first if name in kept]
         return LoFarSelectorModel()._set(selected=selected, dropped=dropped)
