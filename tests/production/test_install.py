@@ -17,5 +17,6 @@ def test_the_demo_runs_when_installed_from_the_wheel_and_from_git(tmp_path):
         completed([env / "pip", "install", "--no-compile", source], log)
         demo = completed([env / "lofar", "demo", "--rows", 20_000, "--out", name], log)
         assert "40 features scored" in demo
-        assert "pip install" in completed([env / "lofar-train", "rank", name], log, status=1)
+        refusal = completed([env / "lofar-train", "rank", name], log, status=1)
+        assert "run: uv sync --extra cpu" in refusal
         completed([env / "pip", "uninstall", "--yes", "lofar-spark"], log)
