@@ -22,21 +22,23 @@ class Timing:
 
 
 class Stopwatch:
-    """Counts from its creation. CPU time includes child processes, such as a local Spark."""
+    """Counts from its creation. CPU time includes running children, such as a local Spark."""
 
     def __init__(self) -> None:
-        self._wall = time.perf_counter()
-        self._cpu = _cpu_of_process_tree()
+        self._wall, self._own_cpu = time.perf_counter(), time.process_time()
+        self._children = _cpu_by_child()
 
     def read(self) -> Timing:
-        return Timing(time.perf_counter() - self._wall, _cpu_of_process_tree() - self._cpu)
+        # Each child is compared with itself, since one that has ended takes its time with it.
+        children = sum(now - self._children.get(c, 0.0) for c, now in _cpu_by_child().items())
+        own = time.process_time() - self._own_cpu
+        return Timing(time.perf_counter() - self._wall, own + children)
 
 
-def _cpu_of_process_tree() -> float:
-    seconds = 0.0
-    root = psutil.Process()
-    for process in [root, *root.children(recursive=True)]:
+def _cpu_by_child() -> dict[psutil.Process, float]:
+    seconds = {}
+    for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            times = process.cpu_times()
-            seconds += times.user + times.system + times.children_user + times.children_system
+            times = child.cpu_times()
+            seconds[child] = times.user + times.system
     return seconds
