@@ -1,6 +1,7 @@
 """Draws the stratified sample (the paper's stage 1). No feature column comes to the driver."""
 
 import math
+import warnings
 from itertools import accumulate
 from urllib.parse import unquote
 
@@ -58,7 +59,9 @@ def _collect(frame: DataFrame) -> pa.Table:
     if hasattr(type(frame), "toArrow"):
         return frame.toArrow()
     # Spark 3.5 has only this way. The 64-bit columns hold no null, so pandas keeps them exact.
-    return pa.Table.from_pandas(frame.toPandas(), preserve_index=False)
+    # Before it raises an error, it repeats it as a warning, with any value that it quotes.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return pa.Table.from_pandas(frame.toPandas(), preserve_index=False)
 
 
 def _quotas(strata: dict[int, int], size: int) -> dict[int, int]:
