@@ -31,6 +31,7 @@ def rank(
     group: Annotated[Text, flag("COL", "Keep rows with one value together.")] = None,
     split: Annotated[Text, flag("COL", "Take the roles from this column.")] = None,
     sample: Annotated[Text, flag("ROWS|all", "Rows to draw.  [default: 1000000]")] = None,
+    sample_by: Annotated[Text, flag("row|row_group", "What is drawn.  [default: row]")] = None,
     seed: Annotated[Text, flag("N", "Of the sample and the split.  [default: 0]")] = None,
     methods: Annotated[Text, flag("A,B", "Rankings to write.  [default: lofar,coverage]")] = None,
     k: Annotated[Text, flag("N|auto", "Rarer IDs back off.  [default: auto]", "--k")] = None,

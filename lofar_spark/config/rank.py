@@ -88,6 +88,7 @@ class SampleSettings(Section):
     group: str | None = None
     split: str | None = None
     sample: Annotated[int | Literal["all"], _count_or("all", MAX_SAMPLE_ROWS)] = 1_000_000
+    sample_by: Literal["row", "row_group"] = "row"
     seed: NonNegativeInt = Field(0, lt=2**63)
     shares: Shares = Shares()
 
