@@ -37,6 +37,8 @@ def rank(
     k: Annotated[Text, flag("N|auto", "Rarer IDs back off.  [default: auto]", "--k")] = None,
     neighbors: Annotated[Text, flag("frequency|id", "What makes IDs near.")] = None,
     aggregate: Annotated[Text, flag("mean|median|max", "Over a list.  [default: mean]")] = None,
+    folds: Annotated[Text, flag("N", "Score all training rows, each out of fold.")] = None,
+    list_cap: Annotated[Text, flag("N|-N", "Use only a list's first, or last, N IDs.")] = None,
     feeder: Annotated[Text, flag("auto|direct|spark", "How columns reach workers.")] = None,
     history: Annotated[Text, flag("TABLE", "A Delta table to merge rankings into.")] = None,
     master: options.Master = None,

@@ -10,6 +10,7 @@ from lofar_spark.config.file import CommaSeparated, Entries, Section
 
 MAX_SAMPLE_ROWS = 50_000_000
 MAX_LABELS = 16
+MAX_FOLDS = 20
 
 
 def _count_or(word: str, most: int) -> PlainValidator:
@@ -106,6 +107,14 @@ class ColumnSettings(ListSettings):
     exclude: Entries = ()
     dense: Entries = ()
     tables: str | None = None
+    list_cap: int | None = Field(None, gt=-(2**31), lt=2**31)
+
+    @field_validator("list_cap")
+    @classmethod
+    def _keeps_something(cls, cap: int | None) -> int | None:
+        if cap == 0:
+            raise ValueError("should be N, for a list's first N IDs, or -N, for its last N")
+        return cap
 
 
 class EstimatorSettings(Section):
@@ -122,6 +131,14 @@ class EstimatorSettings(Section):
 
 class RankSettings(SampleSettings, ColumnSettings, EstimatorSettings):
     """What it takes to rank a DataFrame."""
+
+    folds: int | None = Field(None, ge=2, le=MAX_FOLDS)
+
+    @model_validator(mode="after")
+    def _folds_would_mix_times(self) -> Self:
+        if self.folds and self.time:
+            raise ValueError("give only one of folds and time: folds would learn from the future")
+        return self
 
 
 class RankConfig(RankSettings, InputSettings):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists, IdLists
+from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.shards import RARE_ROW
 
@@ -16,7 +16,6 @@ ENCODING_VERSION = 1
 
 ROW_LISTS = pa.list_(pa.int32())
 _MAX_DEVIATIONS = 6.0
-_QUANTILES = 256
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,3 @@ def scaled(values: Floats, train: Ints) -> Floats:
         return np.where(np.isnan(logs), np.nan, 0.0)
     scores: Floats = (logs - known.mean()) / known.std()
     return scores.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-
-
-def binned(values: Floats, fit: Ints) -> IdLists:
-    """A dense column's quantiles as IDs, so that the estimator can judge it like a feature."""
-    known = values[fit][~np.isnan(values[fit])]
-    shares = np.linspace(0, 1, _QUANTILES + 1)
-    edges = np.unique(np.quantile(known, shares, method="lower")) if len(known) else known
-    bins = np.where(np.isnan(values), PLACEHOLDER, np.searchsorted(edges, values))
-    return IdLists(np.arange(len(values) + 1, dtype=np.int32), bins.astype(np.int64))

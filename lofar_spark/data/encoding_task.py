@@ -12,7 +12,6 @@ from lofar_spark.data.encoding import (
     ENCODING_VERSION,
     ROW_LISTS,
     Vocabulary,
-    binned,
     distinct_ids,
     scaled,
 )
@@ -20,7 +19,7 @@ from lofar_spark.data.feeders import Read, Unit
 from lofar_spark.data.id_lists import dense_values, id_lists
 from lofar_spark.data.listing import InputChangedError
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.lists import encode
+from lofar_spark.estimator.lists import binned, encode
 from lofar_spark.estimator.score import score_feature
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.folder import RunFolder
@@ -39,6 +38,8 @@ from lofar_spark.runs.shards import (
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.storage import Location
 
+_QUANTILES = 256
+
 
 class _BadColumnError(InputError):
     """Fails one unit, and lets the others be written."""
@@ -53,6 +54,7 @@ class EncodingTask:
     order: RowOrder
     dense: frozenset[str]
     separator: str | None
+    cap: int | None
     min_count: int
 
     @property
@@ -64,7 +66,8 @@ class EncodingTask:
         return self.run.parts("dense", EncodedDense)
 
     def key(self, unit: Unit) -> str:
-        settings = "dense" if unit[0] in self.dense else (self.separator, self.min_count)
+        of_lists = self.separator, self.cap, self.min_count
+        settings = "dense" if unit[0] in self.dense else of_lists
         return part_key(ENCODING_VERSION, self.order.key, unit, settings)
 
     def missing(self, units: Iterable[Unit]) -> list[Unit]:
@@ -95,7 +98,7 @@ class EncodingTask:
         sample, features = self.sample.load(), []
         for name in unit:
             with _naming(name):
-                features.append(encode(id_lists(read(name), self.separator)))
+                features.append(encode(id_lists(read(name), self.separator, self.cap)))
         vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
         shards = _shard_rows(self.run, self.order)
         for name, lists in zip(unit, features, strict=True):
@@ -122,7 +125,9 @@ class EncodingTask:
             key=self.key((name,)),
             name=name,
             has_missing=bool(np.isnan(inputs[train]).any()),
-            alone=score_feature(binned(values, rows.fit), rows, targets, EstimatorSettings()),
+            alone=score_feature(
+                binned(values, rows.fit, _QUANTILES), rows, targets, EstimatorSettings()
+            ),
         )
         self.dense_columns.write(column.key, column)
 

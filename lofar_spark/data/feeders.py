@@ -1,7 +1,7 @@
 """Feeders hand a function a feature's Arrow column, in the sample's order, on an executor."""
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
@@ -18,6 +18,7 @@ from lofar_spark.data.row_keys import RowKeys
 from lofar_spark.runs.sample import SampleRef
 
 R = TypeVar("R")
+U = TypeVar("U")
 
 Unit = tuple[str, ...]
 """The columns that one call of a task needs."""
@@ -45,13 +46,10 @@ class DirectFeeder:
         files, sample = self.files, self.sample
         paths = {name: self.fields[name].path for unit in units for name in unit}
 
-        def run(group: pd.DataFrame) -> R:
-            unit = units[group["unit"].iloc[0]]
+        def run(unit: Unit) -> R:
             return task(unit, lambda name: read_column(files, sample.load(), paths[name]))
 
-        # A range is already partitioned by its values, so grouping by them shuffles nothing.
-        numbers = self.spark.range(0, len(units), 1, _task_count(self.spark, units))
-        return _apply_by_unit(numbers.toDF("unit"), run) if units else []
+        return spread(self.spark, run, units)
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,16 @@ class SparkFeeder:
         return _apply_by_unit(blocks, run)
 
 
-def _task_count(spark: SparkSession, units: Sequence[Unit]) -> int:
+def spread(spark: SparkSession, work: Callable[[U], R], units: Sequence[U]) -> list[R]:
+    """Runs work that fetches its own data on each unit, in parallel. Results come back in order."""
+    if not units:
+        return []
+    # A range is already partitioned by its values, so grouping by them shuffles nothing.
+    numbers = spark.range(0, len(units), 1, _task_count(spark, units)).toDF("unit")
+    return _apply_by_unit(numbers, lambda group: work(units[group["unit"].iloc[0]]))
+
+
+def _task_count(spark: SparkSession, units: Sized) -> int:
     setting = str(spark.conf.get("spark.sql.shuffle.partitions"))
     partitions = int(setting) if setting.isdecimal() else _USUAL_SHUFFLE_PARTITIONS
     return max(min(len(units), partitions), 1)

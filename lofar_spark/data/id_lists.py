@@ -17,19 +17,21 @@ MAX_IDS_PER_FEATURE = 250_000_000
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
-def id_lists(column: Column, separator: str | None = None) -> IdLists:
+def id_lists(column: Column, separator: str | None = None, cap: int | None = None) -> IdLists:
     """A scalar is a list of one, a map is the list of its keys, and nulls are dropped.
 
     Integers keep their value. Texts become a 64-bit hash that is the same in every process.
+    A list keeps its first `cap` IDs or, if `cap` is negative, that many of its last.
     """
     # Chunks are joined only as IDs, since one Arrow array cannot hold more than 2 GB of text.
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-    flat = [_without_nulls(*_flatten(chunk, separator)) for chunk in chunks if len(chunk)]
+    flat = [_capped(*_without_nulls(*_flatten(c, separator)), cap) for c in chunks if len(c)]
     ends = np.cumsum([0, *(len(values) for _, values in flat)])
     if ends[-1] > MAX_IDS_PER_FEATURE:
         raise InputError(
             f"it has {ends[-1]:,} IDs in the sample, and the limit is {MAX_IDS_PER_FEATURE:,}.\n"
-            "Use a smaller --sample."
+            f"Shorten its lists with --list-cap {MAX_IDS_PER_FEATURE // len(column)}, "
+            "or use a smaller --sample."
         )
     offsets, ids = np.zeros(len(column) + 1, np.int32), np.empty(ends[-1], np.int64)
     row, hashed = 1, False
@@ -91,6 +93,14 @@ def _without_nulls(offsets: Ints, values: pa.Array) -> tuple[Ints, pa.Array]:
         return offsets, values
     is_valid = values.is_valid().to_numpy(zero_copy_only=False)
     return _offsets_of(is_valid).take(offsets), values.drop_null()
+
+
+def _capped(offsets: Ints, values: pa.Array, cap: int | None) -> tuple[Ints, pa.Array]:
+    if cap is None or np.diff(offsets).max() <= abs(cap):
+        return offsets, values
+    lengths = np.minimum(np.diff(offsets), abs(cap))
+    starts, kept = offsets[:-1] if cap > 0 else offsets[1:] - lengths, _offsets_of(lengths)
+    return kept, values.take(np.repeat(starts - kept[:-1], lengths) + np.arange(kept[-1]))
 
 
 def _offsets_of(lengths: np.ndarray) -> Ints:

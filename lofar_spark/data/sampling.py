@@ -137,6 +137,7 @@ def _as_sample(
         },
         roles=assign_roles(split_keys, settings.shares),
         fingerprints=arrays["fingerprint"],
+        identities=arrays["identity"],
         weights=arrays.get("weight"),
         groups=None if groups is None else groups.astype(np.int32),
         times=arrays.get("time"),

@@ -35,6 +35,13 @@ def assign_roles(keys: SplitKeys, shares: Shares) -> Ints:
     return roles
 
 
+def assign_folds(identities: Ints, strata: Ints, groups: Ints | None, count: int) -> Ints:
+    """Cuts rows into equal parts. Those that would share a role share a fold."""
+    if groups is not None:
+        return _cut(np.argsort(groups), np.ones(count), groups)
+    return _stratified(identities, strata, np.ones(count))
+
+
 def _stratified(identities: Ints, strata: Ints, sizes: Floats) -> Ints:
     order = np.argsort(identities)
     # Rows of one identity may differ in their labels. All of them go with the lowest stratum.

@@ -6,7 +6,6 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import Exploded
-from lofar_spark.estimator.rows import Target
 from lofar_spark.metrics import Floats, Ints
 
 
@@ -23,16 +22,22 @@ class IdCounts:
     def plain(cls, n: Ints, p: Ints) -> "IdCounts":
         return cls(n, p, n.astype(np.float64), p.astype(np.float64))
 
+    def __sub__(self, part: "IdCounts") -> "IdCounts":
+        n, p = self.n - part.n, self.p - part.p
+        # Where nothing remains, rounding must not leave a speck of weight.
+        weighted_n = (self.weighted_n - part.weighted_n) * (n > 0)
+        return IdCounts(n, p, weighted_n, (self.weighted_p - part.weighted_p) * (p > 0))
+
     @property
     def prior(self) -> float:
         return float(self.weighted_p.sum() / self.weighted_n.sum())
 
 
-def count_ids(fit: Exploded, target: Target) -> IdCounts:
-    counts = IdCounts.plain(*_count(fit.rows, fit.codes, fit.code_count, target.fit_labels))
-    if target.fit_weights is None:
+def count_ids(lists: Exploded, labels: Ints, weights: Floats | None) -> IdCounts:
+    counts = IdCounts.plain(*_count(lists.rows, lists.codes, lists.code_count, labels))
+    if weights is None:
         return counts
-    n, p = _weigh(fit.rows, fit.codes, fit.code_count, target.fit_labels, target.fit_weights)
+    n, p = _weigh(lists.rows, lists.codes, lists.code_count, labels, weights)
     return replace(counts, weighted_n=n, weighted_p=p)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
-from lofar_spark.metrics import Ints
+from lofar_spark.metrics import Floats, Ints
 
 PLACEHOLDER = -1
 PLACEHOLDER_CODE = 0
@@ -44,6 +44,12 @@ class Exploded:
     codes: Ints
     code_count: int
 
+    def between(self, start: int, stop: int) -> "Exploded":
+        """These rows alone, numbered from 0 again."""
+        first, last = self.offsets[start], self.offsets[stop]
+        offsets, rows = self.offsets[start : stop + 1] - first, self.rows[first:last] - start
+        return Exploded(offsets, rows, self.codes[first:last], self.code_count)
+
     @cached_property
     def tally(self) -> Tally:
         return Tally(*_tally(self.rows, self.codes, self.code_count))
@@ -65,6 +71,15 @@ class CodedLists:
             return self.offsets
         seen = np.append(0, np.cumsum(self.codes != PLACEHOLDER_CODE))
         return seen[self.offsets].astype(np.int32)
+
+
+def binned(values: Floats, fit: Ints, quantiles: int) -> IdLists:
+    """A dense column's quantiles as IDs, so that it can be judged like a feature."""
+    known = values[fit][~np.isnan(values[fit])]
+    shares = np.linspace(0, 1, quantiles + 1)
+    edges = np.unique(np.quantile(known, shares, method="lower")) if len(known) else known
+    bins = np.where(np.isnan(values), PLACEHOLDER, np.searchsorted(edges, values))
+    return IdLists(np.arange(len(values) + 1, dtype=np.int32), bins.astype(np.int64))
 
 
 def encode(lists: IdLists) -> CodedLists:

@@ -1,5 +1,6 @@
 """What the estimator needs to know about the sample. It is the same for every feature."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes
@@ -33,3 +34,16 @@ class Target:
     scored: Bools
     outcomes: Outcomes
     reference_losses: Floats
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The training rows in equal parts, each of which is scored from the counts of the others.
+
+    `rows` runs through the parts in turn, and part i is `rows[bounds[i]:bounds[i + 1]]`. A target
+    covers all of `rows`, both as its `fit` and as its `score` rows.
+    """
+
+    rows: Ints
+    bounds: Ints
+    targets: Mapping[str, Target]

@@ -47,6 +47,7 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Feeder])
             order=_shuffled_order(run, record, config.shard_rows),
             dense=frozenset(record.columns.dense),
             separator=record.config.list_separator,
+            cap=record.config.list_cap,
             min_count=config.min_count,
         )
         if missing := task.missing([*groups, *dense]):

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.data.feeders import Read, Unit
+from lofar_spark.data.folds import folds_of
 from lofar_spark.data.listing import InputChangedError
 from lofar_spark.data.typed_text import apparent_separator, looks_like_amounts
 from lofar_spark.errors import InputError
@@ -47,7 +48,9 @@ class ScoreTask:
 
         (feature,) = unit
         settings = self.settings
-        rows, targets = rows_and_targets(self.sample.load(), bool(settings.time or settings.split))
+        sample = self.sample.load()
+        rows, targets = rows_and_targets(sample, bool(settings.time or settings.split))
+        folds = settings.folds and folds_of(sample, settings.folds)
         started, cpu_started = time.perf_counter(), time.process_time()
         result = error = separator = None
         is_amounts = False
@@ -55,9 +58,8 @@ class ScoreTask:
             column = read(feature)
             separator = None if settings.list_separator else apparent_separator(column)
             is_amounts = looks_like_amounts(column)
-            result = score_feature(
-                id_lists(column, settings.list_separator), rows, targets, settings
-            )
+            lists = id_lists(column, settings.list_separator, settings.list_cap)
+            result = score_feature(lists, rows, folds or targets, settings)
         except (InputChangedError, ImportError):
             raise
         except Exception as failure:

@@ -15,6 +15,7 @@ from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.sample import SampleRef
 
 _SECONDS_BETWEEN_LOOKS = 1.0
+_SETTINGS = {*EstimatorSettings.model_fields, "list_separator", "list_cap", "folds"}
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ def score_features(
 ) -> Scores:
     """`store` is where scores are kept, with the ID of the sample that they are scores on."""
     parts, sample_id = store or (None, "")
-    estimator = settings.model_dump(include={*EstimatorSettings.model_fields, "list_separator"})
-    recipe = part_key(sample_id, estimator, ESTIMATOR_VERSION)
+    recipe = part_key(sample_id, settings.model_dump(include=_SETTINGS), ESTIMATOR_VERSION)
     keys = {feature: part_key(recipe, feature) for feature in features}
     stored = parts.read(keys.values()) if parts else {}
     missing = {feature: key for feature, key in keys.items() if key not in stored}

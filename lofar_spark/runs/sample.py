@@ -53,6 +53,7 @@ class Sample:
     labels: dict[str, Ints]
     roles: Ints
     fingerprints: Ints
+    identities: Ints | None = None
     weights: Floats | None = None
     groups: Ints | None = None
     times: Floats | None = None

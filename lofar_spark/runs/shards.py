@@ -95,7 +95,8 @@ def vocabulary_groups(record: RunRecord) -> list[tuple[str, ...]]:
 def columns_id(record: RunRecord) -> str:
     """Changes when a later `lofar rank` changes what the shards should hold."""
     groups, dense = vocabulary_groups(record), sorted(record.columns.dense)
-    return part_key(record.sample_id, groups, dense, record.config.list_separator)
+    of_lists = record.config.list_separator, record.config.list_cap
+    return part_key(record.sample_id, groups, dense, of_lists)
 
 
 def column_key(unit_key: str, name: str) -> str:
