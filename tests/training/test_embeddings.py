@@ -5,6 +5,7 @@ from torchrec import KeyedJaggedTensor
 
 from lofar_spark.config.tables import Table
 from lofar_training import embeddings as module
+from lofar_training.adam_embeddings import AdamEmbeddings
 from lofar_training.embeddings import Embeddings
 from tests.training.planted import prepared, task_of
 
@@ -14,6 +15,7 @@ TABLES = (
     Table(name="last", rows=100, dim=4, pooling="mean", features=("d",)),
 )
 KEYS = [f"feature_{index}" for index in range(4)]
+both_kinds = pytest.mark.parametrize("kind", [Embeddings, AdamEmbeddings])
 
 
 @pytest.fixture(scope="module")
@@ -29,15 +31,16 @@ def one_row(task, lists, keys=KEYS):
     return KeyedJaggedTensor(keys, values, lengths=lengths).to(task.workers.device)
 
 
-def test_tables_are_shared_pooled_and_sized_as_the_user_lists_them(task):
-    embeddings = Embeddings(task)
+@both_kinds
+def test_tables_are_shared_pooled_and_sized_as_the_user_lists_them(task, kind):
+    embeddings = kind(task)
     assert task.features == ("a", "c", "b", "d")
     weights = embeddings.local_weights()
     expected = torch.zeros(1, 4, 8, device=task.workers.device)
     expected[0, 0, :6] = weights[0][[1, 2], :6].mean(0)
     expected[0, 1, :6] = weights[0][3, :6]
     expected[0, 2, :8] = weights[1][[4, 4, 5]].sum(0)
-    expected[0, 3, :4] = weights[2][[6, 7]].mean(0)
+    expected[0, 3, :4] = weights[2][[6, 7], :4].mean(0)
     torch.testing.assert_close(
         embeddings(one_row(task, [[1, 2], [3], [4, 4, 5], [6, 7]])), expected
     )
@@ -48,16 +51,18 @@ def test_a_table_starts_the_same_whatever_lies_beside_it(task):
     assert torch.equal(alone.local_weights()[0], Embeddings(task).local_weights()[2])
 
 
-def test_a_batch_with_its_keys_in_another_order_is_refused(task):
-    embeddings = Embeddings(task)
+@both_kinds
+def test_a_batch_with_its_keys_in_another_order_is_refused(task, kind):
+    embeddings = kind(task)
     embeddings(one_row(task, [[1]] * 4))
     with pytest.raises(ValueError, match="order"):
         embeddings(one_row(task, [[1]] * 4, KEYS[::-1]))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU's assertion would end the process")
-def test_an_id_past_the_end_of_its_table_is_refused(task):
-    embeddings, rows = Embeddings(task), task.tables[0][0].rows
+@both_kinds
+def test_an_id_past_the_end_of_its_table_is_refused(task, kind):
+    embeddings, rows = kind(task), task.tables[0][0].rows
     embeddings(one_row(task, [[rows - 1], [1], [1], [1]]))
     with pytest.raises(RuntimeError):
         embeddings(one_row(task, [[rows], [1], [1], [1]]))
@@ -71,6 +76,15 @@ def test_tables_take_adagrad_steps_whose_size_ignores_that_of_the_gradient(task,
     moved = before - embeddings.local_weights()[1]
     assert moved[1].tolist() == pytest.approx([task.model.embedding_learning_rate] * 8, rel=1e-3)
     assert not moved[2:].any()
+
+
+def test_adam_tables_step_the_rows_of_a_batch_and_no_others(task):
+    embeddings = AdamEmbeddings(task)
+    before = embeddings.local_weights()[1].clone()
+    embeddings(one_row(task, [[1], [1], [2, 2, 3], [1]])).sum().backward()
+    moved = (before - embeddings.local_weights()[1]) / task.model.embedding_learning_rate
+    torch.testing.assert_close(moved[2:4], torch.ones_like(moved[2:4]))
+    assert moved.count_nonzero() == 16
 
 
 def test_tables_that_fall_back_to_plain_sgd_are_refused(task, monkeypatch):

@@ -10,7 +10,7 @@ from tests.training.planted import PAIR, STRONG, planted_logs, prepared, task_of
 OWN = "tests.training.own_networks"
 
 
-@pytest.mark.parametrize("network", ["cross", "dot"])
+@pytest.mark.parametrize("network", ["cross", "dot", "wide_deep"])
 def test_the_model_learns_dense_inputs_single_features_and_pairs(planted, workers, network):
     dense_only, singles, with_pair = (
         Trainer(task_of(planted, workers, features, network=network, max_epochs=2)).fit()

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -66,8 +66,21 @@ Trials = Annotated[
 ]
 
 
-class ModelConfig(Section):
+class HashedSection(Section):
+    """Settings under whose hash results are stored."""
+
+    added_keys: ClassVar[tuple[str, ...]] = ()
+    """These enter the hash only when they leave their default, so older results stay valid."""
+
+    def identity(self) -> dict[str, Any]:
+        changed = self.model_dump(exclude_defaults=True)
+        return self.model_dump(exclude=set(self.added_keys) - changed.keys())
+
+
+class ModelConfig(HashedSection):
     """The network and how it is trained. `dim` and `pooling` override those of every table."""
+
+    added_keys = ("embedding_optimizer",)
 
     network: str = "cross"
     dim: PositiveInt | None = None
@@ -79,6 +92,7 @@ class ModelConfig(Section):
 
     batch_size: int = Field(512, ge=2)
     learning_rate: PositiveFloat = 0.002
+    embedding_optimizer: Literal["adagrad", "adam"] = "adagrad"
     embedding_learning_rate: PositiveFloat = 0.05
     max_epochs: PositiveFloat = 10
     checks_per_epoch: PositiveInt = 4

@@ -39,14 +39,12 @@ class Embeddings(nn.Module):
         super().__init__()
         self._keys = sparse_keys(task)
         self._dims = [table.dim for _, table in task.tables for _ in table.features]
-        self.dim = max(self._dims, default=task.model.dim or DEFAULT_DIM)
+        self.dim = widest(task)
         self._columns: Tensor | None = None
         self.tables = _sharded(task) if self._keys else None
         with torch.no_grad():
             for index, weights in self.local_weights().items():
-                # A table starts the same whichever worker holds it, and whatever lies beside it.
-                seed = int(part_key(task.seed, task.tables[index][0].features)[:15], 16)
-                values = torch.randn(weights.shape, generator=torch.Generator().manual_seed(seed))
+                values = normal_draws(task, index, weights.shape)
                 # As in DLRM, small tables start large. Two that start near zero stay at a saddle,
                 # and never learn what they mean together.
                 weights.copy_(values / len(values) ** 0.5)
@@ -62,9 +60,7 @@ class Embeddings(nn.Module):
 
     def forward(self, sparse: KeyedJaggedTensor) -> Tensor:
         """F keys of B lists each → [B, F, D]."""
-        if sparse.keys() != self._keys:
-            # TorchRec learns the order from the first batch, and never looks at the keys again.
-            raise ValueError("a batch's features are not the model's, in the model's order")
+        require_keys(sparse, self._keys)
         if self.tables is None:
             return torch.zeros(sparse.stride(), 0, self.dim, device=sparse.device())
         pooled = self.tables(sparse).wait()
@@ -86,6 +82,22 @@ class Embeddings(nn.Module):
             ]
             self._columns = torch.tensor(columns, device=values.device)
         return nn.functional.pad(values, (0, 1)).index_select(1, self._columns)
+
+
+def widest(task: Task) -> int:
+    return max((table.dim for _, table in task.tables), default=task.model.dim or DEFAULT_DIM)
+
+
+def normal_draws(task: Task, table: int, shape: tuple[int, ...]) -> Tensor:
+    """A table starts the same whichever worker holds it, and whatever lies beside it."""
+    seed = int(part_key(task.seed, task.tables[table][0].features)[:15], 16)
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def require_keys(sparse: KeyedJaggedTensor, keys: list[str]) -> None:
+    """TorchRec learns the order from the first batch, and never looks at the keys again."""
+    if sparse.keys() != keys:
+        raise ValueError("a batch's features are not the model's, in the model's order")
 
 
 def _sharded(task: Task) -> DistributedModelParallel:

@@ -7,7 +7,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import torch
@@ -18,6 +18,8 @@ from torchrec.modules.crossnet import LowRankCrossNet
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.runs.parts import part_key
 from lofar_training.config import ModelConfig
+
+DROPOUT = 0.2
 
 
 def _mlp(*widths: int) -> nn.Sequential:
@@ -58,9 +60,30 @@ class CrossNetwork(nn.Module):
         return logits.squeeze(1)
 
 
+class WideAndDeep(nn.Module):
+    """A linear layer beside an MLP, both over all inputs, as in the ERASE benchmark."""
+
+    def __init__(self, features: int, dim: int, dense_width: int, config: ModelConfig) -> None:
+        super().__init__()
+        width = features * dim + dense_width
+        self.wide = nn.Linear(width, 1)
+        hidden = (
+            (nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU(), nn.Dropout(DROPOUT))
+            for inputs, outputs in pairwise([width, *config.top])
+        )
+        self.deep = nn.Sequential(*chain(*hidden), nn.Linear([width, *config.top][-1], 1))
+
+    def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
+        """[B, W], [B, F, D] → [B]."""
+        inputs = torch.cat([dense, embeddings.flatten(1)], dim=1)
+        logits: Tensor = self.wide(inputs) + self.deep(inputs)
+        return logits.squeeze(1)
+
+
 NETWORKS: dict[str, Callable[[int, int, int, ModelConfig], nn.Module]] = {
     "cross": CrossNetwork,
     "dot": DotNetwork,
+    "wide_deep": WideAndDeep,
 }
 
 

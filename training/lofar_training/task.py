@@ -47,7 +47,7 @@ class Task:
         manifest = self.shards.manifest
         return part_key(
             TRAINER_VERSION,
-            self.model.model_dump(),
+            self.model.identity(),
             source_id(self.model.network),
             manifest.order.key,
             [column.key for column in manifest.dense],

@@ -14,6 +14,7 @@ from lofar_spark.errors import InputError, LofarError
 from lofar_spark.metrics import Floats
 from lofar_spark.progress import steps
 from lofar_spark.runs.shards import Split
+from lofar_training.adam_embeddings import AdamEmbeddings
 from lofar_training.batches import PADDING, Batch, Batches
 from lofar_training.embeddings import Embeddings
 from lofar_training.networks import build_network
@@ -34,7 +35,8 @@ class Model(nn.Module):
 
     def __init__(self, task: Task, train: Batches, gate: nn.Module) -> None:
         super().__init__()
-        self.embeddings = Embeddings(task)
+        is_adam = task.model.embedding_optimizer == "adam"
+        self.embeddings = AdamEmbeddings(task) if is_adam else Embeddings(task)
         torch.manual_seed(task.seed)
         network = build_network(task.model, task.features, self.embeddings.dim, train.dense_width)
         self.network = network.to(task.workers.device)

@@ -41,6 +41,14 @@ class Workers:
         dist.all_reduce(total)
         return total.to(values.device)
 
+    def others(self, values: Tensor) -> list[Tensor]:
+        """What each of the other workers gave here, of any length, on this worker's device."""
+        if self.count == 1:
+            return []
+        given: list[Any] = [None] * self.count
+        dist.all_gather_object(given, values.cpu())
+        return [theirs.to(self.device) for rank, theirs in enumerate(given) if rank != self.rank]
+
     def average_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
         """Stands in for DistributedDataParallel, which cannot step gates and weights in turn."""
         if self.count > 1:
