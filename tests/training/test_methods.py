@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lofar_spark.runs.shards import Shards, Split
-from lofar_training.methods import METHODS, BinaryStochasticNeurons, Shuffle, ShuffleGate
+from lofar_training.methods import METHODS, BinaryStochasticNeurons, Shark, Shuffle, ShuffleGate
 from lofar_training.methods.bsn import HardConcreteGate
+from lofar_training.methods.lpfs import SmoothedL0Gate
+from lofar_training.methods.shark import first_order_effects
 from lofar_training.methods.shufflegate import ShufflingGate
 from lofar_training.trainer import Trainer
 from tests.training.planted import NOISE, PAIR, STRONG, prepared, task_of
@@ -23,6 +26,11 @@ def of(scores, features):
 @pytest.mark.parametrize("method", METHODS)
 def test_real_features_score_above_noise(scores, method):
     assert min(of(scores[method], STRONG)) > max(of(scores[method], NOISE))
+
+
+@pytest.mark.parametrize("method", ["sfs", "lpfs", "autofield", "shark"])
+def test_methods_that_see_the_network_put_the_pair_above_noise(scores, method):
+    assert min(of(scores[method], PAIR)) > max(of(scores[method], NOISE))
 
 
 def test_shuffle_gives_noise_nothing_and_sees_the_pair(scores):
@@ -74,6 +82,42 @@ def test_the_l0_penalty_is_the_number_of_gates_that_are_open_on_average():
     assert (gates > 0).sum().item() / 100_000 == pytest.approx(
         gate.expected_open().item(), abs=0.01
     )
+
+
+def test_the_lpfs_gate_follows_its_formula_and_its_threshold_stops_at_zero():
+    gate = SmoothedL0Gate(3)
+    gate.x.data, gate.epsilon = torch.tensor([1.25, -1.25, 0.1]), 0.25
+    gate.shrink(0.25)
+    opened = 0.8 + 5 * np.pi / 4
+    assert gate(torch.ones(1, 3, 1)).view(-1).tolist() == pytest.approx([opened, -opened, 0])
+
+
+def test_shark_is_the_first_order_change_in_loss_on_the_way_to_the_mean(small, workers):
+    trainer = Trainer(task_of(small, workers, max_epochs=1))
+    trainer.fit()
+    effects = first_order_effects(trainer)
+    batch = next(trainer.validation.one_pass(len(trainer.validation)))
+    with trainer.frozen(), torch.no_grad():
+        x = trainer.model.embeddings(batch.sparse)
+
+        def losses(embeddings):
+            logits = trainer.model(batch, embeddings)
+            return binary_cross_entropy_with_logits(logits, batch.labels, reduction="none")
+
+        nudges = 0.01 * torch.eye(8).to(x).view(8, 1, 8, 1) * (x.mean(0) - x)
+        slopes = [(losses(x + nudge) - losses(x - nudge)).abs().mean() / 0.02 for nudge in nudges]
+    torch.testing.assert_close(effects, torch.stack(slopes), rtol=0.02, atol=1e-5)
+
+
+def test_shark_in_rounds_retrains_on_the_survivors_and_ranks_them_first(
+    small, workers, monkeypatch
+):
+    trained, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda self: trained.append(self.task.chosen) or fit(self))
+    result = Shark(rounds=4).score(task_of(small, workers, max_epochs=2))
+    order = sorted(result.by_feature, key=result.by_feature.get, reverse=True)
+    assert trained == [set(order[:count]) for count in (8, 6, 4, 2)]
+    assert set(order[:2]) == STRONG
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
+import shutil
+
 import pandas as pd
 import pytest
 
+from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import COMMON_COLUMNS
-from lofar_training.methods import METHODS
+from lofar_training.methods import METHODS, ShuffleGate
 from lofar_training.methods.base import Method, Scores
+from lofar_training.trainer import Trainer
 from tests.training.planted import PAIR, STRONG
 
 QUICK = {"settings": {"bsn": {"steps": 10}, "shufflegate": {"steps": 10}}}
@@ -77,6 +81,39 @@ def test_tuning_keeps_the_setting_that_retrains_best_and_pays_for_all(small, lof
     )
 
 
+def test_a_sweep_takes_the_fewest_features_within_the_tolerance_and_retrains_nothing(
+    small, lofar_train, monkeypatch
+):
+    outcomes = {0.001: (7, 0.803), 0.004: (5, 0.800), 0.016: (3, 0.804), 0.064: (2, 0.83)}
+    searched = []
+
+    def score(self, task):
+        searched.append(self.penalty)
+        kept, ne = outcomes.get(self.penalty, (0, 1.0))
+        notes = {"kept": kept, "predicted_ne": ne}
+        return Scores(by_feature=dict.fromkeys(task.features, 0), notes=notes)
+
+    monkeypatch.setattr(ShuffleGate, "score", score)
+    monkeypatch.delattr(Trainer, "fit")
+    train_rank = {"methods": "shufflegate", "settings": {"shufflegate": {"penalty": 0.016}}}
+    for tolerance, kept in [(0, 5), (0.005, 3), (0.05, 2)]:
+        assert lofar_train("rank", small.run, "--tolerance", tolerance, train_rank=train_rank) == 0
+        assert small.run.read_ranking("shufflegate").provenance.notes["click"]["kept"] == kept
+    assert searched == [*outcomes, 0.256] * 2
+
+
+def test_a_sweep_of_given_penalties_finds_the_planted_features(
+    planted, tmp_path, lofar_train, capsys
+):
+    run = RunFolder.at(shutil.copytree(str(planted.run), tmp_path / "run"))
+    trials = [{"steps": 300, "penalty": penalty} for penalty in (0.01, 10)]
+    train_rank = {"methods": "shufflegate", "tolerance": 0.01, "settings": {"shufflegate": trials}}
+    assert lofar_train("rank", run, train_rank=train_rank) == 0
+    tried = run.read_ranking("shufflegate").provenance.notes["click"]["trials"]
+    assert [set(trial["keep"]) for trial in tried] == [STRONG | PAIR, set()]
+    assert "It keeps 4" in capsys.readouterr().out
+
+
 def test_a_new_ranking_takes_the_old_ones_retrains_out(small, lofar_train, searches):
     lofar_train("rank", small.run, "--methods", "favourite")
     lofar_train("retrain", small.run, "--budgets", 2, "--methods", "favourite,lofar")
@@ -92,6 +129,8 @@ def test_a_new_ranking_takes_the_old_ones_retrains_out(small, lofar_train, searc
         (["--methods", "bsn,shufle"], {}, "Did you mean 'shuffle'"),
         ([], {"shufflegate": {"penalti": 1}}, "Did you mean 'penalty'"),
         ([], {"bsn": [{"start": 2}]}, "train_rank.settings.bsn.start"),
+        (["--tolerance", "-1"], {}, "train_rank.tolerance"),
+        (["--tolerance", "0.01", "--methods", "bsn"], {}, "Add 'shufflegate' to --methods"),
         (["--candidates", "lofar"], {}, "like lofar:200"),
         (["--candidates", "lofar:0"], {}, "neither a count"),
         (["--candidates", "lofer:3"], {}, "Did you mean 'lofar'"),

@@ -58,3 +58,15 @@ def test_two_processes_rank_real_features_above_noise(run, torchrun):
     for method in ("shuffle", "bsn", "shufflegate"):
         order = run.read_ranking(method).top("click", 8)
         assert (set(order[:4]), set(order[4:])) == (STRONG | PAIR, NOISE)
+
+
+def test_two_processes_run_the_compared_methods_on_adam_tables(run, torchrun):
+    methods = ["sfs", "lpfs", "autofield", "shark", "lasso"]
+    adam = {"embedding_optimizer": "adam", "embedding_learning_rate": 0.002, "max_epochs": 1}
+    train_rank = {"methods": methods, "settings": {"lpfs": {"steps": 300}}}
+    train_rank["settings"]["autofield"] = {"steps": 300}
+    model = SMALL_MODEL | adam | {"network": "wide_deep"}
+    result = torchrun("rank", run, model=model, train_rank=train_rank)
+    assert result.returncode == 0, result.stderr
+    for method in methods:
+        assert set(run.read_ranking(method).top("click", 4)) >= STRONG, method

@@ -49,12 +49,19 @@ def rank(
         str | None,
         typer.Option(metavar="METHOD:B", help="Rank only the best B of a ranking, as lofar:200."),
     ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="NE",
+            help="Sweep ShuffleGate's penalty for the fewest features within this NE of the best.",
+        ),
+    ] = None,
     seed: Seed = None,
     config: ConfigFile = None,
 ) -> None:
     """Rank features by methods that train the model."""
-    flags = {"run": run, "methods": methods, "candidates": candidates, "seed": seed}
-    settings = load_section(TrainRankConfig, "train_rank", config, **flags)
+    flags = {"methods": methods, "candidates": candidates, "tolerance": tolerance}
+    settings = load_section(TrainRankConfig, "train_rank", config, run=run, seed=seed, **flags)
     model = load_section(ModelConfig, "model", config)
     with _at_work(settings.run, "train-rank") as (shards, workers):
         from lofar_training import ranking

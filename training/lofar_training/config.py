@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PlainValidator,
     PositiveFloat,
@@ -100,7 +101,10 @@ class ModelConfig(HashedSection):
 
 
 class TrainRankConfig(Section):
-    """`settings` holds each method's own keys. A list of them is tuned at `tuning_budgets`."""
+    """`settings` holds each method's own keys. A list of them is tuned at `tuning_budgets`.
+
+    With a `tolerance`, a method that predicts its own NE is swept instead, with no retrain.
+    """
 
     run: str = Field(min_length=1)
     methods: Methods = Field(("shuffle", "bsn", "shufflegate"), min_length=1)
@@ -108,6 +112,7 @@ class TrainRankConfig(Section):
     seed: Seed = 0
     settings: dict[str, Trials] = Field(default_factory=dict)
     tuning_budgets: Budgets = Field((Budget.parse("25%"),), min_length=1)
+    tolerance: NonNegativeFloat | None = None
 
 
 class RetrainConfig(Section):

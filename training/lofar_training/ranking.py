@@ -1,51 +1,21 @@
 """`lofar-train rank`: runs each method for each label, and writes the common ranking file."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from statistics import fmean
-from typing import TypeVar
+from collections.abc import Sequence
 
 from lofar_spark.config.file import validated
 from lofar_spark.errors import InputError, Problems, listed, suggestion
 from lofar_spark.progress import log
-from lofar_spark.runs.parts import Parts, part_key
-from lofar_spark.runs.rankings import Provenance, Ranking, best_first
-from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.runs.rankings import Provenance, Ranking
 from lofar_spark.runs.shards import Shards, Split
-from lofar_spark.timing import Stopwatch, Timing
+from lofar_spark.timing import Timing
 from lofar_training.choices import ranked_features
-from lofar_training.config import Budget, ModelConfig, TrainRankConfig
+from lofar_training.config import ModelConfig, TrainRankConfig
 from lofar_training.methods import METHODS
-from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.base import Method
 from lofar_training.retraining import forget_outdated
+from lofar_training.searches import Search, swept, tuned
 from lofar_training.task import Task, outcomes_of
-from lofar_training.trainer import Trainer
 from lofar_training.workers import Workers
-
-R = TypeVar("R", bound=Record)
-
-
-class Search(Record):
-    """One run of a method, for one label."""
-
-    format_version: int = FORMAT_VERSION
-    scores: Scores
-    timing: Timing
-    hardware: str
-
-    @property
-    def rows(self) -> list[dict[str, object]]:
-        scored = self.scores.by_feature.items()
-        return [dict(row) for row in best_first({"feature": f, "score": s} for f, s in scored)]
-
-
-class Check(Record):
-    """The validation NE of a set of features that tuning tried."""
-
-    format_version: int = FORMAT_VERSION
-    validation_ne: float
-    timing: Timing
 
 
 def rank(
@@ -63,7 +33,7 @@ def rank(
         for label, features in candidates.items():
             log.info("%s: ranking %d features by %s", label, len(features), name)
             task = Task(shards, workers, model, label, frozenset(features), config.seed)
-            searches[label] = _tuned(task, name, trials[name], config.tuning_budgets)
+            searches[label] = _best_search(task, name, trials[name], config)
             for warning in searches[label].scores.warnings:
                 log.warning("%s, label %r: %s", name, label, warning)
         rankings.append(_ranking(name + suffix, METHODS[name], searches))
@@ -84,6 +54,12 @@ def _trials(config: TrainRankConfig) -> dict[str, list[Method]]:
             settings = config.settings.get(name, ({},))
             trials[name] = [validated(METHODS[name], keys, place) for keys in settings]
     problems.raise_any()
+    if config.tolerance is not None and not any(METHODS[m].predicts_ne for m in config.methods):
+        able = [name for name, method in METHODS.items() if method.predicts_ne]
+        raise InputError(
+            "--tolerance needs a method that predicts its own NE.\n"
+            f"Add {listed(able)} to --methods, or leave --tolerance out."
+        )
     return trials
 
 
@@ -97,63 +73,10 @@ def _candidates(shards: Shards, config: TrainRankConfig) -> tuple[str, dict[str,
     return f"@{stage.method}-{count}", {label: order[:count] for label, order in orders.items()}
 
 
-def _tuned(task: Task, name: str, trials: list[Method], budgets: Sequence[Budget]) -> Search:
-    """The search whose best features retrain to the lowest validation NE, at the cost of all."""
-    searches = [_search(task, name, method) for method in trials]
-    if len(searches) == 1:
-        return searches[0]
-
-    checks: dict[frozenset[str], Check] = {}
-    validation_nes = []
-    for search in searches:
-        order = [str(row["feature"]) for row in search.rows]
-        sets = [frozenset(order[: budget.count(len(order))]) for budget in budgets]
-        checks |= {chosen: _check(replace(task, chosen=chosen)) for chosen in sets}
-        validation_nes.append(fmean(checks[chosen].validation_ne for chosen in sets))
-
-    best = searches[validation_nes.index(min(validation_nes))]
-    tried = [
-        {"settings": method.model_dump(), "validation_ne": ne}
-        for method, ne in zip(trials, validation_nes, strict=True)
-    ]
-    notes = best.scores.notes | {"trials": tried, "search_cpu_seconds": best.timing.cpu_seconds}
-    timings = [search.timing for search in searches] + [check.timing for check in checks.values()]
-    return Search(
-        scores=best.scores.model_copy(update={"notes": notes}),
-        timing=sum(timings, Timing()),
-        hardware=best.hardware,
-    )
-
-
-def _search(task: Task, name: str, method: Method) -> Search:
-    def run() -> Search:
-        stopwatch = Stopwatch()
-        scores = method.score(task)
-        notes = scores.notes | {"settings": method.model_dump()}
-        return Search(
-            scores=scores.model_copy(update={"notes": notes}),
-            timing=task.workers.elapsed(stopwatch),
-            hardware=task.workers.hardware,
-        )
-
-    key = part_key(task.key, name, method.version, method)
-    return _stored(task.workers, task.shards.run.parts("searches", Search), key, run)
-
-
-def _check(task: Task) -> Check:
-    def run() -> Check:
-        stopwatch = Stopwatch()
-        return Check(validation_ne=Trainer(task).fit(), timing=task.workers.elapsed(stopwatch))
-
-    return _stored(task.workers, task.shards.run.parts("checks", Check), task.key, run)
-
-
-def _stored(workers: Workers, parts: Parts[R], key: str, compute: Callable[[], R]) -> R:
-    result = workers.once(lambda: parts.read([key]).get(key))
-    if result is None:
-        result = compute()
-        workers.once(partial(parts.write, key, result))
-    return result
+def _best_search(task: Task, name: str, trials: list[Method], config: TrainRankConfig) -> Search:
+    if config.tolerance is not None and METHODS[name].predicts_ne:
+        return swept(task, name, trials, config.tolerance)
+    return tuned(task, name, trials, config.tuning_budgets)
 
 
 def _ranking(name: str, method: type[Method], searches: dict[str, Search]) -> Ranking:
@@ -162,7 +85,7 @@ def _ranking(name: str, method: type[Method], searches: dict[str, Search]) -> Ra
         timing=sum((search.timing for search in searches.values()), Timing()),
         hardware=", ".join(sorted({search.hardware for search in searches.values()})),
         interaction_aware=method.interaction_aware,
-        needs_training=True,
+        needs_training=method.needs_training,
         notes={label: search.scores.notes for label, search in searches.items()},
     )
     return Ranking.in_order(provenance, {label: search.rows for label, search in searches.items()})

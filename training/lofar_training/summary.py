@@ -1,5 +1,7 @@
 """What the two commands print when they are done."""
 
+from typing import Any
+
 import pyarrow as pa
 
 from lofar_spark.progress import printable
@@ -17,12 +19,26 @@ def show_ranking(ranking: Ranking) -> None:
         rows = [[str(row["rank"]), row["feature"], f"{row['score']:.4f}"] for row in best]
         print_table([">rank", "feature", ">score"], rows)
         if "predicted_ne" in (notes := made.notes[label]):
+            _show_sweep([trial for trial in notes.get("trials", ()) if "keep" in trial])
             print(f"It keeps {notes['kept']}, at a validation NE of {notes['predicted_ne']:.4f}.")
         print()
     print(
         f"{made.method} took {timing.wall_seconds:.1f} s: {timing.cpu_seconds:.1f} CPU seconds "
         f"and {timing.gpu_seconds:.1f} GPU seconds.\n"
     )
+
+
+def _show_sweep(trials: list[dict[str, Any]]) -> None:
+    if trials:
+        print("The sweep, with no retrain")
+        rows = [
+            [
+                f"{penalty:.3g}" if (penalty := trial["settings"].get("penalty")) else "default",
+                *(str(len(trial["keep"])), f"{trial['validation_ne']:.4f}"),
+            ]
+            for trial in trials
+        ]
+        print_table([">penalty", ">keeps", ">predicted NE"], rows)
 
 
 def show_retrains(retrains: pa.Table) -> None:

@@ -1,20 +1,29 @@
 """What a ranking method is."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lofar_spark.config.file import Section
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.shards import Split
+from lofar_training.batches import Batch
+from lofar_training.config import HashedSection
 from lofar_training.task import Task
+from lofar_training.trainer import Trainer, log_loss
+
+PUBLISHED_RATE = 1e-3
+"""The gates' learning rate in the published schedules. At twice that, they run twice as fast."""
 
 _MIN_SEARCH_BATCH = 32
 _MIN_SEARCH_STEPS = 200
 _PENALTY_OF_ALL_GATES = 0.05
+_LADDER = (1 / 16, 1 / 4, 1, 4, 16)
 
 
 class Scores(Record):
@@ -30,32 +39,30 @@ class Scores(Record):
         return cls(by_feature=dict(zip(task.features, values.tolist(), strict=True)), **rest)
 
 
-class Method(Section):
+class Method(HashedSection):
     """Its fields are its keys under `train_rank.settings`. It must never read test rows."""
 
     version: ClassVar[int] = 1
     """Raise it when a change to the method would change a stored score."""
     interaction_aware: ClassVar[bool] = True
+    needs_training: ClassVar[bool] = True
+    predicts_ne: ClassVar[bool] = False
+    """Whether its notes say how many features it `kept`, and their `predicted_ne`."""
 
     @abstractmethod
     def score(self, task: Task) -> Scores: ...
 
+    def ladder(self, task: Task) -> list[Self]:
+        """Settings around these that keep more features, and fewer."""
+        return [self]
+
 
 class GateSearch(Method):
-    """Learns a gate for each feature in a set number of steps, over which schedules stretch.
-
-    `penalty` is the NE that a feature must save to keep its gate open. The more features there
-    are, the less each can save, so by default all the gates together cost a fixed amount.
-    """
+    """Learns a gate for each feature in a set number of steps, over which schedules stretch."""
 
     steps: PositiveInt = 1500
-    max_epochs: PositiveFloat = 1
-    penalty: PositiveFloat | None = None
-
-    def price(self, task: Task) -> float:
-        """The log loss that one open gate costs."""
-        penalty = self.penalty or _PENALTY_OF_ALL_GATES / len(task.features)
-        return penalty * task.outcomes(Split.TRAIN).entropy
+    max_epochs: PositiveFloat = 1.0
+    learning_rate: PositiveFloat | None = None
 
     def paced(self, task: Task) -> tuple[Task, int]:
         """The task and the number of steps, fitted into `max_epochs`: batches shrink, then steps.
@@ -66,3 +73,36 @@ class GateSearch(Method):
         size = min(max(int(rows / self.steps), _MIN_SEARCH_BATCH), task.model.batch_size)
         steps = min(max(int(rows / size), _MIN_SEARCH_STEPS), self.steps)
         return replace(task, model=task.model.model_copy(update={"batch_size": size})), steps
+
+
+class PenalisedSearch(GateSearch):
+    """`penalty` is the NE that a feature must save to keep its gate open.
+
+    The more features there are, the less each can save, so by default all the gates together cost
+    a fixed amount.
+    """
+
+    penalty: PositiveFloat | None = None
+
+    def ne_penalty(self, task: Task) -> float:
+        return self.penalty or _PENALTY_OF_ALL_GATES / len(task.features)
+
+    def price(self, task: Task) -> float:
+        """The log loss that one open gate costs."""
+        return self.ne_penalty(task) * task.outcomes(Split.TRAIN).entropy
+
+    def ladder(self, task: Task) -> list[Self]:
+        penalties = (self.ne_penalty(task) * factor for factor in _LADDER)
+        return [self.model_copy(update={"penalty": penalty}) for penalty in penalties]
+
+
+@contextmanager
+def held_out_loss(trainer: Trainer, batch: Batch) -> Iterator[Tensor]:
+    """The log loss of validation rows, for a step that only the gate learns from."""
+    model = trainer.model
+    with torch.no_grad():
+        embeddings = model.embeddings(batch.sparse)
+    model.gate.requires_grad_(True)
+    with trainer.frozen():
+        yield log_loss(model(batch, embeddings), batch)
+    model.gate.requires_grad_(False)

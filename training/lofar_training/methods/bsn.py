@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
-from lofar_training.methods.base import GateSearch, Scores
+from lofar_training.methods.base import PenalisedSearch, Scores
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer, log_loss
 
@@ -37,7 +37,7 @@ class HardConcreteGate(nn.Module):
         return (self.logits - TEMPERATURE * math.log(-LOW / HIGH)).sigmoid().sum()
 
 
-class BinaryStochasticNeurons(GateSearch):
+class BinaryStochasticNeurons(PenalisedSearch):
     """Gates learn with the model, on training rows, from the logit of `start`."""
 
     start: float = Field(0.5, gt=0, lt=1)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lofar_training.methods.base import GateSearch, Scores
+from lofar_training.methods.base import PenalisedSearch, Scores, held_out_loss
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer, log_loss
 
@@ -41,32 +41,27 @@ def _shuffled(embeddings: Tensor) -> Tensor:
     return embeddings.reshape(-1, dim).index_select(0, places.view(-1)).view_as(embeddings)
 
 
-class ShuffleGate(GateSearch):
+class ShuffleGate(PenalisedSearch):
     """Model steps on training rows alternate with gate steps on validation rows.
 
     The paper's alpha is `penalty` times the number of features times the label's entropy.
     """
 
+    added_keys = ("learning_rate",)
+    predicts_ne = True
+
     def score(self, task: Task) -> Scores:
-        gate = ShufflingGate(len(task.features))
+        gate = ShufflingGate(len(task.features)).requires_grad_(False)
         paced, steps = self.paced(task)
         trainer = Trainer(paced, gate)
-        model = trainer.model
-        gate_optimizer = torch.optim.Adam(gate.parameters(), _REACH / steps)
+        gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate or _REACH / steps)
         price = self.price(task)
         held_out = trainer.validation.endless(task.model.batch_size)
 
         for batch in trainer.batches(steps, "ShuffleGate search"):
-            gate.requires_grad_(False)
-            trainer.step(log_loss(model(batch), batch), trainer.optimizer)
-
-            gate.requires_grad_(True)
-            unseen = next(held_out)
-            with torch.no_grad():
-                embeddings = model.embeddings(unseen.sparse)
-            with trainer.frozen():
-                loss = log_loss(model(unseen, embeddings), unseen) + price * gate.gates().sum()
-                trainer.step(loss, gate_optimizer)
+            trainer.step(log_loss(trainer.model(batch), batch), trainer.optimizer)
+            with held_out_loss(trainer, next(held_out)) as loss:
+                trainer.step(loss + price * gate.gates().sum(), gate_optimizer)
         return _scores(task, gate.gates().detach(), trainer.validation_ne())
 
 

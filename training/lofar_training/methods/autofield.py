@@ -1,0 +1,49 @@
+"""AutoField: each feature has a logit for keeping it and one for dropping it."""
+
+import torch
+from torch import Tensor, nn
+
+from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores, held_out_loss
+from lofar_training.task import Task
+from lofar_training.trainer import Trainer, log_loss
+
+DROP, KEEP = 0, 1
+LAST_TEMPERATURE, COOLING = 0.01, 5e-5
+STEPS_PER_GATE_STEP = 10
+
+_REACH = PUBLISHED_RATE * (1 - LAST_TEMPERATURE) / COOLING
+"""Learning rate × steps: the search ends as the temperature reaches its last value."""
+
+
+class GumbelGate(nn.Module):
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.full((features, 2), 0.5))
+        self.temperature = 1.0
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """[B, F, D] → [B, F, D]. All rows share one draw, in evaluation too."""
+        gates = nn.functional.gumbel_softmax(self.logits, self.temperature)[:, KEEP]
+        return embeddings * gates.unsqueeze(-1)
+
+
+class AutoField(GateSearch):
+    """The model steps on training rows, and now and then the logits step on validation rows."""
+
+    def score(self, task: Task) -> Scores:
+        gate = GumbelGate(len(task.features)).requires_grad_(False)
+        paced, steps = self.paced(task)
+        trainer = Trainer(paced, gate)
+        rate = self.learning_rate or _REACH / steps
+        gate_optimizer = torch.optim.Adam(gate.parameters(), rate)
+        held_out = trainer.validation.endless(task.model.batch_size)
+
+        for step, batch in enumerate(trainer.batches(steps, "AutoField search")):
+            gate.temperature = max(1 - COOLING * step * rate / PUBLISHED_RATE, LAST_TEMPERATURE)
+            trainer.step(log_loss(trainer.model(batch), batch), trainer.optimizer)
+            if step % STEPS_PER_GATE_STEP == 0:
+                with held_out_loss(trainer, next(held_out)) as loss:
+                    trainer.step(loss, gate_optimizer)
+
+        chances = Scores.of(task, gate.logits.softmax(dim=1)[:, KEEP]).by_feature
+        return Scores.of(task, gate.logits[:, KEEP], notes={"keep_probabilities": chances})

@@ -1,0 +1,50 @@
+"""LPFS: a smoothed-L0 gate on each feature, which a soft threshold pulls towards zero."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores
+from lofar_training.task import Task
+from lofar_training.trainer import Trainer, log_loss
+
+FIRST_EPSILON, DECAY, STEPS_PER_DECAY = 0.1, 0.9978, 100
+THRESHOLD = 0.01
+"""The soft threshold after each step, in units of the learning rate."""
+
+_REACH = 1.5  # Learning rate × steps: enough for a gate to travel from 1 to 0.
+
+
+class SmoothedL0Gate(nn.Module):
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.x = nn.Parameter(torch.ones(features))
+        self.epsilon = FIRST_EPSILON
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """[B, F, D] → [B, F, D]. The arctangent leaves a gate at zero a gradient to reopen by."""
+        x, epsilon = self.x, self.epsilon
+        gates = x * x.abs() / (x * x + epsilon) + 10 * math.sqrt(epsilon) * x.atan()
+        return embeddings * gates.unsqueeze(-1)
+
+    @torch.no_grad()
+    def shrink(self, threshold: float) -> None:
+        self.x.copy_(nn.functional.softshrink(self.x, threshold))
+
+
+class Lpfs(GateSearch):
+    """Gates learn with the model, on training rows."""
+
+    def score(self, task: Task) -> Scores:
+        gate = SmoothedL0Gate(len(task.features))
+        paced, steps = self.paced(task)
+        trainer = Trainer(paced, gate)
+        rate = self.learning_rate or _REACH / steps
+        gate_optimizer = torch.optim.Adam(gate.parameters(), rate)
+        for step, batch in enumerate(trainer.batches(steps, "LPFS search")):
+            decays = step * (rate / PUBLISHED_RATE) // STEPS_PER_DECAY
+            gate.epsilon = FIRST_EPSILON * DECAY**decays
+            trainer.step(log_loss(trainer.model(batch), batch), trainer.optimizer, gate_optimizer)
+            gate.shrink(THRESHOLD * rate)
+        return Scores.of(task, gate.x, notes={"validation_ne": trainer.validation_ne()})

@@ -1,0 +1,22 @@
+"""SFS: single-shot selection by the gradient of a mask of ones on a trained model."""
+
+import torch
+
+from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.gradients import embedding_gradients
+from lofar_training.task import Task
+from lofar_training.trainer import Trainer
+
+
+class Sfs(Method):
+    """The mean, over batches of validation rows, of the size of the mask's gradient."""
+
+    def score(self, task: Task) -> Scores:
+        trainer = Trainer(task)
+        validation_ne = trainer.fit()
+        # A mask multiplies its embedding, so at 1 its gradient is the embedding's times that.
+        by_batch = [
+            (gradients * x).sum(dim=(0, 2)) for x, gradients in embedding_gradients(trainer)
+        ]
+        sizes = task.workers.sum(torch.stack(by_batch)).abs().sum(0) / len(trainer.validation)
+        return Scores.of(task, sizes, notes={"validation_ne": validation_ne})

@@ -1,0 +1,83 @@
+"""A task as one number for each row and feature, for models that have no embeddings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from lofar_spark.estimator.aggregate import aggregate
+from lofar_spark.estimator.counts import count_ids
+from lofar_spark.estimator.lists import IdLists, encode
+from lofar_spark.estimator.neighbors import pooled_by_frequency
+from lofar_spark.estimator.rates import backed_off_rates, choose_k
+from lofar_spark.metrics import Floats, Ints, Outcomes
+from lofar_spark.runs.sample import Role
+from lofar_spark.runs.shards import Shards, Split, column_key
+from lofar_spark.runs.targets import rows_and_targets
+from lofar_training.task import Task
+
+Encoding = Literal["rate", "code"]
+
+
+@dataclass(frozen=True)
+class Tabular:
+    """`inputs` [N, F + dense columns] begin with the task's features, in its order."""
+
+    inputs: np.ndarray
+    outcomes: Outcomes
+
+
+def tabular(task: Task, encoding: Encoding) -> Tabular:
+    """Rates are learned on `fit` rows, so with any of them the table holds only `score` rows."""
+    shards, sample = task.shards, task.shards.sample
+    columns = [column_key(e.key, feature) for e, table in task.tables for feature in table.features]
+    stored = _training_column(shards, shards.manifest.order.key).to_numpy()
+    place_of = np.zeros(len(sample), np.int32)
+    place_of[stored] = np.arange(len(stored))
+
+    has_codes = [
+        encoding == "code" and len(_training_column(shards, column).values) == len(stored)
+        for column in columns
+    ]
+    rows = (
+        Split.TRAIN.rows(sample, task.label)
+        if all(has_codes)
+        else sample.rows(Role.SCORE, task.label)
+    )
+    dense = [column_key(column.key, column.name) for column in shards.manifest.dense]
+    inputs = np.empty((len(rows), len(columns) + len(dense)), np.float32, order="F")
+    for index, column in enumerate([*columns, *dense]):
+        values = _training_column(shards, column)
+        if column in dense:
+            inputs[:, index] = np.nan_to_num(values.to_numpy())[place_of[rows]]
+        elif has_codes[index]:
+            inputs[:, index] = values.values.to_numpy()[place_of[rows]]
+        else:
+            inputs[:, index] = _standardised(_held_out_rates(task, values, place_of))
+    return Tabular(inputs, sample.outcomes(task.label, rows))
+
+
+def _training_column(shards: Shards, column: str) -> pa.Array:
+    numbers = shards.manifest.order.shards[Split.TRAIN]
+    return pa.concat_arrays([shards.read(column, shard) for shard in numbers])
+
+
+def _held_out_rates(task: Task, column: pa.ListArray, place_of: Ints) -> Floats:
+    """LO-FAR's predictions for the labelled `score` rows, with embedding rows as the IDs."""
+    rows, targets = rows_and_targets(task.shards.sample)
+    target = targets[task.label]
+    lists = encode(IdLists(column.offsets.to_numpy(), column.values.to_numpy().astype(np.int64)))
+    fit, score = (lists.explode(place_of[chosen]) for chosen in (rows.fit, rows.score))
+    counts = count_ids(fit, target.fit_labels, target.fit_weights)
+    k = choose_k(counts, fit.tally, target.fit_labels)
+    rates = backed_off_rates(counts, pooled_by_frequency(counts, k), k, counts.prior)
+    return aggregate(rates, score, "mean").compress(target.scored)
+
+
+def _standardised(rates: Floats) -> Floats:
+    """Every calibrated rate has a slope near 1, so the lasso would not tell strong from weak."""
+    # Rounding errors of a mean over equal rates must not be blown up into a feature.
+    rounded = rates.astype(np.float32).astype(np.float64)
+    scores: Floats = (rounded - rounded.mean()) / (rounded.std() if np.ptp(rounded) else 1)
+    return scores

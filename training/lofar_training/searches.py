@@ -1,0 +1,135 @@
+"""Runs a method under each of its settings, stores each search, and chooses among them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import Any, TypeVar
+
+from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.rankings import best_first
+from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.timing import Stopwatch, Timing
+from lofar_training.config import Budget
+from lofar_training.methods.base import Method, Scores
+from lofar_training.task import Task
+from lofar_training.trainer import Trainer
+from lofar_training.workers import Workers
+
+R = TypeVar("R", bound=Record)
+
+
+class Search(Record):
+    """One run of a method, for one label."""
+
+    format_version: int = FORMAT_VERSION
+    scores: Scores
+    timing: Timing
+    hardware: str
+
+    @property
+    def rows(self) -> list[dict[str, object]]:
+        scored = self.scores.by_feature.items()
+        return [dict(row) for row in best_first({"feature": f, "score": s} for f, s in scored)]
+
+    @property
+    def kept(self) -> list[str]:
+        """The set that a method which predicts its NE chose for itself."""
+        return [str(row["feature"]) for row in self.rows[: self.scores.notes["kept"]]]
+
+    @property
+    def predicted_ne(self) -> float:
+        return float(self.scores.notes["predicted_ne"])
+
+
+class Check(Record):
+    """The validation NE of a set of features that tuning tried."""
+
+    format_version: int = FORMAT_VERSION
+    validation_ne: float
+    timing: Timing
+
+
+def tuned(task: Task, name: str, trials: Sequence[Method], budgets: Sequence[Budget]) -> Search:
+    """The search whose best features retrain to the lowest validation NE, at the cost of all."""
+    searches = [searched(task, name, method) for method in trials]
+    if len(searches) == 1:
+        return searches[0]
+
+    checks: dict[frozenset[str], Check] = {}
+    validation_nes = []
+    for search in searches:
+        order = [str(row["feature"]) for row in search.rows]
+        sets = [frozenset(order[: budget.count(len(order))]) for budget in budgets]
+        checks |= {chosen: _check(replace(task, chosen=chosen)) for chosen in sets}
+        validation_nes.append(fmean(checks[chosen].validation_ne for chosen in sets))
+
+    best = searches[validation_nes.index(min(validation_nes))]
+    tried = [
+        {"settings": method.model_dump(), "validation_ne": ne}
+        for method, ne in zip(trials, validation_nes, strict=True)
+    ]
+    return _at_full_cost(best, tried, [*searches, *checks.values()])
+
+
+def swept(task: Task, name: str, trials: Sequence[Method], tolerance: float) -> Search:
+    """The search that keeps the fewest features, of those that predict an NE near the lowest.
+
+    Nothing is retrained. A single setting stands for the ladder of penalties around it.
+    """
+    trials = trials[0].ladder(task) if len(trials) == 1 else trials
+    searches = [searched(task, name, method) for method in trials]
+    limit = min(search.predicted_ne for search in searches) + tolerance
+    near = (search for search in searches if search.predicted_ne <= limit)
+    best = min(near, key=lambda search: (len(search.kept), search.predicted_ne))
+    tried = [
+        {
+            "settings": method.model_dump(),
+            "validation_ne": search.predicted_ne,
+            "keep": search.kept,
+        }
+        for method, search in zip(trials, searches, strict=True)
+    ]
+    return _at_full_cost(best, tried, searches)
+
+
+def _at_full_cost(
+    best: Search, tried: list[dict[str, Any]], work: Sequence[Search | Check]
+) -> Search:
+    notes = best.scores.notes | {"trials": tried, "search_cpu_seconds": best.timing.cpu_seconds}
+    return Search(
+        scores=best.scores.model_copy(update={"notes": notes}),
+        timing=sum((piece.timing for piece in work), Timing()),
+        hardware=best.hardware,
+    )
+
+
+def searched(task: Task, name: str, method: Method) -> Search:
+    def run() -> Search:
+        stopwatch = Stopwatch()
+        scores = method.score(task)
+        notes = scores.notes | {"settings": method.model_dump()}
+        return Search(
+            scores=scores.model_copy(update={"notes": notes}),
+            timing=task.workers.elapsed(stopwatch),
+            hardware=task.workers.hardware,
+        )
+
+    key = part_key(task.key, name, method.version, method.identity())
+    return _stored(task.workers, task.shards.run.parts("searches", Search), key, run)
+
+
+def _check(task: Task) -> Check:
+    def run() -> Check:
+        stopwatch = Stopwatch()
+        return Check(validation_ne=Trainer(task).fit(), timing=task.workers.elapsed(stopwatch))
+
+    return _stored(task.workers, task.shards.run.parts("checks", Check), task.key, run)
+
+
+def _stored(workers: Workers, parts: Parts[R], key: str, compute: Callable[[], R]) -> R:
+    result = workers.once(lambda: parts.read([key]).get(key))
+    if result is None:
+        result = compute()
+        workers.once(partial(parts.write, key, result))
+    return result
