@@ -48,7 +48,7 @@ def benchmark(
     methods: Annotated[bool, typer.Option(help="Also run each method for a few steps.")] = False,
     config: Annotated[str | None, typer.Option(help="A file with a `model` section.")] = None,
 ) -> None:
-    shards = _prepared(rows, features)
+    shards = prepared_logs(rows, features)
     model = load_section(ModelConfig, "model", config)
     with started() as workers:
         task = Task(shards, workers, model, "click", frozenset(shards.features), seed=0)
@@ -60,7 +60,7 @@ def benchmark(
         raise typer.Exit(1)
 
 
-def _prepared(rows: int, features: int) -> Shards:
+def prepared_logs(rows: int, features: int) -> Shards:
     run = RunFolder.at(f"runs/training-speed-{rows}x{features}")
     if not (run.exists() and run.read_record().status == "done"):
         job.rank(demo_logs(DemoConfig(out=str(run), rows=rows, features=features))[1])

@@ -8,7 +8,8 @@ from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
 from lofar_training.methods import METHODS
 from tests.training.planted import write_ranking
 
-STUDIES = sorted((Path(__file__).parents[2] / "conf").glob("study*.yaml"))
+CONF = Path(__file__).parents[2] / "conf"
+STUDIES = sorted(file for file in CONF.glob("*.yaml") if "\nmodel:" in file.read_text())
 
 
 @pytest.mark.parametrize("file", STUDIES, ids=lambda file: file.name)
