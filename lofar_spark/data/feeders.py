@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from lofar_spark.data.blocks import BLOCK_COLUMNS, pack_blocks, unpack_column
 from lofar_spark.data.fields import Fields
 from lofar_spark.data.parquet_columns import DataFile, read_column
+from lofar_spark.data.row_groups import narrowed
 from lofar_spark.data.row_keys import RowKeys
 from lofar_spark.runs.sample import SampleRef
 
@@ -75,7 +76,9 @@ class SparkFeeder:
 
             return task(units[number], read)
 
-        rows = self.keys.source.frame.where(self.keys.within(sample.load().facts.cutoffs)).select(
+        facts = sample.load().facts
+        frame = narrowed(self.keys.source, facts.row_groups).frame
+        rows = frame.where(self.keys.within(facts.cutoffs)).select(
             self.keys.fingerprint().alias("fingerprint"),
             F.spark_partition_id().alias("partition"),
             *(self.fields[name].column.alias(str(i)) for i, (_, name) in enumerate(slots)),

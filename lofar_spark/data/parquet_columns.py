@@ -33,6 +33,12 @@ def open_parquet(file: StoredFile) -> pq.ParquetFile:
     return pq.ParquetFile(file.location.open(), coerce_int96_timestamp_unit="us")
 
 
+def group_starts(parquet: pq.ParquetFile) -> Ints:
+    """The position of each row group's first row, and then the number of rows."""
+    sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+    return np.cumsum([0, *sizes])
+
+
 @retry_io
 def read_column(files: Mapping[str, DataFile], sample: Sample, path: FieldPath) -> pa.ChunkedArray:
     positions, to_sample_order = _reading_order(sample)
@@ -79,9 +85,8 @@ def _opened(file: StoredFile) -> _OpenFile:
     if file.mtime_ns is not None:
         file.check_unchanged()
     parquet = open_parquet(file)
-    sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
     types = {column.name: column.type for column in parquet.schema_arrow}
-    return _OpenFile(parquet, types, np.cumsum([0, *sizes]))
+    return _OpenFile(parquet, types, group_starts(parquet))
 
 
 def _read_file(file: DataFile, positions: Ints, path: FieldPath) -> Iterator[pa.Array]:

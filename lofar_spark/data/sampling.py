@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from itertools import accumulate
 from urllib.parse import unquote
 
@@ -13,6 +14,7 @@ from pyspark.sql import functions as F
 
 from lofar_spark.config.rank import MAX_SAMPLE_ROWS, SampleSettings
 from lofar_spark.data.census import CENSUS_KEYS, Census, take_census
+from lofar_spark.data.row_groups import draw_row_groups, narrowed
 from lofar_spark.data.row_keys import RowKeys
 from lofar_spark.data.source import FILE, POSITION
 from lofar_spark.data.splits import SplitKeys, assign_roles
@@ -23,6 +25,14 @@ _LARGEST_HASH = 2**63 - 1
 
 
 def draw_sample(keys: RowKeys, settings: SampleSettings) -> Sample:
+    if settings.sample_by == "row":
+        return _draw_rows(keys, settings)
+    groups = draw_row_groups(keys, None if settings.sample == "all" else settings.sample)
+    sample = _draw_rows(replace(keys, source=narrowed(keys.source, groups)), settings)
+    return replace(sample, facts=sample.facts.model_copy(update={"row_groups": groups}))
+
+
+def _draw_rows(keys: RowKeys, settings: SampleSettings) -> Sample:
     size = MAX_SAMPLE_ROWS if settings.sample == "all" else settings.sample
     checks = {"spellings": keys.spellings(), "marks": keys.marks()}
     cutoffs: dict[int, int] = {}

@@ -65,6 +65,12 @@ def sample_warnings(sample: Sample, labels: Sequence[LabelSummary]) -> Iterator[
             )
         if rates := _differing_rates(label):
             yield f"The positive rate of {label.name!r} differs between roles: {rates}."
+    if groups := sample.facts.row_groups:
+        yield (
+            f"The sample comes from {groups.count:,} of {groups.of:,} row groups, and the counts "
+            "of input rows are theirs. If the logs are stored in order of time or user, it is "
+            "narrower than they are: see whether another --seed gives the same ranking."
+        )
     if sample.facts.repeated_share > _MANY_REPEATS:
         yield (
             f"{sample.facts.repeated_share:.0%} of the rows repeat another's identity, and share "

@@ -26,11 +26,23 @@ class Role(IntEnum):
         return self.name.lower()
 
 
+class RowGroups(Record):
+    """Some `of` the input's row groups: by file, where each starts and where the next does."""
+
+    spans: dict[str, list[tuple[int, int]]]
+    of: int
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.spans.values()))
+
+
 class SampleFacts(Record):
     """What the draw learned about the input.
 
     A row of stratum `s` is in the sample if its identity's hash is at most `cutoffs[s]`, and
-    with no cutoffs every labelled row is. `files` are paths below the input's root.
+    with no cutoffs every labelled row is. `files` are paths below the input's root. If there
+    are `row_groups`, all else is said of those alone.
     """
 
     input_rows: int
@@ -39,6 +51,7 @@ class SampleFacts(Record):
     files: tuple[str, ...] = ()
     repeated_share: float = 0.0
     times_are_dates: bool = False
+    row_groups: RowGroups | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,6 +61,16 @@ def test_deleted_rows_are_not_ranked(spark, ranked, logs, delta_table, propertie
     assert_same_ranking(run, ranked(logs, key="event", where="noise >= 10"))
 
 
+def test_a_plain_table_is_sampled_by_row_group_and_another_is_refused(spark, ranked, delta_table):
+    table, settings = delta_table(), {"sample_by": "row_group", "sample": 1500}
+    run = ranked(table, **settings)
+    assert (len(run.sample), len(run.sample.facts.files)) == (1500, 2)
+    assert_same_ranking(run, ranked(table, feeder="spark", **settings))
+    spark.sql(f"ALTER TABLE delta.`{table}` SET TBLPROPERTIES (delta.enableDeletionVectors = true)")
+    with pytest.raises(InputError, match=r"needs plain Parquet files, but .* deletion vectors"):
+        ranked(table, **settings)
+
+
 def test_a_run_keeps_its_version_while_the_table_moves_on(spark, lofar, ranked, delta_table):
     table = delta_table()
     run = ranked(table, features="strong")

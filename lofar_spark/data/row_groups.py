@@ -1,0 +1,90 @@
+"""Narrows a source to some of its Parquet row groups, so that the rest is never read."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from lofar_spark.data.parquet_columns import DataFile, group_starts, open_parquet
+from lofar_spark.data.row_keys import RowKeys
+from lofar_spark.data.source import FILE, POSITION, Source
+from lofar_spark.errors import InputError
+from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.sample import RowGroups
+from lofar_spark.storage import retry_io
+
+_MOST_GROWTH = 8
+
+
+@dataclass(frozen=True)
+class _Group:
+    file: str
+    start: int
+    stop: int
+
+
+def draw_row_groups(keys: RowKeys, size: int | None) -> RowGroups | None:
+    """The first row groups, in a seeded order, that hold `size` usable rows. None means all."""
+    source = keys.source
+    if source.files is None:
+        raise InputError(
+            f"--sample-by row_group needs plain Parquet files, but {source.reason}.\n"
+            "Sample by row, and read less with --where."
+        )
+    if size is None:
+        return None
+    groups = sorted(_groups(source.files), key=lambda g: part_key(keys.seed, g.file, g.start))
+    ends = list(accumulate(group.stop - group.start for group in groups))
+    wanted = size
+    while (count := bisect_left(ends, wanted) + 1) < len(groups):
+        drawn = RowGroups(spans=_spans(groups[:count]), of=len(groups))
+        usable = narrowed(source, drawn).frame.where(keys.within({})).count()
+        if usable >= size:
+            return drawn
+        # --where, null labels and zero weights take rows that the footers count.
+        wanted = int(ends[count - 1] * min(size / max(usable, 1), _MOST_GROWTH)) + 1
+    return None
+
+
+def narrowed(source: Source, groups: RowGroups | None) -> Source:
+    if groups is None:
+        return source
+    name = _file_name()
+    spans = F.from_json(F.lit(json.dumps(groups.spans)), "map<string, array<array<long>>>")
+    is_in_a_span = F.exists(
+        F.try_element_at(spans, name),
+        lambda span: (span[0] <= F.col(POSITION)) & (F.col(POSITION) < span[1]),
+    )
+    # Spark applies a condition on the path alone to its list of files, and opens no other.
+    frame = source.frame.where(name.isin(list(groups.spans))).where(is_in_a_span)
+    rows = sum(stop - start for spans in groups.spans.values() for start, stop in spans)
+    return replace(source, frame=frame, max_rows=rows)
+
+
+def _file_name() -> Column:
+    """`FILE` is part of a URL, in which a plus is a plus. `url_decode` would make it a space."""
+    return F.url_decode(F.replace(F.col(FILE), F.lit("+"), F.lit("%2B")))
+
+
+def _groups(files: Mapping[str, DataFile]) -> list[_Group]:
+    @retry_io
+    def groups_in(name: str) -> list[_Group]:
+        with open_parquet(files[name].stored) as parquet:
+            starts = group_starts(parquet).tolist()
+        return [_Group(name, start, stop) for start, stop in pairwise(starts) if start < stop]
+
+    with ThreadPoolExecutor(16) as pool:
+        return [group for groups in pool.map(groups_in, files) for group in groups]
+
+
+def _spans(groups: Iterable[_Group]) -> dict[str, list[tuple[int, int]]]:
+    spans = defaultdict(list)
+    for group in groups:
+        spans[group.file].append((group.start, group.stop))
+    return spans
