@@ -10,7 +10,7 @@ from lofar_spark.config.file import load_section
 from lofar_spark.progress import log, printable
 
 Text = str | None
-Method = Annotated[Text, flag("NAME", "The ranking to follow.  [default: lofar]")]
+Method = Annotated[Text, flag("NAME", "The ranking to follow.  [default: joint, or else lofar]")]
 
 
 def select(

@@ -33,7 +33,12 @@ def rank(
     sample: Annotated[Text, flag("ROWS|all", "Rows to draw.  [default: 1000000]")] = None,
     sample_by: Annotated[Text, flag("row|row_group", "What is drawn.  [default: row]")] = None,
     seed: Annotated[Text, flag("N", "Of the sample and the split.  [default: 0]")] = None,
-    methods: Annotated[Text, flag("A,B", "Rankings to write.  [default: lofar,coverage]")] = None,
+    methods: Annotated[
+        Text, flag("A,B", "Of lofar, coverage and joint.  [default: lofar,coverage]")
+    ] = None,
+    base_score: Annotated[
+        Texts, flag("[LABEL=]COL", "Your model's probabilities. Ranks what to add to it.")
+    ] = None,
     k: Annotated[Text, flag("N|auto", "Rarer IDs back off.  [default: auto]", "--k")] = None,
     neighbors: Annotated[Text, flag("frequency|id", "What makes IDs near.")] = None,
     aggregate: Annotated[Text, flag("mean|median|max", "Over a list.  [default: mean]")] = None,
@@ -55,7 +60,7 @@ def rank(
     decimal_mark: options.DecimalMark = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Rank features by how well each alone predicts the label."""
+    """Rank features by how well they predict the label, each alone or all jointly."""
     _rank_and_show(load_section(RankConfig, "rank", config, **options.flags_of(context)), config)
 
 

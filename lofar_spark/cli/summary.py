@@ -2,27 +2,37 @@
 
 from collections.abc import Sequence
 
-from lofar_spark.data.synthetic import PlantedFeature, signal_held
+import pandas as pd
+
+from lofar_spark.data.synthetic import PlantedFeature
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import log, printable
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import LabelSummary, RunRecord
+from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
 
 _SHOWN = 10
+_PLANTED = {
+    "signal": "Features with signal",
+    "copy": "Copies of strong ones",
+    "pair": "A pair that matters only together",
+    "noise": "Noise",
+}
 
 
 def show_ranking(run: RunFolder, record: RunRecord, scores: Scores, report: Location) -> None:
-    methods = record.config.methods
-    ranking = run.read_ranking("lofar" if "lofar" in methods else methods[0])
+    methods = [m for m in ("lofar", JOINT, INCREMENTAL) if m in run.methods()] or ["coverage"]
+    rankings = [run.read_ranking(method) for method in methods]
     for label in record.labels:
         print(printable(_heading(label)))
-        _show_best(ranking, label.name)
-        print()
+        for ranking in rankings:
+            if label.name in ranking.labels:
+                _SHOW[ranking.method](ranking.of(label.name).query("status == 'ok'"))
+                print()
 
     by_reason: dict[str, list[str]] = {}
     for name, reason in record.columns.skipped.items():
@@ -41,22 +51,20 @@ def show_ranking(run: RunFolder, record: RunRecord, scores: Scores, report: Loca
 
 
 def show_against_truth(out: str, truth: Sequence[PlantedFeature]) -> None:
-    order = RunFolder.at(out).read_ranking("lofar").top("click", len(truth))
-    rank_of = {name: rank for rank, name in enumerate(order, start=1)}
-    fifth = len(order) // 5
-    print(
-        f"\nThese logs are generated, so the truth is known. For 'click', the top {fifth} hold "
-        f"{signal_held(truth, order[:fifth]):.0%} of the signal that the best {fifth} could."
-    )
-    for kind, meaning in {
-        "signal": "Features with signal",
-        "copy": "Copies of strong ones, which LO-FAR cannot tell from their originals",
-        "pair": "A pair that matters only together, which LO-FAR cannot see",
-        "noise": "Noise",
-    }.items():
-        ranks = sorted(rank_of[feature.name] for feature in truth if feature.kind == kind)
-        if ranks:
-            print(f"  {meaning}: {len(ranks)}, ranked {ranks[0]} to {ranks[-1]}")
+    run, by_name = RunFolder.at(out), {feature.name: feature for feature in truth}
+
+    def findings(method: str) -> list[str]:
+        order = run.read_ranking(method).top("click", len(truth))
+        ranks, seen = {kind: list[int]() for kind in _PLANTED}, dict[str, str]()
+        for rank, feature in enumerate(map(by_name.__getitem__, order), start=1):
+            # Nothing tells a copy from its original, so the copy is the one that comes later.
+            is_copy = seen.setdefault(feature.origin, feature.name) != feature.name
+            ranks["copy" if is_copy else by_name[feature.origin].kind].append(rank)
+        return [f"{own[0]} to {own[-1]}" if own else "" for own in ranks.values()]
+
+    print("\nThese logs are generated, so the truth is known. The ranks for 'click':")
+    rows = zip(_PLANTED.values(), findings("lofar"), findings(JOINT), strict=True)
+    print_table(["", ">lofar", f">{JOINT}"], list(rows))
 
 
 def _heading(label: LabelSummary) -> str:
@@ -65,12 +73,7 @@ def _heading(label: LabelSummary) -> str:
     return f"Label {label.name} (positives/rows: {', '.join(roles)}{unlabelled})"
 
 
-def _show_best(ranking: Ranking, label: str) -> None:
-    scored = ranking.of(label).query("status == 'ok'").to_dict("records")
-    if ranking.method != "lofar":
-        rows = [[str(r["rank"]), r["feature"], f"{r['score']:.4f}"] for r in scored[:_SHOWN]]
-        print_table([">rank", "feature", f">{ranking.method}"], rows)
-        return
+def _show_lofar(rows: pd.DataFrame) -> None:
     print_table(
         [">rank", "feature", ">NE", ">score", ">± error", ">AUC", ">coverage", "flags"],
         [
@@ -79,8 +82,40 @@ def _show_best(ranking: Ranking, label: str) -> None:
                 *(f"{row[name]:.4f}" for name in ("ne", "score", "ne_se", "auc")),
                 *(f"{row['coverage']:.0%}", ", ".join(row["flags"])),
             ]
-            for row in scored[:_SHOWN]
+            for row in rows.head(_SHOWN).to_dict("records")
         ],
     )
-    without_signal = sum(Flag.NO_SIGNAL in list(row["flags"]) for row in scored)
-    print(f"{without_signal} of {len(scored)} features show no signal on their own.")
+    without_signal = sum(Flag.NO_SIGNAL in list(flags) for flags in rows["flags"])
+    print(f"{without_signal} of {len(rows)} features show no signal on their own.")
+
+
+def _show_joint(rows: pd.DataFrame) -> None:
+    covered = rows.dropna(subset="covered_by").groupby("covered_by")["feature"].agg(list)
+    given = "the base score" if (rows["method"] == INCREMENTAL).any() else "the dense inputs"
+    print(f"What each adds to {given} and the features above it:")
+    print_table(
+        [">rank", "feature", ">adds", ">± error", ">alone", "covers", "paired with"],
+        [
+            [
+                *(str(row["rank"]), row["feature"]),
+                *(f"{row[name]:.4f}" for name in ("score", "ne_se", "alone")),
+                *(listed(covered.get(row["feature"], []), 2), listed(list(row["paired_with"]), 2)),
+            ]
+            for row in rows.head(_SHOWN).to_dict("records")
+        ],
+    )
+    print(f"{rows['covered_by'].count()} of {len(rows)} features are covered by another.")
+
+
+def _show_coverage(rows: pd.DataFrame) -> None:
+    best = rows.head(_SHOWN).to_dict("records")
+    lines = [[str(row["rank"]), row["feature"], f"{row['score']:.4f}"] for row in best]
+    print_table([">rank", "feature", ">coverage"], lines)
+
+
+_SHOW = {
+    "lofar": _show_lofar,
+    "coverage": _show_coverage,
+    JOINT: _show_joint,
+    INCREMENTAL: _show_joint,
+}

@@ -145,9 +145,10 @@ class RankConfig(RankSettings, InputSettings):
     """The `rank` section: the settings, and where to read, run and write."""
 
     out: str = Field(min_length=1)
-    methods: Annotated[tuple[Literal["lofar", "coverage"], ...], CommaSeparated] = Field(
+    methods: Annotated[tuple[Literal["lofar", "coverage", "joint"], ...], CommaSeparated] = Field(
         ("lofar", "coverage"), min_length=1
     )
+    base_score: Entries = ()
     feeder: Literal["auto", "direct", "spark"] = "auto"
     master: str | None = None
     history: str | None = None

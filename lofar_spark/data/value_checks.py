@@ -1,6 +1,6 @@
 """Checks the values of columns that were named against their type, before any is scored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -13,13 +13,21 @@ from lofar_spark.errors import Problems, listed
 from lofar_spark.runs.record import Columns
 
 
-def check_values(frame: DataFrame, fields: Fields, columns: Columns) -> None:
+def check_values(
+    frame: DataFrame, fields: Fields, columns: Columns, base_scores: Mapping[str, str]
+) -> None:
     """One pass over those columns. Most runs have none, and pay nothing."""
     faults = dict(fault for name in columns.features for fault in _float_faults(fields[name]))
     for field in (fields[name] for name in columns.dense):
         if isinstance(field.type, T.StringType):
             message = f"--dense names {field.name!r}, but not all its values are numbers."
             faults[message] = ~field.column.rlike(f"^$|{number_pattern('.')}|{NOT_A_NUMBER}")
+    for field in (fields[name] for name in base_scores.values()):
+        message = (
+            f"--base-score needs probabilities, but {field.name!r} has values outside 0 to 1.\n"
+            "If they are logits or percentages, convert them first."
+        )
+        faults[message] = ~F.isnan(field.column) & ~field.column.between(0, 1)
     if not faults:
         return
     found = frame.select([F.max(fault) for fault in faults.values()]).collect()[0]

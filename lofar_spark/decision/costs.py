@@ -8,6 +8,7 @@ from lofar_spark.config.decision import GB, Prices
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.runs.retrains import ALL_FEATURES
+from lofar_spark.runs.searches import INCREMENTAL
 from lofar_spark.timing import Timing
 
 PAPER_BUDGETS = (0.21, 0.42, 0.63, 0.84)
@@ -65,6 +66,8 @@ def recurring_costs(evidence: Evidence, sizes: TableSizes, prices: Prices) -> li
 
     costs = [cost(ALL_FEATURES, evidence.features, Timing())]
     for method, scores in evidence.all_scores.items():
+        if method == INCREMENTAL:
+            continue
         order = scores.order()
         for budget in _budgets(evidence):
             if budget <= len(order):

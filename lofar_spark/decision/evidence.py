@@ -11,8 +11,9 @@ from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import RunRecord
+from lofar_spark.runs.searches import JOINT
 
-PREFERRED_METHODS = ("lofar",)
+PREFERRED_METHODS = (JOINT, "lofar")
 """A decision follows the first of these that the run has, unless `--method` names another."""
 
 

@@ -1,16 +1,21 @@
 """The ways to choose features: by count, by bytes, by retained gain, or by signal alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from lofar_spark.config.decision import Goal, bytes_in
+from lofar_spark.decision.baskets import Market
+from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.knapsack import best_fit
 from lofar_spark.decision.retrained import Loss, RetrainedSet, Retrains
 from lofar_spark.decision.scores import Scores
+from lofar_spark.decision.signals import Signals
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes, format_share
 from lofar_spark.errors import InputError, listed
+from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.runs.retrains import ALL_FEATURES
+from lofar_spark.runs.searches import searches_behind
 
 
 @dataclass(frozen=True)
@@ -47,15 +52,20 @@ class Choice:
     inconclusive: bool = False
 
 
-def chooser(goal: Goal, retrains: Retrains) -> Callable[[Scores, Pool], Choice]:
-    budget, max_bytes, retain_gain = goal.budget, goal.max_bytes, goal.retain_gain
-    if budget is not None:
-        return lambda scores, pool: by_count(scores, pool, budget)
-    if max_bytes is not None:
-        return lambda scores, pool: by_bytes(scores, pool, max_bytes)
-    if retain_gain is not None:
-        return lambda scores, pool: by_retained_gain(scores, pool, retrains, retain_gain)
-    return by_signal
+def chooser(goal: Goal, evidence: Evidence) -> Callable[[Scores, Pool], Choice]:
+    def choose(scores: Scores, pool: Pool) -> Choice:
+        favoured, allowed = pool.incumbents.union(pool.fixed), pool.free.union(pool.fixed)
+        scores = scores.with_stand_ins(favoured, allowed)
+        if goal.budget is not None:
+            return by_count(scores, pool, goal.budget)
+        if goal.max_bytes is not None:
+            searches = searches_behind(evidence.run, scores.provenance)
+            return by_bytes(scores, pool, goal.max_bytes, searches)
+        if goal.retain_gain is not None:
+            return by_retained_gain(scores, pool, evidence.retrains, goal.retain_gain)
+        return by_signal(scores, pool)
+
+    return choose
 
 
 def by_count(scores: Scores, pool: Pool, budget: int) -> Choice:
@@ -66,7 +76,10 @@ def by_count(scores: Scores, pool: Pool, budget: int) -> Choice:
     return Choice(frozenset(order[:places]), "within the budget", "outside the budget")
 
 
-def by_bytes(scores: Scores, pool: Pool, max_bytes: str) -> Choice:
+def by_bytes(
+    scores: Scores, pool: Pool, max_bytes: str, searches: Mapping[str, JointResult]
+) -> Choice:
+    """With a joint ranking's `searches`, a signal is paid for once. Else the scores are summed."""
     sizes = pool.sizes
     limit, paid = bytes_in(max_bytes, sizes.total), sizes.bytes_of(pool.fixed)
     option = f"--max-bytes {max_bytes} ({limit:,} bytes)"
@@ -77,26 +90,33 @@ def by_bytes(scores: Scores, pool: Pool, max_bytes: str) -> Choice:
     offers = sizes.pruned(feature for feature in pool.free if worth[feature] > 0)
     paid_for = {sizes.table_of[feature].name for feature in pool.fixed}
     prices = [0 if table.name in paid_for else table.bytes for table in offers]
-    if not pool.fixed and not offers:
-        raise InputError(
-            f"--max-bytes has nothing to buy: no feature has a positive {scores.method} score.\n"
-            "Select with --budget, which goes by rank."
-        )
-    if not pool.fixed and min(prices) > limit:
-        raise InputError(
-            f"{option} holds no table that has a positive score.\n"
-            f"The smallest takes {min(prices):,} bytes."
-        )
-    worths = [sum(worth[feature] for feature in table.features) for table in offers]
-    bought = [offers[index] for index in best_fit(prices, worths, limit - paid)]
-
     warnings = []
-    if not scores.provenance.interaction_aware and len(bought) < len(offers):
-        warnings.append(
-            f"{scores.method} scores each feature alone, so --max-bytes may buy several cheap "
-            "copies of one signal and drop a large table that nothing replaces. Retrain to check."
+    if searches:
+        signals = [Signals.of(searches[label], pool.incumbents) for label in scores.labels]
+        order = [feature for feature in scores.order(pool.incumbents) if feature in pool.free]
+        taken = Market(signals, sizes, limit, pool.fixed, order).best_basket()
+    else:
+        worths = [sum(worth[feature] for feature in table.features) for table in offers]
+        bought = [offers[index] for index in best_fit(prices, worths, limit - paid)]
+        taken = frozenset(feature for table in bought for feature in table.features)
+        if not scores.provenance.interaction_aware and len(bought) < len(offers):
+            warnings.append(
+                f"{scores.method} scores each feature alone, so --max-bytes may buy several cheap "
+                "copies of one signal and drop a large table that nothing replaces. Rank with "
+                "--methods joint, or retrain to check."
+            )
+
+    if not pool.fixed and not taken:
+        if offers and min(prices) > limit:
+            raise InputError(
+                f"{option} holds no table that has a positive score.\n"
+                f"The smallest takes {min(prices):,} bytes."
+            )
+        raise InputError(
+            f"--max-bytes has nothing to buy: no feature has a positive {scores.method} score"
+            + (" that fits and is worth its bytes" if offers else "")
+            + ".\nSelect with --budget, which goes by rank."
         )
-    taken = frozenset(feature for table in bought for feature in table.features)
     within = f"within {format_bytes(limit)}"
     return Choice(taken, f"worth its bytes {within}", f"not worth its bytes {within}", warnings)
 

@@ -1,11 +1,12 @@
 """One method's ranking for all labels side by side, and the single order that serves them all."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from lofar_spark.decision.relations import Relations
 from lofar_spark.metrics import Bools
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import Provenance, Ranking
@@ -30,6 +31,7 @@ class Scores:
     errors: pd.DataFrame
     has_errors: bool
     failed: frozenset[str]
+    relations: Mapping[str, Relations]
 
     @classmethod
     def of(cls, ranking: Ranking) -> "Scores":
@@ -45,7 +47,8 @@ class Scores:
         errors = side_by_side(rows["ne_se"]) if has_errors else scores * 0
         ranks = side_by_side(rows["rank"])
         failed = frozenset(rows[~is_ranked].index.get_level_values("feature"))
-        return cls(ranking.provenance, ranks, scores, errors.fillna(0), has_errors, failed)
+        frames, relations = (ranks, scores, errors.fillna(0)), Relations.by_label(ranking)
+        return cls(ranking.provenance, *frames, has_errors, failed, relations)
 
     def after(self, first_stage: "Scores") -> "Scores":
         """A staged ranking in full: what the first stage cut comes last, with no score."""
@@ -80,7 +83,28 @@ class Scores:
 
     def only(self, label: str) -> "Scores":
         ranks, scores, errors = (frame[[label]] for frame in (self.ranks, self.scores, self.errors))
-        return replace(self, ranks=ranks, scores=scores, errors=errors)
+        relations = {name: own for name, own in self.relations.items() if name == label}
+        return replace(self, ranks=ranks, scores=scores, errors=errors, relations=relations)
+
+    def with_stand_ins(self, favoured: Collection[str], allowed: Collection[str]) -> "Scores":
+        """Lets a covered feature swap places with the one that covers it.
+
+        It does so if that one is not allowed, or if it is favoured itself and, alone, not clearly
+        the weaker. Otherwise a copy would displace its twin on a coin's toss.
+        """
+        frames = [frame.copy() for frame in (self.ranks, self.scores, self.errors)]
+        for label, relations in self.relations.items():
+            for cover, covered in relations.covered().items():
+                heirs = [feature for feature in covered if feature in allowed]
+                if cover in allowed:
+                    margin = SIGNIFICANT * 2**0.5 * self.errors[label][cover]
+                    least = relations.alone[cover] - margin
+                    heirs = [f for f in heirs if f in favoured and relations.alone[f] >= least]
+                if heirs and not (cover in allowed and cover in favoured):
+                    swapped = [cover, heirs[0]]
+                    for frame in frames:
+                        frame.loc[swapped, label] = frame.loc[swapped[::-1], label].to_numpy()
+        return replace(self, ranks=frames[0], scores=frames[1], errors=frames[2])
 
     def ranked(self, label: str) -> list[str]:
         """One label's features, best first, without those that failed."""

@@ -1,7 +1,7 @@
 """Makes one selection that serves every label, and says why each feature is where it is."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from lofar_spark.config.decision import Goal, SelectSettings
@@ -15,6 +15,7 @@ from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.retrains import ALL_FEATURES
+from lofar_spark.runs.searches import INCREMENTAL
 from lofar_spark.runs.selection import LabelShare, Selection, selection_file
 from lofar_spark.storage import Location
 
@@ -22,6 +23,11 @@ from lofar_spark.storage import Location
 def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     """Writes nothing, so a request that cannot be met leaves the last selection as it was."""
     scores = evidence.scores(settings.method)
+    if scores.method == INCREMENTAL:
+        raise InputError(
+            f"{INCREMENTAL} says only what is worth adding: the features that your model has gain "
+            "nothing in it.\nRead it in the report, and prune by another --method."
+        )
     tables = load_tables(settings.tables) if settings.tables else evidence.record.tables
     sizes = TableSizes.of(evidence, tables)
     features = list(dict.fromkeys([*scores.order(), *sizes.table_of]))
@@ -38,7 +44,7 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
         free=frozenset(features) - settled.keys(),
         incumbents=frozenset(previous or ()),
     )
-    choose = chooser(settings, evidence.retrains)
+    choose = chooser(settings, evidence)
     choice = choose(scores, pool)
     kept = choice.taken.union(pool.fixed)
     keep = tuple(feature for feature in features if feature in kept)
@@ -172,4 +178,19 @@ def _warnings(evidence: Evidence, scores: Scores, pool: Pool, choice: Choice) ->
         warnings.append("--previous names none of this run's features.")
     elif pool.incumbents and not scores.has_errors:
         warnings.append(f"{scores.method} has no standard errors, so --previous only breaks ties.")
+    warnings += _relation_warnings(scores, pool, kept)
     return [*warnings, *choice.warnings, *pool.sizes.warnings(evidence)]
+
+
+def _relation_warnings(scores: Scores, pool: Pool, kept: Collection[str]) -> Iterator[str]:
+    dropped = set(scores.features).difference(pool.free, pool.fixed)
+    relations = scores.relations.values()
+    if covers := sorted(dropped.intersection(c for r in relations for c in r.covered_by.values())):
+        yield (
+            f"{scores.method} ranked other features lower because of {listed(covers)}, which "
+            "--drop removes. For an exact order without, rank again with --exclude."
+        )
+    for pair in sorted({pair for own in relations for pair in own.pairs}):
+        one, other = sorted(pair, key=lambda feature: feature not in kept)
+        if one in kept and other not in kept:
+            yield f"{one!r} is kept without {other!r}, so what the two gain as a pair is lost."

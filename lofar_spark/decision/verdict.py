@@ -44,6 +44,8 @@ def basis(selection: Selection, evidence: Evidence) -> str:
     goal, method = selection.goal, selection.method
     if goal.budget is not None:
         return f"The best by {method}, within a budget of {counted(goal.budget, 'feature')}."
+    if goal.max_bytes is not None and evidence.scores(method).relations:
+        return f"The most {method} gain that fits in {goal.max_bytes}, each signal paid for once."
     if goal.max_bytes is not None:
         return f"The most {method} score that fits in a limit of {goal.max_bytes}."
     if goal.retain_gain is not None:

@@ -16,4 +16,6 @@ def demo_logs(config: DemoConfig) -> tuple[list[PlantedFeature], RankConfig]:
     if not run.exists():
         log.info("Generating %s rows with %d features", f"{config.rows:,}", config.features)
         logs.write(folder)
-    return logs.truth(), RankConfig(input=str(folder), out=config.out, label=LABELS)
+    return logs.truth(), RankConfig(
+        input=str(folder), out=config.out, label=LABELS, methods=("lofar", "coverage", "joint")
+    )

@@ -29,6 +29,8 @@ HISTORY_COLUMNS = pa.schema(
         *((name, pa.float64()) for name in ("ne", "ne_se", "auc", "coverage")),
         ("vocabulary", pa.int64()),
         ("flags", pa.list_(pa.string())),
+        ("covered_by", pa.string()),
+        ("paired_with", pa.list_(pa.string())),
         ("format_version", pa.int32()),
     ]
 )

@@ -1,6 +1,7 @@
 """`lofar rank`: from an input to the rankings in a run folder."""
 
 import platform
+from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.metadata import version
 
@@ -14,17 +15,17 @@ from lofar_spark.progress import log
 from lofar_spark.ranking import binding, cautions
 from lofar_spark.ranking.failures import explained
 from lofar_spark.ranking.history import history_table, merge_history
-from lofar_spark.ranking.methods import METHODS, lofar
+from lofar_spark.ranking.methods import METHODS, joint, lofar
 from lofar_spark.ranking.plan import Plan, choose_feeder, make_feeder, make_plan
 from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores, score_features
 from lofar_spark.ranking.session import Needs, spark_session, start_workers_early
-from lofar_spark.ranking.stages import Stages
+from lofar_spark.ranking.stages import Stages, time_of
 from lofar_spark.runs.folder import SCORES, RunFolder
 from lofar_spark.runs.rankings import Provenance
 from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
-from lofar_spark.timing import Timing
+from lofar_spark.runs.searches import INCREMENTAL, JOINT
 
 
 def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
@@ -34,6 +35,8 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
         previous = run.read_record() if run.exists() else None
         if previous:
             config = binding.resumed(run, previous, config, listing)
+            if not config.base_score and INCREMENTAL in run.methods():
+                config = config.model_copy(update={"base_score": previous.config.base_score})
 
         stages = Stages()
         with stages.timed("start"):
@@ -45,17 +48,27 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
             )
             if previous:
                 binding.check_same_input(run, previous, identity)
-            plan = make_plan(source, config)
+            plan = make_plan(source, config, config.base_score)
             history = config.history and history_table(spark, config.history)
         with stages.timed("sample"):
             if not previous:
                 start_workers_early(spark)
             record = _sampled(run, config, plan, identity, previous)
         with stages.timed("score"):
-            scores = _scored(run, record, plan)
-            for file in listing.files.values():
-                file.check_unchanged()
-        record = _finished(run, record, plan, scores, stages)
+            sample = SampleRef(run.sample_file(record.sample_id))
+            feeder = make_feeder(record.feeder, plan.keys, plan.fields, sample)
+            store = run.parts(SCORES, Scored), record.sample_id
+            scores = score_features(feeder, sample, record.columns.features, config, store)
+        search_keys = {}
+        if questions := _questions(run, record, plan):
+            # Imported here, since it loads the compiler.
+            from lofar_spark.ranking.joint import JointJob
+
+            features = [name for name in record.columns.features if name not in scores.failed]
+            search_keys = JointJob(spark, run, record, feeder, features, stages).answer(questions)
+        for file in listing.files.values():
+            file.check_unchanged()
+        record = _finished(run, record, plan, scores, search_keys, stages)
         if history:
             with stages.timed("history"):
                 merge_history(spark, history, run, record)
@@ -119,15 +132,31 @@ def _sampled(
     return record
 
 
-def _scored(run: RunFolder, record: RunRecord, plan: Plan) -> Scores:
-    sample = SampleRef(run.sample_file(record.sample_id))
-    feeder = make_feeder(record.feeder, plan.keys, plan.fields, sample)
-    store = run.parts(SCORES, Scored), record.sample_id
-    return score_features(feeder, sample, record.columns.features, record.config, store)
+def _methods(run: RunFolder, record: RunRecord) -> set[str]:
+    """A ranking that an earlier command asked for would go stale if it were left as it is."""
+    methods = {*record.config.methods, *run.methods()}
+    # Decisions take flags and vocabularies from `lofar`, which a search has paid for anyway.
+    return methods | {"lofar"} if JOINT in methods or record.config.base_score else methods
+
+
+def _questions(
+    run: RunFolder, record: RunRecord, plan: Plan
+) -> dict[str, Mapping[str, str | None]]:
+    labels = record.label_names if JOINT in _methods(run, record) else []
+    questions: dict[str, Mapping[str, str | None]] = {
+        JOINT: dict.fromkeys(labels),
+        INCREMENTAL: plan.base_scores,
+    }
+    return {method: labels for method, labels in questions.items() if labels}
 
 
 def _finished(
-    run: RunFolder, record: RunRecord, plan: Plan, scores: Scores, stages: Stages
+    run: RunFolder,
+    record: RunRecord,
+    plan: Plan,
+    scores: Scores,
+    search_keys: Mapping[str, Mapping[str, str]],
+    stages: Stages,
 ) -> RunRecord:
     # An object store has no lock, so another run may have taken the folder in the meantime.
     current = run.read_record()
@@ -136,13 +165,12 @@ def _finished(
 
     found, labels = scores.by_feature, record.label_names
     stages.add_executor_cpu("score", sum(found[name].cpu_seconds for name in scores.fresh))
-    timings = (
-        stages.on_top_of(record.stages) if scores.fresh or not record.stages else record.stages
-    )
-    total = sum(timings.values(), Timing())
-    # A ranking that an earlier command asked for would go stale if it were left as it is.
-    for method in {*record.config.methods, *run.methods()}.intersection(METHODS):
-        run.write_ranking(METHODS[method](Provenance(method=method, timing=total), labels, found))
+    timings = stages.after(record.stages, bool(scores.fresh))
+    for method in _methods(run, record).intersection(METHODS):
+        provenance = Provenance(method=method, timing=time_of(method, timings))
+        run.write_ranking(METHODS[method](provenance, labels, found))
+    for method, keys in search_keys.items():
+        run.write_ranking(joint(run, method, time_of(method, timings), keys, found))
 
     sample = read_sample(run.sample_file(record.sample_id))
     flagged = lofar(Provenance(method="lofar"), labels, found)

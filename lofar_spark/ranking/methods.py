@@ -1,4 +1,4 @@
-"""The rankings that follow from the features' scores."""
+"""The rankings that follow from the features' scores, and from joint searches."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -8,7 +8,10 @@ import pyarrow as pa
 
 from lofar_spark.estimator.flags import flags_of
 from lofar_spark.ranking.score_task import Scored
+from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking
+from lofar_spark.runs.searches import SEARCH_NOTE, searches
+from lofar_spark.timing import Timing
 
 Method = Callable[[Provenance, Sequence[str], Mapping[str, Scored]], Ranking]
 
@@ -22,6 +25,12 @@ _LOFAR_COLUMNS = {
     "seconds": pa.float64(),
 }
 _COVERAGE_COLUMNS = {"coverage": pa.float64(), "entropy": pa.float64(), "vocabulary": pa.int64()}
+_JOINT_COLUMNS = {
+    "ne_se": pa.float64(),
+    "alone": pa.float64(),
+    "covered_by": pa.string(),
+    "paired_with": pa.list_(pa.string()),
+}
 
 
 def lofar(provenance: Provenance, labels: Sequence[str], scores: Mapping[str, Scored]) -> Ranking:
@@ -59,6 +68,30 @@ def coverage(
     rows.sort(key=lambda row: (-row["score"], -row["entropy"], row["feature"]))
     rows += _failed(scores)
     return Ranking.in_order(provenance, dict.fromkeys(labels, rows), _COVERAGE_COLUMNS)
+
+
+def joint(
+    run: RunFolder,
+    method: str,
+    timing: Timing,
+    keys: Mapping[str, str],
+    scores: Mapping[str, Scored],
+) -> Ranking:
+    """By what each feature adds to those above it. `keys` name each label's stored search."""
+    stored = searches(run).read(keys.values())
+    results = {label: stored[key].result for label, key in keys.items()}
+    notes = {
+        label: {
+            SEARCH_NOTE: keys[label],
+            "rounds": result.rounds,
+            "screened_features": result.screened.features,
+            "screened_rows": result.screened.rows,
+        }
+        for label, result in results.items()
+    }
+    provenance = Provenance(method=method, timing=timing, interaction_aware=True, notes=notes)
+    rows = {label: [*map(vars, r.entries), *_failed(scores)] for label, r in results.items()}
+    return Ranking.in_order(provenance, rows, _JOINT_COLUMNS)
 
 
 def _failed(scores: Mapping[str, Scored]) -> list[dict[str, Any]]:

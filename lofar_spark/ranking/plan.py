@@ -1,6 +1,6 @@
 """Checks settings against a source, all at once, and says what will be ranked and how."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +8,7 @@ from pyspark.sql import types as T
 
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.config.tables import load_tables
+from lofar_spark.data.base_scores import resolve_base_scores
 from lofar_spark.data.columns import ColumnChoice, choose_columns
 from lofar_spark.data.feeders import DirectFeeder, Feeder, SparkFeeder
 from lofar_spark.data.fields import Fields
@@ -26,6 +27,7 @@ class Plan:
     keys: RowKeys
     fields: Fields
     choice: ColumnChoice
+    base_scores: dict[str, str]
 
     @property
     def columns(self) -> Columns:
@@ -46,17 +48,19 @@ class Plan:
         with problems.collecting():
             sample = stored or draw_sample(self.keys, settings)
         with problems.collecting():
-            check_values(self.keys.source.frame, self.fields, self.columns)
+            check_values(self.keys.source.frame, self.fields, self.columns, self.base_scores)
         problems.raise_any()
         return sample
 
 
-def make_plan(source: Source, settings: RankSettings) -> Plan:
+def make_plan(source: Source, settings: RankSettings, base_score: Sequence[str] = ()) -> Plan:
     fields, problems, reserved = Fields(source), Problems(), {}
     tables = load_tables(settings.tables) if settings.tables else ()
     with problems.collecting():
         keys = RowKeys.resolve(source, fields, settings)
         reserved = _reserved(keys)
+        base_scores = resolve_base_scores(base_score, [label.name for label in keys.labels], fields)
+        reserved |= dict.fromkeys(base_scores.values(), "it is the base score")
     with problems.collecting():
         choice = choose_columns(fields, reserved, settings, tables)
         _check_candidates(choice.columns, fields, settings)
@@ -64,7 +68,7 @@ def make_plan(source: Source, settings: RankSettings) -> Plan:
         problems.raise_any()
     except InputError as error:
         raise InputError(f"{error}\n{source.reading_hint}".strip()) from None
-    return Plan(keys, fields, choice)
+    return Plan(keys, fields, choice, base_scores)
 
 
 def choose_feeder(source: Source, wanted: Literal["auto", "direct", "spark"]) -> FeederChoice:

@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 from lofar_spark.progress import log
 from lofar_spark.ranking.session import name_stage
+from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.timing import Stopwatch, Timing
 
 _TITLES = {
@@ -15,8 +16,12 @@ _TITLES = {
     "check": "Checking the input",
     "sample": "Drawing the sample",
     "score": "Scoring features",
+    "code": "Coding features for the joint search",
+    JOINT: "Searching for the joint ranking",
+    INCREMENTAL: "Searching for what adds to the base score",
     "history": "Updating the history table",
 }
+_SEARCH_STAGES = frozenset({"code", JOINT, INCREMENTAL})
 
 
 class Stages:
@@ -39,5 +44,18 @@ class Stages:
         if timing.cpu_seconds < seconds:
             self._timings[stage] = replace(timing, cpu_seconds=timing.cpu_seconds + seconds)
 
-    def on_top_of(self, earlier: Mapping[str, Timing]) -> dict[str, Timing]:
-        return {name: earlier.get(name, Timing()) + now for name, now in self._timings.items()}
+    def after(self, earlier: Mapping[str, Timing], has_scored: bool) -> dict[str, Timing]:
+        """What the results took. Scores may be made a few at a time, but a search is made anew."""
+        timings = dict(earlier)
+        for name, now in self._timings.items():
+            if name in _SEARCH_STAGES:
+                timings[name] = now
+            elif has_scored or not earlier:
+                timings[name] = earlier.get(name, Timing()) + now
+        return timings
+
+
+def time_of(method: str, timings: Mapping[str, Timing]) -> Timing:
+    """The stages that this method's ranking needs."""
+    own = {"code", method} if method in _SEARCH_STAGES else set()
+    return sum((t for name, t in timings.items() if name not in _SEARCH_STAGES - own), Timing())

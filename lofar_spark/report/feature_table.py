@@ -73,9 +73,11 @@ def _scored(scores: Scores, label: str, features: list[str]) -> list[Column]:
         "" if value is None else f"{value:.5f}" + f" ± {error:.5f}" * scores.has_errors
         for value, error in zip(values, errors, strict=True)
     ]
+    covered_by = scores.relations[label].covered_by if scores.relations else {}
     return [
         Column("Rank", "number", ranks, group=label),
         Column("Score", "number", values, texts, group=label),
+        Column("Covered by", "name", [covered_by.get(f) for f in features], group=label),
     ]
 
 

@@ -20,6 +20,7 @@ from lofar_spark.report import quality_charts, ranking_charts
 from lofar_spark.report.feature_table import feature_columns
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import FORMAT_VERSION
+from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.runs.selection import Selection, stored_selection
 from lofar_spark.storage import Location
 
@@ -58,6 +59,8 @@ def render_report(evidence: Evidence, prices: Prices) -> str:
             scores=scores,
             sizes=sizes,
             ranking=ranking_charts.ranking_charts(scores, selection),
+            related=evidence.all_scores.get(JOINT),
+            incremental=evidence.all_scores.get(INCREMENTAL),
             gain_by_budget=quality_charts.gain_by_budget(evidence, sizes),
             overlap=ranking_charts.overlap_charts(evidence),
             gain_by_storage=quality_charts.gain_by_storage(evidence, sizes),

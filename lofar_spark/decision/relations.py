@@ -1,0 +1,43 @@
+"""What a joint ranking knows of features together: which cover others, and which form pairs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lofar_spark.runs.rankings import Ranking
+
+
+@dataclass(frozen=True)
+class Relations:
+    """For one label. `alone` is each feature's gain with no other feature."""
+
+    alone: Mapping[str, float]
+    covered_by: Mapping[str, str]
+    pairs: list[tuple[str, str]]
+
+    @classmethod
+    def by_label(cls, ranking: Ranking) -> dict[str, "Relations"]:
+        """Empty for a method that does not name them."""
+        if not {"alone", "covered_by", "paired_with"} <= set(ranking.table.column_names):
+            return {}
+        rows = [row for row in ranking.table.to_pylist() if row["status"] == "ok"]
+        return {
+            label: cls(
+                alone={row["feature"]: row["alone"] for row in own},
+                covered_by={row["feature"]: row["covered_by"] for row in own if row["covered_by"]},
+                pairs=[
+                    (row["feature"], other)
+                    for row in own
+                    for other in row["paired_with"]
+                    if row["feature"] < other
+                ],
+            )
+            for label in ranking.labels
+            for own in [[row for row in rows if row["label"] == label]]
+        }
+
+    def covered(self) -> dict[str, list[str]]:
+        """The features that each one covers, the strongest first."""
+        covered: dict[str, list[str]] = {}
+        for feature in sorted(self.covered_by, key=lambda name: (-self.alone[name], name)):
+            covered.setdefault(self.covered_by[feature], []).append(feature)
+        return covered

@@ -1,0 +1,89 @@
+"""Fits one term's effect for each ID, by ridge regression on what a prediction leaves over."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lofar_spark.estimator.joint.prediction import Prediction
+from lofar_spark.estimator.joint.terms import Term
+from lofar_spark.metrics import Floats
+
+_ROW_VARIANCES = np.geomspace(1e-5, 8, 40)
+_MOST_STEPS = 6
+_SMALL_STEP = 5e-4
+_MOST_STIFFENINGS = 6
+
+
+@dataclass(frozen=True)
+class Effects:
+    values: Floats
+    ridge: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A term's effects, and the prediction that includes them."""
+
+    effects: Effects
+    prediction: Prediction
+
+
+def fit_term(term: Term, before: Prediction) -> Fit:
+    """The ridge that suits the fitted rows, or a stiffer one if the effects fade on later rows."""
+    slopes = term.slopes(*before.fit_slopes)
+
+    def attempt(ridge: float) -> Fit:
+        return _descend(term, Fit(Effects(np.zeros(term.width), ridge), before), slopes)
+
+    best = attempt(_likeliest_ridge(*slopes, term.mean_share))
+    gain = best.prediction.gain_over(before)
+    for _ in range(_MOST_STIFFENINGS):
+        if gain.expected >= gain.promised / 2:
+            break
+        stiffer = attempt(4 * best.effects.ridge)
+        if (other := stiffer.prediction.gain_over(before)).expected <= gain.expected:
+            break
+        best, gain = stiffer, other
+    return best
+
+
+def refit_term(term: Term, fit: Fit) -> Fit:
+    return _descend(term, fit, term.slopes(*fit.prediction.fit_slopes))
+
+
+def _descend(term: Term, fit: Fit, slopes: tuple[Floats, Floats]) -> Fit:
+    """Newton steps with the Hessian's diagonal. For most terms the first is small, and the last."""
+    for _ in range(_MOST_STEPS):
+        values, ridge, prediction = fit.effects.values, fit.effects.ridge, fit.prediction
+        gradient = slopes[0] - ridge * values
+        # Far from the present rate the loss is no parabola, and a full step would overshoot.
+        step = np.arcsinh(gradient / (slopes[1] + ridge) * term.mean_share) / term.mean_share
+        change, curvatures = term.row_means(step), prediction.fit_slopes[1]
+        # IDs that share rows would each take the whole step, so its length is found for all.
+        descent = float((gradient * step).sum())
+        stiffness = (curvatures * np.square(change[: len(curvatures)])).sum()
+        length = min(descent / float(stiffness + ridge * np.square(step).sum() + 1e-30), 1.0)
+        fit = Fit(Effects(values + length * step, ridge), prediction.plus(length * change))
+        if length * descent / 2 < _SMALL_STEP * curvatures.sum():
+            break
+        slopes = term.slopes(*fit.prediction.fit_slopes)
+    return fit
+
+
+def _likeliest_ridge(gradients: Floats, curvatures: Floats, mean_share: float) -> float:
+    """Empirical Bayes: one over the variance that the IDs' true effects are likely to have.
+
+    An ID's gradient is normal with variance `h + v·h²`, for curvature `h` and effect variance `v`.
+    A mean over long lists dilutes effects, so the variances tried grow with the lists.
+    """
+    seen = curvatures > 0
+    if not seen.any():
+        return 1.0
+    gradients, curvatures = gradients[seen], curvatures[seen]
+    # IDs of about the same curvature are pooled, so the cost does not grow with the grid.
+    bands = (4 * np.log2(curvatures / curvatures.min())).astype(np.intp)
+    ids, curvature, squares = (np.bincount(bands, w) for w in (None, curvatures, gradients**2))
+    variances = _ROW_VARIANCES[:, None] / mean_share
+    spreads = 1 + variances * curvature / np.maximum(ids, 1)
+    evidence = (squares * variances / spreads - ids * np.log(spreads)).sum(axis=1) / 2
+    return float(1 / np.average(variances[:, 0], weights=np.exp(evidence - evidence.max())))

@@ -1,0 +1,101 @@
+"""An additive model, and the greedy search that adds features to it."""
+
+import heapq
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lofar_spark.estimator.joint.effects import Effects, Fit, fit_term, refit_term
+from lofar_spark.estimator.joint.prediction import Prediction
+from lofar_spark.estimator.joint.results import FAINT, Gain, Name, Step
+from lofar_spark.estimator.joint.terms import Arrays, Term
+
+
+@dataclass(frozen=True)
+class Model:
+    """`term` fetches a term when it is needed, so only one is in memory at a time.
+
+    A term is named for its columns: none for the intercept, and two for a cross. The cross of each
+    of the `pairs` comes in with the later of its two features.
+    """
+
+    term: Callable[[Name], Term]
+    prediction: Prediction
+    effects: Mapping[Name, Effects]
+    pairs: Sequence[Name] = ()
+
+    def with_terms(self, names: Iterable[Name]) -> "Model":
+        prediction, effects = self.prediction, dict(self.effects)
+        for name in names:
+            fit = fit_term(self.term(name), prediction)
+            prediction, effects[name] = fit.prediction, fit.effects
+        return Model(self.term, prediction, effects, self.pairs)
+
+    def with_features(self, features: Name) -> "Model":
+        singles = [(feature,) for feature in features if (feature,) not in self.effects]
+        crosses = [
+            pair
+            for pair in self.pairs
+            if not set(pair).isdisjoint(features)
+            and all(member in features or (member,) in self.effects for member in pair)
+        ]
+        return self.with_terms([*singles, *crosses])
+
+    def refitted(self) -> "Model":
+        """Lets each term give up what later ones explain better."""
+        prediction, effects = self.prediction, dict(self.effects)
+        for name in effects:
+            fit = refit_term(self.term(name), Fit(effects[name], prediction))
+            prediction, effects[name] = fit.prediction, fit.effects
+        return Model(self.term, prediction, effects, self.pairs)
+
+    def gain_over(self, before: "Model") -> Gain:
+        return self.prediction.gain_over(before.prediction)
+
+    def packed(self) -> tuple[Arrays, Arrays]:
+        """The logits, and apart from them the effects, which only a refit needs."""
+        effects = self.effects.values()
+        return {"logits": self.prediction.logits}, {
+            "values": np.concatenate([e.values for e in effects]),
+            "widths": np.array([len(e.values) for e in effects]),
+            "ridges": np.array([e.ridge for e in effects]),
+        }
+
+
+def unpacked_effects(names: Sequence[Name], packed: Arrays) -> dict[Name, Effects]:
+    values = np.split(packed["values"], packed["widths"].cumsum()[:-1])
+    return dict(zip(names, map(Effects, values, packed["ridges"].tolist()), strict=True))
+
+
+def extended(
+    model: Model, worths: Mapping[Name, float], copies: Mapping[str, Collection[str]], most: int
+) -> tuple[Model, list[Step]]:
+    """Adds the best feature or pair, up to `most` times. `worths` are gains for each feature added.
+
+    A gain seldom grows as the model does. So a candidate is tried again only when its last gain
+    leads, and is taken if its new one still does.
+    """
+    queue = [(-worth, features) for features, worth in worths.items() if worth > FAINT]
+    heapq.heapify(queue)
+    steps: list[Step] = []
+    spent: set[str] = set()
+    while queue and len(steps) < most:
+        _, features = heapq.heappop(queue)
+        if not spent.isdisjoint(features):
+            continue
+        trial = model.with_features(features)
+        step = Step(features, trial.gain_over(model))
+        if step.worth <= FAINT:
+            continue
+        if queue and step.worth < -queue[0][0]:
+            heapq.heappush(queue, (-step.worth, features))
+            continue
+        model = trial
+        steps.append(step)
+        spent.update(features, *(copies.get(feature, ()) for feature in features))
+        # A partner now brings its cross with it, so its last gain says nothing.
+        partners = {f for pair in model.pairs if set(pair) & set(features) for f in pair} - spent
+        for partner in partners.intersection(f for (f, *_) in worths):
+            heapq.heappush(queue, (-np.inf, (partner,)))
+    return model, steps

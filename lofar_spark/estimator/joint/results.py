@@ -1,0 +1,83 @@
+"""What the joint ranking finds. Reading these does not load the compiler."""
+
+from dataclasses import dataclass
+
+JOINT_VERSION = 1
+"""Part of every stored result's key. Raise it with any change that alters one."""
+
+FAINT = 0.5
+"""A gain, in nats over all scored rows, below which a feature is not worth a place in the model."""
+
+Name = tuple[str, ...]
+"""A column, or a pair of them."""
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A fall in log loss, in nats over all scored rows.
+
+    `measured` and its `error` come from those rows alone, `promised` from the size of the fitted
+    effects, and `expected` from both.
+    """
+
+    measured: float
+    error: float
+    promised: float
+    expected: float
+
+    def exceeds(self, errors: float) -> bool:
+        return self.measured > errors * self.error + FAINT
+
+
+@dataclass(frozen=True)
+class Step:
+    """A feature, or a pair that enters together, and what it adds to a model."""
+
+    features: Name
+    gain: Gain
+
+    @property
+    def worth(self) -> float:
+        return self.gain.expected / len(self.features)
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What a feature gains alone, or a pair beyond its two features, in units of NE.
+
+    `overlaps` holds the correlation of its effects with those of each earlier signal, by index,
+    where that is beyond chance.
+    """
+
+    features: Name
+    gain: float
+    overlaps: dict[int, float]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A feature's place. `score`, `ne_se` and `alone` are in units of NE."""
+
+    feature: str
+    score: float
+    ne_se: float
+    alone: float
+    covered_by: str | None
+    paired_with: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ScreenSize:
+    features: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class JointResult:
+    """`faint` is `FAINT` in units of NE, and `rounds` counts the Spark jobs."""
+
+    entries: tuple[Entry, ...]
+    signals: tuple[Signal, ...]
+    faint: float
+    screened: ScreenSize
+    rounds: int

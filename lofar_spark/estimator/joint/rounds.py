@@ -1,0 +1,124 @@
+"""The joint ranking for one label, as a few rounds of parallel work. It runs on the driver."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, combinations_with_replacement
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lofar_spark.estimator.joint.likeness import Likeness
+from lofar_spark.estimator.joint.order import Findings
+from lofar_spark.estimator.joint.pairs import screen_size
+from lofar_spark.estimator.joint.prediction import Training
+from lofar_spark.estimator.joint.results import FAINT, Gain, JointResult, Name, ScreenSize, Step
+from lofar_spark.estimator.joint.workbench import Shelved, Workbench
+
+R = TypeVar("R")
+U = TypeVar("U")
+
+Spread = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
+"""Like `map`, but in parallel and elsewhere. It takes a few words on the round first."""
+
+_MOST_PAIRS = 200
+_MOST_SKETCHES = 1000
+_SUSPECT_Z, _CONFIRMED_Z = 3.0, 3.0
+_GROWTH = 4
+_FEATURES_PER_BLOCK = 32
+_CANDIDATES_PER_TASK = 12
+
+
+@dataclass
+class Search:
+    bench: Workbench
+    spread: Spread
+    rounds: int = 0
+
+    def run(
+        self,
+        training: Training,
+        features: Sequence[str],
+        dense: Sequence[str] = (),
+        base_score: str | None = None,
+    ) -> JointResult:
+        """Ranks the features, given the dense columns or a column of the user's own predictions."""
+        base = self.bench.put_training(training, base_score)
+        given = [(), *zip([base_score] if base_score else sorted(dense))]
+        start = self._once("fitting the start", partial(self.bench.fit, base, given, "start"))
+        alone = self._appraised(start, list(zip(sorted(features))))
+        best_first = sorted(alone, key=lambda name: -alone[name].expected)
+        useful = [name for name in best_first if alone[name].expected > FAINT]
+
+        # Pairs are sought in what all features leave over, where no lone effect can pose as one.
+        full = self._once("fitting all features", partial(self.bench.fit, start, useful, "full"))
+        size = screen_size(len(features), training.labelled_fit_rows)
+        pairs = self._pairs(full, [name for (name,) in best_first[: size.features]], size)
+        likeness = Likeness.of(
+            self._each("comparing", partial(self.bench.sketch, start), useful[:_MOST_SKETCHES])
+            | self._each("comparing pairs", partial(self.bench.sketch, full), list(pairs))
+        )
+
+        self.bench = replace(self.bench, pairs=tuple(pairs))
+        steps, rest = self._greedy(start, alone | self._appraised(start, list(pairs)), likeness)
+        found = Findings(alone, pairs, likeness, steps, rest, training.base_loss)
+        faint = FAINT / training.base_loss
+        return JointResult(found.entries(), found.signals(), faint, size, self.rounds)
+
+    def _pairs(self, full: Shelved, features: list[str], size: ScreenSize) -> dict[Name, Gain]:
+        """The screen names suspects on fitted rows, and the scored rows must confirm each."""
+        blocks = _chunks(features, _FEATURES_PER_BLOCK)
+        self._map("subsampling", partial(self.bench.put_buckets, full, size.rows), blocks)
+        meetings = list(combinations_with_replacement(blocks, 2))
+        screened = self._map("screening pairs", self.bench.screen, meetings)
+        found = sorted(
+            (-scores[a, b], tuple(sorted((left[a], right[b]))))
+            for (left, right), scores in zip(meetings, screened, strict=True)
+            for a, b in np.argwhere(scores > _SUSPECT_Z)
+        )
+        suspects = [pair for _, pair in found[:_MOST_PAIRS]]
+        gains = self._each("checking pairs", partial(self.bench.appraise_crosses, full), suspects)
+        return {pair: gain for pair, gain in gains.items() if gain.exceeds(_CONFIRMED_Z)}
+
+    def _greedy(
+        self, model: Shelved, gains: dict[Name, Gain], likeness: Likeness
+    ) -> tuple[list[Step], dict[Name, Gain]]:
+        """A round adds some features in turn, more than the last, and appraises the rest."""
+        steps: list[Step] = []
+        taken: set[str] = set()
+        most, copies = _GROWTH, likeness.copies
+        while True:
+            spent = taken.union(*(copies.get(feature, ()) for feature in taken))
+            worths = {n: Step(n, gain).worth for n, gain in gains.items() if spent.isdisjoint(n)}
+            if max(worths.values(), default=0) <= FAINT:
+                return steps, gains
+            extend = partial(self.bench.extend, model, worths, copies, most)
+            model, added = self._once(f"adding up to {most} features", extend)
+            steps += added
+            taken.update(*(step.features for step in added))
+            gains = self._appraised(model, [name for name in gains if taken.isdisjoint(name)])
+            if most >= _GROWTH * (len(taken) + len(gains)):
+                return steps, gains
+            most *= _GROWTH
+
+    def _appraised(self, model: Shelved, candidates: list[Name]) -> dict[Name, Gain]:
+        return self._each("appraising", partial(self.bench.appraise, model), candidates)
+
+    def _each(
+        self, verb: str, work: Callable[[Sequence[Name]], list[R]], names: Sequence[Name]
+    ) -> dict[Name, R]:
+        results = self._map(f"{verb} ({len(names):,})", work, _chunks(names, _CANDIDATES_PER_TASK))
+        return dict(zip(names, chain(*results), strict=True))
+
+    def _once(self, title: str, work: Callable[[], R]) -> R:
+        return self._map(title, lambda _: work(), [None])[0]
+
+    def _map(self, title: str, work: Callable[[U], R], units: Sequence[U]) -> list[R]:
+        if not units:
+            return []
+        self.rounds += 1
+        return self.spread(title, work, units)
+
+
+def _chunks(items: Sequence[U], size: int) -> list[Sequence[U]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

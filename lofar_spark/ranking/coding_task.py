@@ -1,0 +1,43 @@
+"""What a worker does with one column before a joint search: it shelves the column's codes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lofar_spark.config.rank import ColumnSettings
+from lofar_spark.data.feeders import Read, Unit
+from lofar_spark.data.id_lists import dense_values, id_lists
+from lofar_spark.estimator.joint.terms import packed
+from lofar_spark.estimator.joint.workbench import Shelf, chances_key, term_key
+from lofar_spark.estimator.lists import binned, encode
+from lofar_spark.metrics import Ints
+from lofar_spark.runs.sample import Role, Sample, SampleRef
+
+_QUANTILES = 32
+
+
+def training_rows(sample: Sample) -> tuple[Ints, int]:
+    """The `fit` rows and then the `score` rows, and how many the first are."""
+    fit = sample.rows(Role.FIT)
+    return np.append(fit, sample.rows(Role.SCORE)), len(fit)
+
+
+@dataclass(frozen=True)
+class CodingTask:
+    sample: SampleRef
+    shelf: Shelf
+    settings: ColumnSettings
+    dense: frozenset[str]
+    base_scores: frozenset[str]
+
+    def __call__(self, unit: Unit, read: Read) -> None:
+        (name,) = unit
+        rows, fit_rows = training_rows(self.sample.load())
+        if name in self.dense or name in self.base_scores:
+            values = dense_values(read(name))
+            lists = binned(values, rows[:fit_rows], _QUANTILES)
+            if name in self.base_scores:
+                self.shelf.put(chances_key(name), {"chances": values[rows]})
+        else:
+            lists = id_lists(read(name), self.settings.list_separator, self.settings.list_cap)
+        self.shelf.put(term_key(name), packed(encode(lists).explode(rows), fit_rows))

@@ -1,0 +1,33 @@
+"""What a joint search leaves in the run folder, beside its ranking."""
+
+from lofar_spark.errors import InputError
+from lofar_spark.estimator.joint.results import JointResult
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.parts import Parts
+from lofar_spark.runs.rankings import Provenance
+from lofar_spark.runs.record import FORMAT_VERSION, Record
+
+JOINT, INCREMENTAL = "joint", "incremental"
+SEARCH_NOTE = "search"
+"""The note in a ranking's provenance that holds the key of a label's search."""
+
+
+class Searched(Record):
+    format_version: int = FORMAT_VERSION
+    result: JointResult
+
+
+def searches(run: RunFolder) -> Parts[Searched]:
+    return run.parts("searches", Searched)
+
+
+def searches_behind(run: RunFolder, provenance: Provenance) -> dict[str, JointResult]:
+    """Each label's search. A ranking by another method has none."""
+    keys = {label: n[SEARCH_NOTE] for label, n in provenance.notes.items() if SEARCH_NOTE in n}
+    stored = searches(run).read(keys.values())
+    if len(stored) < len(keys):
+        raise InputError(
+            f"{run} has lost the private files behind its {provenance.method} ranking.\n"
+            "Copy the folder whole, or run lofar rank again."
+        )
+    return {label: stored[key].result for label, key in keys.items()}
