@@ -1,6 +1,7 @@
 """The most gain that fits in a number of bytes, when features may carry the same signal."""
 
 import heapq
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,44 +9,41 @@ from lofar_spark.decision.signals import Regression, Signals
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.estimator.joint.results import Name
 
-_HEAD_STARTS = (0, 1, 2, 4, 16, None)
+_PRICE_POWERS = (1, 0.5, 0.2, 0.02)
 
 
 @dataclass(frozen=True)
 class Market:
-    """`fixed` features are paid for first. Those in `order` are for sale, the best ranked first."""
+    """`fixed` features are paid for first, and the `free` are for sale."""
 
     signals: Sequence[Signals]
     sizes: TableSizes
     limit: int
     fixed: Sequence[str]
-    order: Sequence[str]
+    free: frozenset[str]
 
     def best_basket(self) -> frozenset[str]:
         """Takes the most gain per byte, in turn.
 
-        Alone, that would fill up on small tables and leave no room for a large one that is worth
-        more than them all. So it is also tried after a head start of the best ranked features.
+        That can fill up on small tables, and leave no room for a large one that is worth more than
+        them all. So it is also tried with prices that count for less and less.
         """
-        place = {feature: index for index, feature in enumerate(self.order)}
         names = {name for signals in self.signals for name in signals.names}
-        for_sale = {tuple(f for f in name if f not in self.fixed) for name in names}
-        ranked = sorted(
-            (offer for offer in for_sale if offer and all(f in place for f in offer)),
-            key=lambda offer: (max(map(place.__getitem__, offer)), -len(offer), offer),
-        )
-        shared = [t.features for t in self.sizes.pruned(self.order) if len(t.features) > 1]
+        unpaid = {tuple(f for f in name if f not in self.fixed) for name in names}
+        start = _Basket(self)
+        offers = sorted(filter(self.free.issuperset, unpaid), key=lambda o: (-start.gain_of(o), o))
+        shared = [t.features for t in self.sizes.pruned(self.free) if len(t.features) > 1]
 
         baskets = []
-        for head_start in _HEAD_STARTS:
-            basket = _Basket(self).taking(ranked[:head_start])
+        for power in _PRICE_POWERS:
+            basket = _Basket(self)
             for _ in range(2):
-                held = basket.filled([*ranked, *shared]).features
+                held = basket.filled([*offers, *shared], power).features
                 # A small table that came first may be covered by a large one that came later.
-                basket = _Basket(self).taking(filter(held.issuperset, ranked))
+                basket = _Basket(self).taking(filter(held.issuperset, offers))
             baskets.append(basket)
         best = max(baskets, key=lambda basket: (round(basket.gain, 3), basket.room))
-        return frozenset(best.features.difference(self.fixed))
+        return self.free.intersection(best.features)
 
 
 class _Basket:
@@ -57,16 +55,16 @@ class _Basket:
 
     def taking(self, offers: Iterable[Name]) -> "_Basket":
         for offer in offers:
-            if self._gain_per_byte(offer) > 0:
+            if self.gain_of(offer) > 0:
                 self._add(offer)
         return self
 
-    def filled(self, offers: Iterable[Name]) -> "_Basket":
+    def filled(self, offers: Iterable[Name], power: float) -> "_Basket":
         """Gains shrink as the basket fills, so only the leading offer is valued again."""
-        queue = sorted((-self._gain_per_byte(offer), offer) for offer in offers)
+        queue = sorted((-self._value(offer, power), offer) for offer in offers)
         while queue:
             _, offer = heapq.heappop(queue)
-            if (value := self._gain_per_byte(offer)) == 0:
+            if (value := self._value(offer, power)) == 0:
                 continue
             if queue and value < -queue[0][0]:
                 heapq.heappush(queue, (-value, offer))
@@ -74,12 +72,12 @@ class _Basket:
                 self._add(offer)
         return self
 
-    def _gain_per_byte(self, offer: Name) -> float:
-        price = sum(self._unpaid(offer).values())
-        return self._gain(offer) / max(price, 1) if price <= self.room else 0.0
-
-    def _gain(self, offer: Name) -> float:
+    def gain_of(self, offer: Name) -> float:
         return sum(regression.gain(offer) for regression in self._regressions)
+
+    def _value(self, offer: Name, power: float) -> float:
+        price = sum(self._unpaid(offer).values())
+        return self.gain_of(offer) / math.pow(max(price, 1), power) if price <= self.room else 0.0
 
     def _unpaid(self, offer: Name) -> dict[str, int]:
         tables = map(self._sizes.table_of.__getitem__, offer)
@@ -87,7 +85,7 @@ class _Basket:
 
     def _add(self, offer: Name) -> None:
         unpaid = self._unpaid(offer)
-        self.gain, self.room = self.gain + self._gain(offer), self.room - sum(unpaid.values())
+        self.gain, self.room = self.gain + self.gain_of(offer), self.room - sum(unpaid.values())
         self._paid.update(unpaid)
         self.features.update(offer)
         for regression in self._regressions:

@@ -93,8 +93,7 @@ def by_bytes(
     warnings = []
     if searches:
         signals = [Signals.of(searches[label], pool.incumbents) for label in scores.labels]
-        order = [feature for feature in scores.order(pool.incumbents) if feature in pool.free]
-        taken = Market(signals, sizes, limit, pool.fixed, order).best_basket()
+        taken = Market(signals, sizes, limit, pool.fixed, pool.free).best_basket()
     else:
         worths = [sum(worth[feature] for feature in table.features) for table in offers]
         bought = [offers[index] for index in best_fit(prices, worths, limit - paid)]

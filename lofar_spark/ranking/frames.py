@@ -24,9 +24,9 @@ def rank_features(df: DataFrame, label: str | Sequence[str], **settings: Any) ->
     """Ranks each ID or ID-list column by how well it alone predicts the label.
 
     `label` is a column or `NAME=<SQL expression>`, or a list of them. The settings are those of
-    `lofar rank`: `features`, `exclude`, `dense`, `tables`, `list_separator`, `where`, `key`,
-    `weight`, `time`, `group`, `split`, `sample`, `seed`, `shares`, `k`, `neighbors` and
-    `aggregate`.
+    `lofar rank`: `features`, `exclude`, `dense`, `tables`, `list_separator`, `list_cap`, `where`,
+    `key`, `weight`, `time`, `group`, `split`, `sample`, `seed`, `shares`, `folds`, `k`, `neighbors`
+    and `aggregate`.
 
     The result has a row for each label and feature, as `rankings/lofar.parquet` does. Warnings go
     to the `lofar` logger, and bad input raises `InputError`. `df` is read three times, and must

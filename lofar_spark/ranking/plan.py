@@ -12,6 +12,7 @@ from lofar_spark.data.base_scores import resolve_base_scores
 from lofar_spark.data.columns import ColumnChoice, choose_columns
 from lofar_spark.data.feeders import DirectFeeder, Feeder, SparkFeeder
 from lofar_spark.data.fields import Fields
+from lofar_spark.data.folds import folds_of
 from lofar_spark.data.row_keys import RowKeys
 from lofar_spark.data.sampling import draw_sample
 from lofar_spark.data.source import Source
@@ -47,6 +48,8 @@ class Plan:
         problems = Problems()
         with problems.collecting():
             sample = stored or draw_sample(self.keys, settings)
+            if settings.folds:
+                folds_of(sample, settings.folds)
         with problems.collecting():
             check_values(self.keys.source.frame, self.fields, self.columns, self.base_scores)
         problems.raise_any()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.terms import Term
+from lofar_spark.estimator.joint.terms import Slopes, Term
 from lofar_spark.metrics import Floats
 
 _ROW_VARIANCES = np.geomspace(1e-5, 8, 40)
@@ -35,7 +35,7 @@ def fit_term(term: Term, before: Prediction) -> Fit:
     def attempt(ridge: float) -> Fit:
         return _descend(term, Fit(Effects(np.zeros(term.width), ridge), before), slopes)
 
-    best = attempt(_likeliest_ridge(*slopes, term.mean_share))
+    best = attempt(_likeliest_ridge(slopes.gradients, slopes.curvatures, term.mean_share))
     gain = best.prediction.gain_over(before)
     for _ in range(_MOST_STIFFENINGS):
         if gain.expected >= gain.promised / 2:
@@ -51,20 +51,27 @@ def refit_term(term: Term, fit: Fit) -> Fit:
     return _descend(term, fit, term.slopes(*fit.prediction.fit_slopes))
 
 
-def _descend(term: Term, fit: Fit, slopes: tuple[Floats, Floats]) -> Fit:
-    """Newton steps with the Hessian's diagonal. For most terms the first is small, and the last."""
+def _descend(term: Term, fit: Fit, slopes: Slopes) -> Fit:
+    """Newton steps with the Hessian's diagonal. For most terms the first is small, and the last.
+
+    The intercept moves too, with no penalty. Only the prediction keeps it.
+    """
     for _ in range(_MOST_STEPS):
         values, ridge, prediction = fit.effects.values, fit.effects.ridge, fit.prediction
-        gradient = slopes[0] - ridge * values
+        gradient = slopes.gradients - ridge * values
         # Far from the present rate the loss is no parabola, and a full step would overshoot.
-        step = np.arcsinh(gradient / (slopes[1] + ridge) * term.mean_share) / term.mean_share
-        change, curvatures = term.row_means(step), prediction.fit_slopes[1]
+        scale = term.mean_share**0.5
+        step = np.arcsinh(gradient / (slopes.curvatures + ridge) * scale) / scale
+        shift = np.arcsinh(slopes.intercept_gradient / slopes.intercept_curvature)
+        change = term.row_means(step + shift - (step * slopes.usual_shares).sum())
+
         # IDs that share rows would each take the whole step, so its length is found for all.
-        descent = float((gradient * step).sum())
+        curvatures = prediction.fit_slopes[1]
+        descent = float((gradient * step).sum() + shift * slopes.intercept_gradient)
         stiffness = (curvatures * np.square(change[: len(curvatures)])).sum()
         length = min(descent / float(stiffness + ridge * np.square(step).sum() + 1e-30), 1.0)
         fit = Fit(Effects(values + length * step, ridge), prediction.plus(length * change))
-        if length * descent / 2 < _SMALL_STEP * curvatures.sum():
+        if length * descent / 2 < _SMALL_STEP * slopes.intercept_curvature:
             break
         slopes = term.slopes(*fit.prediction.fit_slopes)
     return fit

@@ -16,8 +16,8 @@ from lofar_spark.estimator.joint.terms import Arrays, Term
 class Model:
     """`term` fetches a term when it is needed, so only one is in memory at a time.
 
-    A term is named for its columns: none for the intercept, and two for a cross. The cross of each
-    of the `pairs` comes in with the later of its two features.
+    A term is named for its column, or for the two of a cross. The cross of each of the `pairs`
+    comes in with the later of its two features.
     """
 
     term: Callable[[Name], Term]
@@ -57,7 +57,7 @@ class Model:
         """The logits, and apart from them the effects, which only a refit needs."""
         effects = self.effects.values()
         return {"logits": self.prediction.logits}, {
-            "values": np.concatenate([e.values for e in effects]),
+            "values": np.concatenate([np.empty(0), *(e.values for e in effects)]),
             "widths": np.array([len(e.values) for e in effects]),
             "ridges": np.array([e.ridge for e in effects]),
         }

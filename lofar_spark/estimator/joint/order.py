@@ -64,8 +64,8 @@ class Findings:
         self, feature: str, step: Step, above: Collection[str], entered: Collection[str]
     ) -> str | None:
         """Its original or, if it has lost its gain, the model's feature that explains the most."""
-        originals = (other for other in self.likeness.copies.get(feature, ()) if other in above)
-        if original := next(originals, None):
+        copies = self.likeness.copies.get(feature)
+        if copies and (original := next((other for other in above if other in copies), None)):
             return original
         alone = self.alone[feature,]
         if not alone.exceeds(2) or step.gain.expected >= _COVERED_SHARE * alone.expected:

@@ -9,7 +9,6 @@ from lofar_spark.estimator.joint.results import Gain
 from lofar_spark.metrics import Floats, Ints, Outcomes, Singles
 
 _LARGEST_LOGIT = 30
-_LEAST_CHANCE = 1e-6
 _TRUST_IN_FIT = 8.0
 
 
@@ -48,13 +47,14 @@ class Training:
         return Outcomes(self.labels[self.scored] == 1, weights, groups)
 
     def base_logits(self, chances: Floats | None) -> Singles:
-        """The logits of these chances. A row that has none gets the fitted rows' positive rate."""
+        """A chance of 0, of 1 or of NaN has no logit, so each gets the rate of its fitted rows."""
+        known = np.full(len(self.labels), np.nan) if chances is None else chances.copy()
         rate = np.average(self.labels[: self.fit_rows], weights=self.weights[: self.fit_rows])
-        if chances is None:
-            chances = np.full(len(self.labels), rate)
-        else:
-            chances = np.nan_to_num(chances, nan=float(rate)).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
-        return np.asarray(np.log(chances / (1 - chances)), np.float32)
+        for alike in (known == 0, known == 1, np.isnan(known)):
+            weights = (self.weights * alike)[: self.fit_rows]
+            positives = (weights * self.labels[: self.fit_rows]).sum(dtype=np.float64)
+            known[alike] = (positives + rate) / (weights.sum(dtype=np.float64) + 1)
+        return np.asarray(np.log(known / (1 - known)), np.float32)
 
     @cached_property
     def base_loss(self) -> float:

@@ -44,7 +44,7 @@ class Search:
     ) -> JointResult:
         """Ranks the features, given the dense columns or a column of the user's own predictions."""
         base = self.bench.put_training(training, base_score)
-        given = [(), *zip([base_score] if base_score else sorted(dense))]
+        given = list(zip([base_score] if base_score else sorted(dense)))
         start = self._once("fitting the start", partial(self.bench.fit, base, given, "start"))
         alone = self._appraised(start, list(zip(sorted(features))))
         best_first = sorted(alone, key=lambda name: -alone[name].expected)

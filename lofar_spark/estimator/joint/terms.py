@@ -15,6 +15,21 @@ _LEAST_OCCURRENCES = 2
 
 
 @dataclass(frozen=True)
+class Slopes:
+    """The likelihood's gradient and its Hessian's diagonal, for shares less their usual values.
+
+    A frequent ID has nearly the same share of every long list. Uncentred, its effect would look
+    like the intercept, and hardly move.
+    """
+
+    gradients: Floats
+    curvatures: Floats
+    usual_shares: Floats
+    intercept_gradient: float
+    intercept_curvature: float
+
+
+@dataclass(frozen=True)
 class Term:
     """Row `rows[i]` gives the share `shares[i]` of its mean to `codes[i]`. Rows ascend from 0."""
 
@@ -40,11 +55,21 @@ class Term:
     def row_means(self, effects: Floats) -> Singles:
         return _row_means(self.rows, self.codes, self.shares, effects.astype(np.float32))
 
-    def slopes(self, residuals: Singles, curvatures: Singles) -> tuple[Floats, Floats]:
-        """The likelihood's gradient and its Hessian's diagonal, over the rows that these cover."""
+    def slopes(self, residuals: Singles, curvatures: Singles) -> Slopes:
+        """Over the first rows, as many as there are residuals."""
         end = np.searchsorted(self.rows, np.int32(len(residuals)))
         sums = _slopes(self.rows, self.codes[:end], self.shares, self.width, residuals, curvatures)
-        return sums[:, 0], sums[:, 1]
+        gradients, diagonal, masses = sums.T
+        total = float(masses.sum()) + 1e-30
+        usual_shares = masses / total
+        centred = diagonal - masses * usual_shares
+        return Slopes(
+            gradients=gradients - usual_shares * gradients.sum(),
+            curvatures=np.where(centred > 1e-6 * diagonal, centred, 0),
+            usual_shares=usual_shares,
+            intercept_gradient=float(gradients.sum()),
+            intercept_curvature=total,
+        )
 
     def buckets(self) -> Ints:
         """For each row, the rarest of its frequent IDs. Rows with none share the last bucket."""
@@ -113,11 +138,12 @@ def _row_means(rows: Ints, codes: Ints, shares: Singles, effects: Singles) -> Si
 def _slopes(
     rows: Ints, codes: Ints, shares: Singles, width: int, residuals: Singles, curvatures: Singles
 ) -> Floats:
-    sums = np.zeros((width, 2))
+    sums = np.zeros((width, 3))
     for at in range(len(codes)):
         row, code, share = np.uint32(rows[at]), np.uint32(codes[at]), shares[at]
         sums[code, 0] += share * residuals[row]
         sums[code, 1] += share * share * curvatures[row]
+        sums[code, 2] += share * curvatures[row]
     return sums
 
 

@@ -109,8 +109,6 @@ class Workbench:
         return Shelved(stage, tuple(model.effects))
 
     def _term(self, name: Name) -> Term:
-        if not name:
-            return Term.of_scalars(np.zeros(len(self._get("training")["labels"]), np.int32))
         terms = [Term.unpacked(self.shelf.get(term_key(column))) for column in name]
         return terms[0] if len(terms) == 1 else terms[0].crossed(terms[1])
 

@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.errors import InputError
+from lofar_spark.ranking.methods import joint
+from lofar_spark.report.page import write_report
+from lofar_spark.runs.searches import Searched, searches
+from lofar_spark.timing import Timing
+from tests.made_runs import AWKWARD_NAMES, made_run, select, table, written
+from tests.searches import drawn, searched, signs
+
+SIZES = {"item": 1000, "item_copy": 600, "category": 10, "weak": 100, "left": 30, "right": 30}
+
+
+@pytest.fixture(scope="module")
+def columns():
+    random = np.random.default_rng(0)
+    item, weak, left, right, noise = (random.integers(0, n, 40_000) for n in (40, 8, 4, 4, 9))
+    of_item = {"item": item, "item_copy": item + 5, "category": item // 10}
+    return of_item | {"weak": weak, "left": left, "right": right, "noise": noise}
+
+
+@pytest.fixture(scope="module")
+def result(columns):
+    item, weak, left, right = (columns[name] for name in ("item", "weak", "left", "right"))
+    from_item = 0.5 * signs(item // 10) + 0.8 * signs(item)
+    return searched(columns, drawn(from_item + 0.4 * signs(left) * signs(right) + signs(weak) / 5))
+
+
+def joint_run(path, results, sizes=SIZES, method="joint"):
+    alone = {label: {e.feature: e.alone for e in r.entries} for label, r in results.items()}
+    tables = [table(name, sizes.get(name, 1)) for name in next(iter(alone.values()))]
+    run = made_run(path, alone, tables=tables)
+    for label, found in results.items():
+        searches(run).write(label, Searched(result=found))
+    run.write_ranking(joint(run, method, Timing(), {label: label for label in results}, {}))
+    return run
+
+
+@pytest.fixture
+def run(tmp_path, result):
+    return joint_run(tmp_path / "run", {"click": result})
+
+
+def test_a_selection_follows_joint_when_the_run_has_it(run):
+    selection = select(run, budget=4)
+    assert (selection.method, selection.keep) == ("joint", ("item", "left", "right", "weak"))
+    assert {"item", "item_copy"} <= set(select(run, budget=4, method="lofar").keep)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (10, {"category"}),
+        (69, {"category"}),
+        (70, {"category", "left", "right"}),
+        (599, {"category", "left", "right", "weak"}),
+        (600, {"item_copy"}),
+        (660, {"item_copy", "left", "right"}),
+        (5000, {"item_copy", "left", "right", "weak"}),
+    ],
+)
+def test_a_byte_limit_buys_each_signal_once_from_its_cheapest_source(run, limit, expected):
+    selection = select(run, max_bytes=f"{limit}B")
+    assert set(selection.keep) == expected
+    assert selection.bytes_kept <= limit
+
+
+def test_a_byte_limit_does_not_buy_what_a_kept_feature_carries(run):
+    keep = set(select(run, max_bytes="100%", keep=("item", "left")).keep)
+    assert keep == {"item", "left", "right", "weak"}
+
+
+def test_a_shared_table_is_paid_for_once(run, tmp_path):
+    tables = [table("both", 650, "item", "weak"), table("item_copy", 600)]
+    tables += [table(name, 1000) for name in ("category", "left", "right", "noise")]
+    file = written(tmp_path / "tables.json", {"tables": [t.model_dump() for t in tables]})
+    assert set(select(run, max_bytes="650B", tables=file).keep) == {"item", "weak"}
+
+
+def test_a_byte_limit_serves_every_label(tmp_path, columns, result):
+    other = searched(columns, drawn(0.3 * signs(columns["noise"])))
+    run = joint_run(tmp_path, {"click": result, "buy": other}, SIZES | {"noise": 100})
+    assert set(select(run, max_bytes="700B").keep) == {"item_copy", "noise"}
+
+
+def test_a_limit_that_holds_nothing_is_refused(tmp_path, result):
+    run = joint_run(tmp_path, {"click": result}, SIZES | {"noise": 50})
+    with pytest.raises(InputError, match="holds no table"):
+        select(run, max_bytes="5B")
+
+
+@pytest.mark.parametrize("goal", [{"budget": 4}, {"max_bytes": "100%"}, {}])
+def test_a_copy_does_not_displace_its_twin_from_the_previous_selection(tmp_path, result, goal):
+    run = joint_run(tmp_path / "run", {"click": result}, SIZES | {"item": 600})
+    previous = written(tmp_path / "last.json", {"keep": ["item_copy", "left", "right", "weak"]})
+    selection = select(run, previous=previous, **goal)
+    assert (selection.entered, selection.left) == ((), ())
+
+
+def test_a_clearly_better_feature_does_displace_one_that_it_covers(run, tmp_path):
+    previous = written(tmp_path / "last.json", {"keep": ["category"]})
+    assert select(run, budget=1, previous=previous).keep == ("item",)
+
+
+def test_the_best_covered_feature_stands_in_for_a_dropped_one(run):
+    selection = select(run, budget=1, drop=("item",))
+    assert selection.keep == ("item_copy",)
+    assert "because of 'item', which --drop removes" in selection.warnings[0]
+
+
+def test_a_kept_copy_takes_the_place_of_its_twin(run):
+    assert "item" not in select(run, budget=4, keep=("item_copy",)).keep
+
+
+def test_a_budget_that_splits_a_pair_says_so(run):
+    assert "'left' is kept without 'right'" in select(run, budget=2).warnings[0]
+    assert not select(run, budget=3).warnings
+
+
+def test_nothing_is_pruned_by_what_adds_to_a_base_score(tmp_path, result):
+    run = joint_run(tmp_path, {"click": result}, method="incremental")
+    assert select(run, budget=1).method == "lofar"
+    with pytest.raises(InputError, match="only what is worth adding"):
+        select(run, budget=1, method="incremental")
+    assert "Worth adding to your model" in write_report(run).read_bytes().decode()
+
+
+def test_a_folder_without_its_private_files_selects_by_count_but_not_by_bytes(run):
+    searches(run).folder.delete()
+    assert select(run, budget=1).keep == ("item",)
+    with pytest.raises(InputError, match="lost the private files"):
+        select(run, max_bytes="50%")
+
+
+def test_the_report_names_covers_and_pairs_as_text(tmp_path, columns):
+    script = AWKWARD_NAMES[0]
+    features = {"a": columns["item"], f"z{script}": columns["item"]}
+    features |= {name: columns[name] for name in ("left", "right")}
+    logits = signs(columns["item"]) + 0.5 * signs(columns["left"]) * signs(columns["right"])
+    run = joint_run(tmp_path, {"click": searched(features, drawn(logits))})
+    page = write_report(run).read_bytes().decode()
+    assert 'left<td>is paired with<td class="wide">right' in page
+    assert 'a<td>covers<td class="wide">z&lt;script&gt;' in page
+    assert script not in page
+    assert Evidence.read(run).scores().relations["click"].covered_by == {f"z{script}": "a"}
