@@ -4,6 +4,7 @@
 
 rank:
   out: runs/comparison/avazu
+  methods: [lofar, coverage, joint]
   label: click
   exclude: [id, hour]
 

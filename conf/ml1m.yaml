@@ -4,6 +4,7 @@
 
 rank:
   out: runs/comparison/ml1m
+  methods: [lofar, coverage, joint]
   label: label
   split: split
   sample: all
