@@ -51,6 +51,15 @@ def test_a_sweep_has_a_row_for_each_label_ranking_budget_and_seed(small, lofar_t
     )
 
 
+def test_a_ranking_of_what_to_add_is_never_pruned_from(small, lofar_train, capsys):
+    write_ranking(small, "incremental", small.features)
+    assert lofar_train("retrain", small.run, "--budgets", 8) == 0
+    assert set(retrains(small)["method"]) == {"dense_only", "all_features", "lofar", "random"}
+    assert lofar_train("retrain", small.run, "--budgets", 2, "--methods", "incremental") == 2
+    assert lofar_train("rank", small.run, "--candidates", "incremental:2") == 2
+    assert capsys.readouterr().err.count("only what is worth adding") == 2
+
+
 def test_the_figures_are_those_of_the_test_rows(small, lofar_train, workers):
     lofar_train("retrain", small.run, "--budgets", 2, "--methods", "lofar")
     row = retrains(small).query("label == 'cvr' and method == 'lofar'").iloc[0]

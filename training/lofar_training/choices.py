@@ -9,6 +9,7 @@ from lofar_spark.progress import log
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RANDOM, SELECTION
+from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.runs.shards import Shards
 from lofar_spark.storage import Location
 from lofar_training.config import RetrainConfig
@@ -30,7 +31,7 @@ class Choice(Record):
 def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
     """All that a sweep asks for. A seed's references come first, so any part of it is of use."""
     counts = sorted({budget.count(len(shards.features)) for budget in config.budgets})
-    methods = (config.methods or (*shards.run.methods(), RANDOM)) if counts else ()
+    methods = (config.methods or (*_prunable(shards), RANDOM)) if counts else ()
     orders = {method: ranked_features(shards, method) for method in methods if method != RANDOM}
     _note_large_budgets(counts, len(shards.features), orders)
     fixed = {DENSE_ONLY: (), ALL_FEATURES: shards.features}
@@ -50,7 +51,7 @@ def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
 
 def still_true(shards: Shards, earlier: Iterable[Choice]) -> list[Choice]:
     """Leaves out the choices that a ranking, or the run's set of features, no longer makes."""
-    orders = {method: ranked_features(shards, method) for method in shards.run.methods()}
+    orders = {method: ranked_features(shards, method) for method in _prunable(shards)}
     known = set(shards.features)
 
     def holds(choice: Choice) -> bool:
@@ -68,6 +69,11 @@ def still_true(shards: Shards, earlier: Iterable[Choice]) -> list[Choice]:
 
 def ranked_features(shards: Shards, method: str) -> dict[str, list[str]]:
     """Each label's features, best first, without those that have left the run since."""
+    if method == INCREMENTAL:
+        raise InputError(
+            f"{INCREMENTAL} says only what is worth adding to your model, so its best features "
+            f"are no set to train on.\nName another ranking, such as {JOINT}."
+        )
     ranking, known = shards.run.read_ranking(method), set(shards.features)
     return {
         label: [feature for feature in ranking.of(label)["feature"] if feature in known]
@@ -114,6 +120,10 @@ def read_selection(file: str, shards: Shards) -> tuple[str, ...]:
                 chosen.add(known.one(name, file))
     problems.raise_any()
     return tuple(sorted(chosen))
+
+
+def _prunable(shards: Shards) -> list[str]:
+    return [method for method in shards.run.methods() if method != INCREMENTAL]
 
 
 def _note_large_budgets(
