@@ -36,6 +36,8 @@ from lofar_training.choices import Choice, choices
 from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
 from lofar_training.installation import require_torchrec
 
+_OF_DEMO = {"input", "out", "label"}
+
 
 def study(
     config: str,
@@ -47,13 +49,11 @@ def study(
     from lofar_training.retraining import Sweep
     from lofar_training.workers import started
 
-    run = _ranked(config, input, out)
+    run = ranked(config, input, out)
     model = load_section(ModelConfig, "model", config)
     ranking = load_section(TrainRankConfig, "train_rank", config, run=str(run))
     retraining = load_section(RetrainConfig, "retrain", config, run=str(run))
-    for warning in prepare(load_section(PrepareConfig, "prepare", config, run=str(run))).warnings:
-        log.warning("%s", warning)
-    shards = Shards.of(run)
+    shards = prepared(config, run)
     best_features = _best_single_features(shards)
 
     with started() as workers:
@@ -68,13 +68,15 @@ def study(
     log.info("Report: %s", write_report(run))
 
 
-def _ranked(file: str, input: str | None, out: str | None) -> RunFolder:
+def ranked(file: str, input: str | None, out: str | None, **flags: object) -> RunFolder:
     sections = read_yaml(file)
     if isinstance(sections, dict) and "demo" in sections:
         _, demo = demo_logs(load_section(DemoConfig, "demo", file, out=out))
-        config = load_section(RankConfig, "rank", file, **demo.model_dump(exclude_unset=True))
+        config = load_section(
+            RankConfig, "rank", file, **demo.model_dump(include=_OF_DEMO), **flags
+        )
     else:
-        config = load_section(RankConfig, "rank", file, input=input, out=out)
+        config = load_section(RankConfig, "rank", file, input=input, out=out, **flags)
     run = RunFolder.at(config.out)
     record = run.read_record() if run.exists() else None
     resolved = config.model_copy(
@@ -83,6 +85,12 @@ def _ranked(file: str, input: str | None, out: str | None) -> RunFolder:
     if record is None or record.status != "done" or record.config != resolved:
         job.rank(config)
     return run
+
+
+def prepared(file: str, run: RunFolder) -> Shards:
+    for warning in prepare(load_section(PrepareConfig, "prepare", file, run=str(run))).warnings:
+        log.warning("%s", warning)
+    return Shards.of(run)
 
 
 def _own_choices(run: RunFolder, seeds: set[int]) -> list[Choice]:

@@ -43,7 +43,7 @@ def _references(by_label: Mapping[str, pd.DataFrame], best: Mapping[str, BestFea
         ]
 
     header = ["Label", "Dense-only NE", "Best single feature's NE", "All features' NE"]
-    return _markdown([*header, "Gain, %", "AUC"], [row(*item) for item in by_label.items()])
+    return markdown([*header, "Gain, %", "AUC"], [row(*item) for item in by_label.items()])
 
 
 def _gains(rows: pd.DataFrame, budgets: Sequence[int]) -> str:
@@ -62,7 +62,7 @@ def _gains(rows: pd.DataFrame, budgets: Sequence[int]) -> str:
     dense_ne = rows.loc[rows["method"] == DENSE_ONLY, "ne"].mean()
     errors = 100 * ranked.groupby("budget")["ne_vs_all_se"].median() / dense_ne
     lines.append(["Error over rows", *(f"{errors.get(b, 0):.2f}" for b in budgets), ""])
-    return _markdown(["Ranking", *(f"{budget} features" for budget in budgets), "Mean"], lines)
+    return markdown(["Ranking", *(f"{budget} features" for budget in budgets), "Mean"], lines)
 
 
 def _costs(made: Sequence[Provenance]) -> str:
@@ -76,7 +76,7 @@ def _costs(made: Sequence[Provenance]) -> str:
         ]
 
     header = ["Ranking", "CPU s, one setting", "Settings tried", "CPU s, with tuning", "GPU s"]
-    return _markdown(header, map(row, sorted(made, key=lambda r: r.timing.cpu_seconds)))
+    return markdown(header, map(row, sorted(made, key=lambda r: r.timing.cpu_seconds)))
 
 
 def _predictions(by_label: Mapping[str, pd.DataFrame], made: Sequence[Provenance]) -> str:
@@ -94,7 +94,7 @@ def _predictions(by_label: Mapping[str, pd.DataFrame], made: Sequence[Provenance
                         *(f"{notes['predicted_ne']:.4f}", _spread(kept["validation_ne"], 4)),
                     ]
                 )
-    return _markdown(["Ranking", "Label", "Kept", "Separated", "Predicted", "Retrained"], lines)
+    return markdown(["Ranking", "Label", "Kept", "Separated", "Predicted", "Retrained"], lines)
 
 
 def _tuning(made: Sequence[Provenance]) -> str:
@@ -110,7 +110,7 @@ def _tuning(made: Sequence[Provenance]) -> str:
                 nes = [trial["validation_ne"] for trial in trials]
                 span = f"{min(nes):.4f} to {max(nes):.4f}"
                 lines.append([f"`{ranking.method}`", f"`{label}`", ", ".join(varied), span])
-    return _markdown(["Ranking", "Label", "Chosen", "Validation NE of the trials"], lines)
+    return markdown(["Ranking", "Label", "Chosen", "Validation NE of the trials"], lines)
 
 
 def _spread(values: "pd.Series[float]", digits: int) -> str:
@@ -121,7 +121,7 @@ def _spread(values: "pd.Series[float]", digits: int) -> str:
     return f"{values.mean():.{digits}f}{deviation}"
 
 
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     cells = ([cell.replace("|", r"\|") for cell in line] for line in lines)
     return "".join(f"| {' | '.join(line)} |\n" for line in cells) if len(lines) > 2 else ""

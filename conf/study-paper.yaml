@@ -7,6 +7,9 @@ demo:
   rows: 1000000
   features: 475
 
+rank:
+  methods: [lofar, coverage, joint]
+
 model:
   pooling: mean
   top: [256, 128]

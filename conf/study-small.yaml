@@ -5,6 +5,9 @@ demo:
   rows: 200000
   features: 40
 
+rank:
+  methods: [lofar, coverage, joint]
+
 # Small enough to train a few hundred times on one core.
 model:
   dim: 8

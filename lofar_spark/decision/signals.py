@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lofar_spark.decision.scores import SIGNIFICANT
-from lofar_spark.estimator.joint.results import Entry, JointResult, Name, Signal
+from lofar_spark.estimator.joint.results import JointResult, Name, Signal
 from lofar_spark.metrics import Floats
 
 # Near copies differ mostly by noise, which an exact regression would take for a signal.
@@ -26,7 +26,7 @@ class Signals:
     gains: Floats
     correlations: Floats
     of_feature: Mapping[str, list[int]]
-    covers: Mapping[str, tuple[str, float]]
+    covers: Mapping[Name, str]
     faint: float
 
     @classmethod
@@ -43,7 +43,8 @@ class Signals:
                 return signal.gain
             entry = entries[signal.features[0]]
             margin = SIGNIFICANT * entry.ne_se * (entry.feature in incumbents)
-            return max(signal.gain, 0 if entry.paired_with else _clear_score(entry)) + margin
+            is_own = entry.score > SIGNIFICANT * entry.ne_se and not entry.paired_with
+            return max(signal.gain, entry.score * is_own) + margin
 
         signals = [signal for signal in signals if gain(signal) > 0 or signal.features[0] in known]
         correlations, of_feature = np.zeros((len(signals),) * 2), dict[str, list[int]]()
@@ -56,11 +57,7 @@ class Signals:
             gains=np.array([gain(signal) for signal in signals]).clip(0) / total,
             correlations=correlations + correlations.T + (1 + _RIDGE) * np.eye(len(signals)),
             of_feature=of_feature,
-            covers={
-                entry.feature: (entry.covered_by, _clear_score(entry) / total)
-                for entry in search.entries
-                if entry.covered_by
-            },
+            covers={(e.feature,): e.covered_by for e in search.entries if e.covered_by},
             faint=search.faint / total,
         )
 
@@ -94,15 +91,9 @@ class Regression:
                 yield index
 
     def _gain(self, index: int) -> float:
-        signals, name = self._signals, self._signals.names[index]
-        alone = signals.gains[index]
+        signals, alone = self._signals, self._signals.gains[index]
+        # The search has measured this on the rows, which beats an estimate.
+        if signals.covers.get(signals.names[index]) in self._held:
+            return 0.0
         gain = min(max(self._covariances[index], 0) ** 2 / self._variances[index], alone)
-        # Beside the feature that covers it, the search has measured what it adds.
-        cover, measured = signals.covers.get(name[0], (None, 0.0))
-        if len(name) == 1 and cover in self._held:
-            return min(gain, measured)
         return float(gain) if gain > max(signals.faint, _LEAST_NEW_SHARE * alone) else 0.0
-
-
-def _clear_score(entry: Entry) -> float:
-    return entry.score if entry.score > SIGNIFICANT * entry.ne_se else 0.0

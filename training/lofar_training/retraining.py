@@ -62,6 +62,10 @@ class Sweep:
                 self._tabulate(wanted)
         return self.workers.once(self.shards.run.read_retrains)
 
+    def predictions(self, choice: Choice) -> dict[Split, Floats]:
+        """Those of a trained set, on the held-out rows."""
+        return self._predictions(self._task(choice).key)
+
     @property
     def _parts(self) -> Parts[Retrain]:
         return self.shards.run.parts("retrains", Retrain)

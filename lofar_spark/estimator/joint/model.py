@@ -8,7 +8,7 @@ import numpy as np
 
 from lofar_spark.estimator.joint.effects import Effects, Fit, fit_term, refit_term
 from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.results import FAINT, Gain, Name, Step
+from lofar_spark.estimator.joint.results import WORTH_A_STEP, Gain, Name, Step
 from lofar_spark.estimator.joint.terms import Arrays, Term
 
 
@@ -76,7 +76,7 @@ def extended(
     A gain seldom grows as the model does. So a candidate is tried again only when its last gain
     leads, and is taken if its new one still does.
     """
-    queue = [(-worth, features) for features, worth in worths.items() if worth > FAINT]
+    queue = [(-worth, features) for features, worth in worths.items() if worth > WORTH_A_STEP]
     heapq.heapify(queue)
     steps: list[Step] = []
     spent: set[str] = set()
@@ -86,7 +86,7 @@ def extended(
             continue
         trial = model.with_features(features)
         step = Step(features, trial.gain_over(model))
-        if step.worth <= FAINT:
+        if step.worth <= WORTH_A_STEP:
             continue
         if queue and step.worth < -queue[0][0]:
             heapq.heappush(queue, (-step.worth, features))

@@ -33,7 +33,9 @@ class Findings:
                 score=step.gain.measured / share,
                 ne_se=step.gain.error / share,
                 alone=self.alone[feature,].measured / self.base_loss,
-                covered_by=self._cover(feature, step, found, entered),
+                covered_by=None
+                if feature in entered
+                else self._cover(feature, step, found, entered),
                 paired_with=tuple(f for p in pairs if feature in p for f in p if f != feature),
             )
         return tuple(found.values())
@@ -68,7 +70,8 @@ class Findings:
         if copies and (original := next((other for other in above if other in copies), None)):
             return original
         alone = self.alone[feature,]
-        if not alone.exceeds(2) or step.gain.expected >= _COVERED_SHARE * alone.expected:
+        left = max(step.gain.expected, step.gain.measured * step.gain.exceeds(2))
+        if not alone.exceeds(2) or left >= _COVERED_SHARE * alone.expected:
             return None
         # A gain is half the variance of the effects, so this is in proportion to the covariance.
         explained = {

@@ -6,7 +6,9 @@ JOINT_VERSION = 1
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
-"""A gain, in nats over all scored rows, below which a feature is not worth a place in the model."""
+"""A gain, in nats over all scored rows, that counts for nothing."""
+WORTH_A_STEP = 3.0
+"""The least gain for which a feature enters the model."""
 
 Name = tuple[str, ...]
 """A column, or a pair of them."""

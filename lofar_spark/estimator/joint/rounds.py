@@ -12,7 +12,15 @@ from lofar_spark.estimator.joint.likeness import Likeness
 from lofar_spark.estimator.joint.order import Findings
 from lofar_spark.estimator.joint.pairs import screen_size
 from lofar_spark.estimator.joint.prediction import Training
-from lofar_spark.estimator.joint.results import FAINT, Gain, JointResult, Name, ScreenSize, Step
+from lofar_spark.estimator.joint.results import (
+    FAINT,
+    WORTH_A_STEP,
+    Gain,
+    JointResult,
+    Name,
+    ScreenSize,
+    Step,
+)
 from lofar_spark.estimator.joint.workbench import Shelved, Workbench
 
 R = TypeVar("R")
@@ -90,7 +98,7 @@ class Search:
         while True:
             spent = taken.union(*(copies.get(feature, ()) for feature in taken))
             worths = {n: Step(n, gain).worth for n, gain in gains.items() if spent.isdisjoint(n)}
-            if max(worths.values(), default=0) <= FAINT:
+            if max(worths.values(), default=0) <= WORTH_A_STEP:
                 return steps, gains
             extend = partial(self.bench.extend, model, worths, copies, most)
             model, added = self._once(f"adding up to {most} features", extend)
