@@ -15,6 +15,10 @@ rank:
   # dense: [age]                 # beside the floats and booleans
   # tables: conf/tables.yaml     # your embedding tables; their features are then the candidates
 
+  # joint sees copies and pairs, and takes a few times as long. The default is [lofar, coverage].
+  methods: [lofar, coverage, joint]
+  # base_score: click=p_click    # your model's probabilities; also ranks what to add to it
+
   # At most one of these. Without any, the split is random and stratified by label.
   time: event_time
   # group: user_id
@@ -24,9 +28,12 @@ rank:
   # key: impression_id           # makes the sample independent of how the rows are stored
   # weight: sampling_weight      # for logs whose negatives were downsampled
   # sample: 1000000              # or all
+  # sample_by: row               # or row_group, which reads only a part of a huge source
   # seed: 0
   # shares: {fit: 0.64, score: 0.16, validation: 0.1, test: 0.1}
 
   # k: auto                      # an ID with fewer occurrences than this backs off
   # neighbors: frequency         # or id, for integer IDs whose order means something
   # aggregate: mean              # or median, or max
+  # list_cap: -200               # each list's last 200 IDs, or without the minus its first
+  # folds: 5                     # tighter errors on small data; not with time
