@@ -11,7 +11,8 @@ import numpy as np
 from lofar_spark.data.row_keys import RowKeys
 from lofar_spark.data.source import quoted
 from lofar_spark.errors import Problems, listed
-from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.flags import Flag, stands_out
+from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.estimator.results import CoverageShift
 from lofar_spark.ranking.score_task import Scored
 from lofar_spark.runs.rankings import Ranking
@@ -106,6 +107,17 @@ def ranking_warnings(
             f"The values of {listed(names)} look like lists, but each was ranked as one ID. To "
             f"split them, give --list-separator {separator!r}."
         )
+
+
+def dense_warnings(lofar: Ranking, searches: Mapping[str, JointResult]) -> Iterator[str]:
+    """`joint` starts from the dense side, so a leak there leaves the features nothing to add."""
+    for label, search in searches.items():
+        best = max(lofar.of(label)["score"].dropna(), default=0.0)
+        if leaks := [name for name, gain in search.dense.items() if stands_out(gain, best)]:
+            yield (
+                f"The dense input {listed(leaks)} may leak label {label!r}, which would spoil the "
+                "joint ranking. If it is not known before the outcome, leave it out with --exclude."
+            )
 
 
 def _differing_rates(label: LabelSummary) -> str | None:

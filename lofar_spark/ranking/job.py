@@ -8,6 +8,7 @@ from importlib.metadata import version
 import pyspark
 
 from lofar_spark.config.rank import RankConfig
+from lofar_spark.data.feeders import Feeder
 from lofar_spark.data.inputs import open_input
 from lofar_spark.data.listing import Listing, list_input
 from lofar_spark.errors import InputError
@@ -25,7 +26,7 @@ from lofar_spark.runs.folder import SCORES, RunFolder
 from lofar_spark.runs.rankings import Provenance
 from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
-from lofar_spark.runs.searches import INCREMENTAL, JOINT
+from lofar_spark.runs.searches import INCREMENTAL, JOINT, read_searches
 
 
 def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
@@ -34,9 +35,9 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
     with run.started(), explained(), ExitStack() as stack:
         previous = run.read_record() if run.exists() else None
         if previous:
-            config = binding.resumed(run, previous, config, listing)
-            if not config.base_score and INCREMENTAL in run.methods():
-                config = config.model_copy(update={"base_score": previous.config.base_score})
+            config = _with_base_score(
+                run, previous, binding.resumed(run, previous, config, listing)
+            )
 
         stages = Stages()
         with stages.timed("start"):
@@ -59,13 +60,8 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
             feeder = make_feeder(record.feeder, plan.keys, plan.fields, sample)
             store = run.parts(SCORES, Scored), record.sample_id
             scores = score_features(feeder, sample, record.columns.features, config, store)
-        search_keys = {}
-        if questions := _questions(run, record, plan):
-            # Imported here, since it loads the compiler.
-            from lofar_spark.ranking.joint import JointJob
-
-            features = [name for name in record.columns.features if name not in scores.failed]
-            search_keys = JointJob(spark, run, record, feeder, features, stages).answer(questions)
+        features = [name for name in record.columns.features if name not in scores.failed]
+        search_keys = _searched(run, record, plan, feeder, features, stages)
         for file in listing.files.values():
             file.check_unchanged()
         record = _finished(run, record, plan, scores, search_keys, stages)
@@ -78,6 +74,13 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
 def _refuse_run_inside_input(run: RunFolder, listing: Listing) -> None:
     if listing.would_take_in(run.root / "rankings" / "lofar.parquet"):
         raise InputError(f"--out lies inside the input, {listing.name}. Give a folder outside it.")
+
+
+def _with_base_score(run: RunFolder, previous: RunRecord, config: RankConfig) -> RankConfig:
+    """Once forgotten, a base score would pass for a dense input, and `incremental` go stale."""
+    if config.base_score or INCREMENTAL not in run.methods():
+        return config
+    return config.model_copy(update={"base_score": previous.config.base_score})
 
 
 def _sampled(
@@ -139,15 +142,27 @@ def _methods(run: RunFolder, record: RunRecord) -> set[str]:
     return methods | {"lofar"} if JOINT in methods or record.config.base_score else methods
 
 
-def _questions(
-    run: RunFolder, record: RunRecord, plan: Plan
-) -> dict[str, Mapping[str, str | None]]:
-    labels = record.label_names if JOINT in _methods(run, record) else []
-    questions: dict[str, Mapping[str, str | None]] = {
-        JOINT: dict.fromkeys(labels),
-        INCREMENTAL: plan.base_scores,
-    }
-    return {method: labels for method, labels in questions.items() if labels}
+def _searched(
+    run: RunFolder,
+    record: RunRecord,
+    plan: Plan,
+    feeder: Feeder,
+    features: list[str],
+    stages: Stages,
+) -> dict[str, dict[str, str]]:
+    """The keys of the searches behind `joint` and `incremental`, if the run has those."""
+    questions: dict[str, Mapping[str, str | None]] = {}
+    if JOINT in _methods(run, record):
+        questions[JOINT] = dict.fromkeys(record.label_names)
+    if plan.base_scores:
+        questions[INCREMENTAL] = plan.base_scores
+    if not questions:
+        return {}
+    # Imported here, since it loads the compiler.
+    from lofar_spark.ranking.joint import JointJob
+
+    spark = plan.keys.source.frame.sparkSession
+    return JointJob(spark, run, record, feeder, features, stages).answer(questions)
 
 
 def _finished(
@@ -169,12 +184,17 @@ def _finished(
     for method in _methods(run, record).intersection(METHODS):
         provenance = Provenance(method=method, timing=time_of(method, timings))
         run.write_ranking(METHODS[method](provenance, labels, found))
+    searches = {method: read_searches(run, keys) for method, keys in search_keys.items()}
     for method, keys in search_keys.items():
-        run.write_ranking(joint(run, method, time_of(method, timings), keys, found))
+        run.write_ranking(joint(method, time_of(method, timings), keys, searches[method], found))
 
     sample = read_sample(run.sample_file(record.sample_id))
     flagged = lofar(Provenance(method="lofar"), labels, found)
-    warnings = (*cautions.ranking_warnings(flagged, found, sample, plan.keys), *record.warnings)
+    warnings = (
+        *cautions.ranking_warnings(flagged, found, sample, plan.keys),
+        *cautions.dense_warnings(flagged, searches.get(JOINT, {})),
+        *record.warnings,
+    )
     status = "partial" if scores.failed else "done"
     record = record.model_copy(update={"status": status, "warnings": warnings, "stages": timings})
     run.write_record(record)

@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from lofar_spark.estimator.flags import flags_of
+from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.ranking.score_task import Scored
-from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking
-from lofar_spark.runs.searches import SEARCH_NOTE, searches
+from lofar_spark.runs.searches import SEARCH_NOTE
 from lofar_spark.timing import Timing
 
 Method = Callable[[Provenance, Sequence[str], Mapping[str, Scored]], Ranking]
@@ -71,15 +71,13 @@ def coverage(
 
 
 def joint(
-    run: RunFolder,
     method: str,
     timing: Timing,
     keys: Mapping[str, str],
+    results: Mapping[str, JointResult],
     scores: Mapping[str, Scored],
 ) -> Ranking:
-    """By what each feature adds to those above it. `keys` name each label's stored search."""
-    stored = searches(run).read(keys.values())
-    results = {label: stored[key].result for label, key in keys.items()}
+    """By what each feature adds to those above it. Each label's result is stored under its key."""
     notes = {
         label: {
             SEARCH_NOTE: keys[label],

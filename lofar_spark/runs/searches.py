@@ -1,5 +1,7 @@
 """What a joint search leaves in the run folder, beside its ranking."""
 
+from collections.abc import Mapping
+
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.runs.folder import RunFolder
@@ -21,13 +23,18 @@ def searches(run: RunFolder) -> Parts[Searched]:
     return run.parts("searches", Searched)
 
 
-def searches_behind(run: RunFolder, provenance: Provenance) -> dict[str, JointResult]:
-    """Each label's search. A ranking by another method has none."""
-    keys = {label: n[SEARCH_NOTE] for label, n in provenance.notes.items() if SEARCH_NOTE in n}
+def read_searches(run: RunFolder, keys: Mapping[str, str]) -> dict[str, JointResult]:
+    """Each label's search, by its key."""
     stored = searches(run).read(keys.values())
     if len(stored) < len(keys):
         raise InputError(
-            f"{run} has lost the private files behind its {provenance.method} ranking.\n"
+            f"{run} has lost the private files behind its joint ranking.\n"
             "Copy the folder whole, or run lofar rank again."
         )
     return {label: stored[key].result for label, key in keys.items()}
+
+
+def searches_behind(run: RunFolder, provenance: Provenance) -> dict[str, JointResult]:
+    """A ranking by another method has none."""
+    notes = provenance.notes.items()
+    return read_searches(run, {label: n[SEARCH_NOTE] for label, n in notes if SEARCH_NOTE in n})

@@ -34,7 +34,7 @@ def joint_run(path, results, sizes=SIZES, method="joint"):
     run = made_run(path, alone, tables=tables)
     for label, found in results.items():
         searches(run).write(label, Searched(result=found))
-    run.write_ranking(joint(run, method, Timing(), {label: label for label in results}, {}))
+    run.write_ranking(joint(method, Timing(), {label: label for label in results}, results, {}))
     return run
 
 

@@ -155,6 +155,10 @@ def test_features_without_signal_gain_nothing_and_cover_nothing():
     assert not any(entry.covered_by for entry in result.entries)
 
 
+def test_a_search_in_which_every_feature_has_failed_is_empty():
+    assert searched({}, drawn(np.zeros(100))).entries == ()
+
+
 def test_weights_undo_the_downsampling_of_negatives():
     a = ids(10, 0, 200_000)
     labels = drawn(-3 + signs(a))

@@ -76,10 +76,11 @@ class ScreenSize:
 
 @dataclass(frozen=True)
 class JointResult:
-    """`faint` is `FAINT` in units of NE, and `rounds` counts the Spark jobs."""
+    """`dense` has each dense input's gain alone, and `faint` is `FAINT`, both in units of NE."""
 
     entries: tuple[Entry, ...]
     signals: tuple[Signal, ...]
+    dense: dict[str, float]
     faint: float
     screened: ScreenSize
     rounds: int

@@ -52,7 +52,8 @@ class Search:
     ) -> JointResult:
         """Ranks the features, given the dense columns or a column of the user's own predictions."""
         base = self.bench.put_training(training, base_score)
-        given = list(zip([base_score] if base_score else sorted(dense)))
+        given: list[Name] = list(zip([base_score] if base_score else sorted(dense)))
+        of_dense = self._appraised(base, [] if base_score else given)
         start = self._once("fitting the start", partial(self.bench.fit, base, given, "start"))
         alone = self._appraised(start, list(zip(sorted(features))))
         best_first = sorted(alone, key=lambda name: -alone[name].expected)
@@ -70,8 +71,14 @@ class Search:
         self.bench = replace(self.bench, pairs=tuple(pairs))
         steps, rest = self._greedy(start, alone | self._appraised(start, list(pairs)), likeness)
         found = Findings(alone, pairs, likeness, steps, rest, training.base_loss)
-        faint = FAINT / training.base_loss
-        return JointResult(found.entries(), found.signals(), faint, size, self.rounds)
+        return JointResult(
+            entries=found.entries(),
+            signals=found.signals(),
+            dense={name: gain.measured / training.base_loss for (name,), gain in of_dense.items()},
+            faint=FAINT / training.base_loss,
+            screened=size,
+            rounds=self.rounds,
+        )
 
     def _pairs(self, full: Shelved, features: list[str], size: ScreenSize) -> dict[Name, Gain]:
         """The screen names suspects on fitted rows, and the scored rows must confirm each."""
