@@ -1,6 +1,6 @@
 """What a joint ranking knows of features together: which cover others, and which form pairs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from lofar_spark.runs.rankings import Ranking
@@ -41,3 +41,11 @@ class Relations:
         for feature in sorted(self.covered_by, key=lambda name: (-self.alone[name], name)):
             covered.setdefault(self.covered_by[feature], []).append(feature)
         return covered
+
+    def carried(self, features: Collection[str]) -> dict[str, float]:
+        """For each cover, the share of its gain alone that the best of these under it has."""
+        return {
+            cover: min(max(self.alone[kept[0]] / self.alone[cover], 0), 1)
+            for cover, covered in self.covered().items()
+            if self.alone[cover] > 0 and (kept := [f for f in covered if f in features])
+        }

@@ -1,6 +1,6 @@
 """One method's ranking for all labels side by side, and the single order that serves them all."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -89,22 +89,27 @@ class Scores:
     def with_stand_ins(self, favoured: Collection[str], allowed: Collection[str]) -> "Scores":
         """Lets a covered feature swap places with the one that covers it.
 
-        It does so if that one is not allowed, or if it is favoured itself and, alone, not clearly
-        the weaker. Otherwise a copy would displace its twin on a coin's toss.
+        It does so if that one is not allowed. It also does if it is, alone, not clearly the weaker,
+        and is favoured or has a better place for another label. Otherwise a copy would displace its
+        twin on a coin's toss, or two labels would each take one of them.
         """
-        frames = [frame.copy() for frame in (self.ranks, self.scores, self.errors)]
+        ranks, scores, errors = (frame.copy() for frame in (self.ranks, self.scores, self.errors))
+
+        def standing(feature: str) -> tuple[bool, float, str]:
+            return feature not in favoured, ranks.loc[feature].to_numpy().min(), feature
+
         for label, relations in self.relations.items():
             for cover, covered in relations.covered().items():
                 heirs = [feature for feature in covered if feature in allowed]
                 if cover in allowed:
-                    margin = SIGNIFICANT * 2**0.5 * self.errors[label][cover]
-                    least = relations.alone[cover] - margin
-                    heirs = [f for f in heirs if f in favoured and relations.alone[f] >= least]
-                if heirs and not (cover in allowed and cover in favoured):
+                    least = relations.alone[cover] - SIGNIFICANT * 2**0.5 * errors[label][cover]
+                    equals = [feature for feature in heirs if relations.alone[feature] >= least]
+                    heirs = [min([cover, *equals], key=standing)]
+                if heirs and heirs[0] != cover:
                     swapped = [cover, heirs[0]]
-                    for frame in frames:
+                    for frame in (ranks, scores, errors):
                         frame.loc[swapped, label] = frame.loc[swapped[::-1], label].to_numpy()
-        return replace(self, ranks=frames[0], scores=frames[1], errors=frames[2])
+        return replace(self, ranks=ranks, scores=scores, errors=errors)
 
     def ranked(self, label: str) -> list[str]:
         """One label's features, best first, without those that failed."""
@@ -138,11 +143,16 @@ class Scores:
         totals = self.scores.clip(lower=0).sum()
         return ((self.scores + margins).clip(lower=0) / totals.where(totals > 0)).sum(axis=1)
 
-    def share_held(self, features: Iterable[str], label: str) -> float | None:
+    def carried(self, features: Collection[str], label: str) -> dict[str, float]:
+        """How much of each feature's signal these have: all their own, and some of a cover's."""
+        of_covers = self.relations[label].carried(features) if self.relations else {}
+        return of_covers | dict.fromkeys(features, 1.0)
+
+    def share_held(self, features: Collection[str], label: str) -> float | None:
         """The share of the label's positive scores that these features hold."""
         positive = self.scores[label].clip(lower=0)
-        total = positive.sum()
-        return float(positive[positive.index.isin(list(features))].sum() / total) if total else None
+        held = positive * pd.Series(self.carried(features, label), dtype=float)
+        return float(held.sum() / total) if (total := positive.sum()) else None
 
     def _defended_ranks(self, label: str, is_incumbent: Bools) -> Sequence[float]:
         ranks, scores, errors = (

@@ -19,6 +19,8 @@ from lofar_spark.runs.searches import INCREMENTAL
 from lofar_spark.runs.selection import LabelShare, Selection, selection_file
 from lofar_spark.storage import Location
 
+_NEARLY_ALL = 0.9
+
 
 def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     """Writes nothing, so a request that cannot be met leaves the last selection as it was."""
@@ -158,10 +160,13 @@ def _share(
         alone = choose(scores, pool).taken.union(pool.fixed)
     except InputError:  # None of this label's own tables fits the limit.
         alone = frozenset()
+    carried = scores.carried(kept, label)
     return LabelShare(
         score_kept=scores.share_held(kept, label),
         score_alone=scores.share_held(alone, label),
-        gives_up=tuple(f for f in scores.ranked(label) if f in alone and f not in kept),
+        gives_up=tuple(
+            f for f in scores.ranked(label) if f in alone and carried.get(f, 0) < _NEARLY_ALL
+        ),
     )
 
 

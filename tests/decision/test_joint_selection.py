@@ -85,6 +85,28 @@ def test_a_byte_limit_serves_every_label(tmp_path, columns, result):
     assert set(select(run, max_bytes="700B").keep) == {"item_copy", "noise"}
 
 
+def test_two_labels_do_not_each_take_one_of_two_near_copies(tmp_path, columns):
+    item, weak = columns["item"], columns["weak"]
+    near = np.where(np.arange(len(item)) % 100, item, 0)
+    features = {"item": item, "near": near, "weak": weak}
+    results = {
+        label: searched(features, drawn(signs(source) + signs(weak) / 5))
+        for label, source in (("click", item), ("buy", near))
+    }
+    assert [result.entries[0].feature for result in results.values()] == ["item", "near"]
+    selection = select(joint_run(tmp_path, results), budget=2)
+    assert selection.keep == ("item", "weak")
+    assert selection.labels["buy"].score_kept > 0.95
+    assert selection.labels["buy"].gives_up == ()
+
+
+def test_a_weaker_stand_in_is_credited_with_its_own_part_of_the_score(run, result):
+    category = next(entry for entry in result.entries if entry.feature == "category")
+    total = sum(max(entry.score, 0) for entry in result.entries)
+    share = select(run, max_bytes="10B").labels["click"].score_kept
+    assert share == pytest.approx(category.alone / total, abs=0.005)
+
+
 def test_a_limit_that_holds_nothing_is_refused(tmp_path, result):
     run = joint_run(tmp_path, {"click": result}, SIZES | {"noise": 50})
     with pytest.raises(InputError, match="holds no table"):

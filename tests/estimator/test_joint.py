@@ -77,6 +77,7 @@ def test_no_copy_comes_before_a_signal_and_the_planted_pair_is_in_the_top_fifth(
         first_of.setdefault(truth[entry.feature].origin, entry.feature)
     copies = [entry for entry in found if entry.feature not in first_of.values()]
     assert copies == list(found[-6:])
+    assert all(entry.covered_by < entry.feature for entry in copies)
     assert all(entry.covered_by == first_of[truth[entry.feature].origin] for entry in copies)
     pair = [(at, entry) for at, entry in enumerate(found) if truth[entry.feature].kind == "pair"]
     assert pair[0][0] + 1 == pair[1][0] < 0.21 * 40

@@ -88,7 +88,7 @@ def extended(
         step = Step(features, trial.gain_over(model))
         if step.worth <= WORTH_A_STEP:
             continue
-        if queue and step.worth < -queue[0][0]:
+        if queue and (-step.worth, features) > queue[0]:
             heapq.heappush(queue, (-step.worth, features))
             continue
         model = trial
