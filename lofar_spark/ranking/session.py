@@ -43,6 +43,7 @@ SETTINGS = {
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
 _SMALL_INPUT_BYTES = 2 * 10**9
+_stopping: list[Thread] = []
 
 
 def delta_package() -> str:
@@ -88,24 +89,53 @@ class Needs:
 @contextmanager
 def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
     """Uses the session that is already running, if there is one, and then leaves it running."""
+    while _stopping:
+        _stopping.pop().join()
     if active := SparkSession.getActiveSession():
         yield active
         return
     # PySpark logs each failed query as JSON, and we explain those ourselves.
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
+    is_local = False
     if master and master.startswith("sc://"):
         spark = SparkSession.builder.remote(master).getOrCreate()
     elif "PYSPARK_GATEWAY_PORT" in os.environ:
         spark = _submitted(master, needs)
     else:
         spark = _launched(master or "local[*]", needs)
+        is_local = (master or "local").partition("[")[0] == "local"
     try:
         yield spark
     finally:
-        # After a crash there may be no JVM left to stop, and the first error is the one to show.
-        with suppress(Exception):
-            spark.stop()
+        if is_local:
+            # Stopping is mostly a sleep in PySpark. If we exit first, the JVM stops by itself.
+            _stopping.append(Thread(target=_stop, args=(spark,), daemon=True))
+            _stopping[-1].start()
+        else:
+            _stop(spark)
+
+
+def class_archive() -> Path:
+    """Where `warm_up` stores Java's classes. Java ignores an archive of other jars or Javas."""
+    return Path(os.environ.get("LOFAR_CLASS_ARCHIVE") or Path(sys.prefix, "lofar.jsa")).absolute()
+
+
+@contextmanager
+def recording_classes(archive: Path) -> Iterator[None]:
+    """Around a process's only use of Spark. Java writes the archive as it exits."""
+    others = os.environ.get("SPARK_SUBMIT_OPTS", "")
+    os.environ["SPARK_SUBMIT_OPTS"] = f'{others} "-XX:ArchiveClassesAtExit={archive}"'
+    yield
+    _stopping.pop().join()
+    assert SparkContext._gateway is not None
+    jvm = SparkContext._gateway.proc
+    jvm.stdin.close()
+    if jvm.wait() or not archive.exists():
+        raise LofarError(
+            "Java stored no classes. It cannot if a folder with files in it, such as Spark's "
+            "conf, is on the class path.\nAll else works without them."
+        )
 
 
 def start_workers_early(spark: SparkSession) -> None:
@@ -125,6 +155,12 @@ def name_stage(spark: SparkSession, title: str) -> None:
     """Labels the jobs that follow in Spark's UI. Spark Connect has no such label."""
     if not type(spark).__module__.startswith("pyspark.sql.connect"):
         spark.sparkContext.setJobDescription(f"lofar: {title}")
+
+
+def _stop(spark: SparkSession) -> None:
+    # After a crash there may be no JVM left to stop, and the first error is the one to show.
+    with suppress(Exception):
+        spark.stop()
 
 
 def _submitted(master: str | None, needs: Needs) -> SparkSession:
@@ -167,12 +203,17 @@ def _launched(master: str, needs: Needs) -> SparkSession:
 def _local_settings(needs: Needs) -> dict[str, str]:
     jvm = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages"
     if needs.is_light:
-        # Spark's own start is not worth the optimising compiler's time.
-        jvm += " -XX:TieredStopAtLevel=1"
+        # Spark's own start is not worth the optimising compiler's time, and a small young
+        # generation is used again where a large one would be faulted in page by page.
+        jvm += " -XX:TieredStopAtLevel=1 -Xmn128m"
+    if class_archive().is_file():
+        jvm += f' "-XX:SharedArchiveFile={class_archive()}"'
     return {
         "spark.ui.enabled": "false",
         "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", "3g"),
         "spark.driver.maxResultSize": "0",
+        # A larger result is stored, and then fetched over a socket from this same process.
+        "spark.task.maxDirectResultSize": "100m",
         "spark.driver.defaultJavaOptions": jvm,
         "spark.python.daemon.module": _WORKER_DAEMON,
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),

@@ -1,5 +1,6 @@
 """The process from which a local Spark forks its Python workers. They start with all loaded."""
 
+import gc
 import sys
 
 
@@ -27,8 +28,13 @@ def _load_estimator() -> None:
 
 
 if __name__ == "__main__":
+    # All that is loaded here stays. Spark collects garbage after each task, which would walk it
+    # and so copy its pages into every worker.
+    gc.disable()
     _prefer_installed_pyspark()
     _load_estimator()
+    gc.freeze()
+    gc.enable()
 
     from pyspark.daemon import manager
 
