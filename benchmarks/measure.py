@@ -1,44 +1,49 @@
 """Times whole processes, with all that they start."""
 
-import shutil
+import os
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
-
-from lofar_spark.data.synthetic import AdLogs
-from lofar_spark.storage import Location
+from pydantic import BaseModel
 
 _SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_TO_EXIT = 10
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """Memory is the sum of the processes' resident sets, so shared pages count more than once."""
+class Measurement(BaseModel):
+    """`peak_bytes` sums the processes' resident sets, so shared pages count more than once.
 
-    wall_seconds: float
-    cpu_seconds: float
+    `worker_bytes` is the most that any one of Spark's Python workers held. `stages` are seconds
+    and `scores` are by feature, both as the process itself reports them.
+    """
+
+    wall: float
+    cpu: float
     peak_bytes: int
+    worker_bytes: int
+    stages: dict[str, float] = {}
+    scores: dict[str, float] = {}
 
 
 def measure(command: Sequence[object]) -> Measurement:
     # Spark's workers outlive their parent, so no wait() reports their CPU time. It is polled.
-    cpu_by_process: dict[int, float] = {}
-    peak, started = 0, time.perf_counter()
+    cpu_by_process: dict[psutil.Process, float] = {}
+    peak = worker_peak = 0
+    waited_for, started = _cpu_of_ended_children(), time.perf_counter()
     with TemporaryFile("w+") as log:
         root = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
         while root.poll() is None:
             resident = 0
-            with suppress(psutil.Error):
-                for process in [tree := psutil.Process(root.pid), *tree.children(recursive=True)]:
-                    cpu_by_process[process.pid] = sum(process.cpu_times()[:2])
-                    resident += process.memory_info().rss
+            for process in _tree(root):
+                with suppress(psutil.Error), process.oneshot():
+                    cpu_by_process[process] = sum(process.cpu_times()[:2])
+                    resident += (held := process.memory_info().rss)
+                    if process.pid != root.pid and process.name().startswith("python"):
+                        worker_peak = max(worker_peak, held)
             peak = max(peak, resident)
             with suppress(subprocess.TimeoutExpired):
                 root.wait(_SECONDS_BETWEEN_LOOKS)
@@ -46,25 +51,30 @@ def measure(command: Sequence[object]) -> Measurement:
         if root.returncode:
             log.seek(0)
             raise RuntimeError(f"{command} failed:\n{log.read()[-3000:]}")
-    return Measurement(wall, sum(cpu_by_process.values()), peak)
+    cpu = max(sum(cpu_by_process.values()), _cpu_of_ended_children() - waited_for)
+    _wait_until_gone(list(cpu_by_process))
+    return Measurement(wall=wall, cpu=cpu, peak_bytes=peak, worker_bytes=worker_peak)
 
 
 def median(measurements: Sequence[Measurement]) -> Measurement:
-    return sorted(measurements, key=lambda found: found.wall_seconds)[len(measurements) // 2]
+    return sorted(measurements, key=lambda found: found.wall)[len(measurements) // 2]
 
 
-def generated(logs: AdLogs, cache: Path) -> Path:
-    """A folder with these logs, which is written the first time that it is asked for."""
-    folder = cache / f"logs-{logs.rows}x{logs.features}{'-strings' * logs.string_ids}"
-    if not (folder / "_SUCCESS").exists():
-        logs.write(Location.parse(folder))
-        (folder / "_SUCCESS").touch()
-    return folder
+def _tree(root: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return [process := psutil.Process(root.pid), *process.children(recursive=True)]
+    return []
 
 
-def measure_rank(logs: Path, run: Path, *options: object) -> Measurement:
-    """`lofar rank` for clicks on two cores, from nothing."""
-    shutil.rmtree(run, ignore_errors=True)
-    lofar = Path(sys.executable).with_name("lofar")
-    command = [lofar, "rank", logs, "--label", "click", "--exclude", "conversion"]
-    return measure([*command, "--master", "local[2]", "--out", run, *options])
+def _cpu_of_ended_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _wait_until_gone(processes: list[psutil.Process]) -> None:
+    """A JVM that is still shutting down would slow the next contender."""
+    deadline = time.monotonic() + _SECONDS_TO_EXIT
+    for process in processes:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.02)

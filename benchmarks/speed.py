@@ -1,57 +1,116 @@
-"""`lofar rank` at the paper's shape, against only decoding the same files."""
+"""`lofar rank` against the floor and its peers, and at other sizes. See docs/speed.md."""
 
 import math
-import sys
-from functools import partial
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from benchmarks.measure import generated, measure, measure_rank, median
-from lofar_spark.data.synthetic import AdLogs, signal_held
-from lofar_spark.runs.folder import RunFolder
+import lofar_spark
+from benchmarks.comparisons import check_agreement, extrapolated, print_targets
+from benchmarks.contenders import LABEL, Contender, Peer
+from benchmarks.cost_model import print_cost_model
+from benchmarks.lineup import FULL, SHORT, SHORT_CASES, Case, lineup
+from benchmarks.measure import Measurement, median
+from lofar_spark.data.synthetic import signal_held
+from lofar_spark.ranking.session import class_archive
+from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
 
 BUDGET_SHARES = (0.10, 0.20, 0.42)
 
 
 def main(
-    rows: int = 1_000_000,
-    features: int = 475,
-    string_ids: bool = False,
-    repeats: int = 3,
+    short: Annotated[bool, typer.Option("--short", help="Only see that it all runs.")] = False,
+    only: Annotated[list[str] | None, typer.Option(help="Names in lineup.Case.")] = None,
+    repeats: Annotated[int | None, typer.Option(min=1)] = None,
+    again: Annotated[bool, typer.Option("--again", help="Forget earlier timings.")] = False,
     work: Path = Path("runs/bench"),
 ) -> None:
-    logs = AdLogs(rows, features, string_ids=string_ids)
-    folder, run = generated(logs, work), work / "speed"
-    floor = [sys.executable, Path(__file__).with_name("floor.py")]
-    contenders = {
-        "PyArrow, by row group": partial(measure, [*floor, "row-groups", folder]),
-        "PyArrow, by column": partial(measure, [*floor, "columns", folder]),
-        "lofar rank": partial(measure_rank, folder, run),
-    }
-    # Contenders take turns, so that a slow spell of the machine falls on all of them.
-    rounds = [[contend() for contend in contenders.values()] for _ in range(repeats)]
-    results = [median(measurements) for measurements in zip(*rounds, strict=True)]
-    print(f"{rows:,} rows × {features} features, median of {repeats}")
-    print_table(
-        ["", ">wall s", ">CPU s", ">peak GB", ">× by row group", ">× by column"],
-        [
-            [
-                *(name, f"{found.wall_seconds:.1f}", f"{found.cpu_seconds:.1f}"),
-                f"{found.peak_bytes / 1e9:.2f}",
-                *(f"{found.wall_seconds / floor.wall_seconds:.2f}" for floor in results[:2]),
-            ]
-            for name, found in zip(contenders, results, strict=True)
-        ],
-    )
-    stages = RunFolder.at(run).read_record().stages
-    print("Stages of the last run:", *(f"{n} {t.wall_seconds:.1f} s" for n, t in stages.items()))
+    size, work = SHORT if short else FULL, work.absolute() / ("short" if short else "full")
+    if unknown := set(only or ()) - set(Case.__members__):
+        raise typer.BadParameter(f"{unknown} is not among {', '.join(Case.__members__)}")
+    cases = [Case[name] for name in only] if only else SHORT_CASES if short else Case
+    contenders = _with_what_they_need(set(cases), lineup(size))
+    if again:
+        shutil.rmtree(work / "timings", ignore_errors=True)
+    print(f"Java's class archive: {'used' if class_archive().exists() else 'none'}")
+    rounds = _rounds(contenders, repeats or size.repeats, work)
+    found = {case: median([one[case] for one in rounds]) for case in contenders}
 
-    ranking = RunFolder.at(run).read_ranking("lofar")
+    print(f"\nMedian of {len(rounds)}")
+    print_table(
+        ["", ">rows", ">features", ">wall s", ">range", ">CPU s", ">peak GB", ">worker GB", ""],
+        [_line(case, contenders[case], [one[case] for one in rounds]) for case in contenders],
+    )
+    check_agreement(found)
+    print_targets({case: extrapolated(found[case], contenders[case]) for case in found})
+    print_cost_model(contenders, found)
+    if Case.DIRECT in found:
+        _print_signal(contenders[Case.DIRECT], found[Case.DIRECT].scores)
+
+
+def _with_what_they_need(
+    cases: set[Case], contenders: Mapping[Case, Contender]
+) -> dict[Case, Contender]:
+    needed = [peer.like for case in cases if isinstance(peer := contenders[case], Peer)]
+    return {case: one for case, one in contenders.items() if case in cases or one in needed}
+
+
+def _rounds(
+    contenders: Mapping[Case, Contender], repeats: int, work: Path
+) -> list[dict[Case, Measurement]]:
+    """Contenders take turns, so that a slow spell of the machine falls on all of them.
+
+    Each timing is stored under a hash of the code, so that a benchmark that was stopped goes on.
+    """
+    for contender in contenders.values():
+        contender.logs.folder(work)
+    timings, code = Parts(Location.parse(work / "timings"), Measurement), _timed_code()
+    rounds: list[dict[Case, Measurement]] = [{} for _ in range(repeats)]
+    for number, measured in enumerate(rounds, 1):
+        for case, contender in contenders.items():
+            key = part_key(code, repr(contender), number)
+            if not (stored := timings.read([key]).get(key)):
+                timings.write(key, fresh := contender.measure(work))
+            measured[case] = stored or fresh
+            note = " (from an earlier run; --again forgets those)" if stored else ""
+            print(f"{number}/{repeats}  {case}: {measured[case].wall:.1f} s{note}", flush=True)
+    return rounds
+
+
+def _timed_code() -> str:
+    here = Path(__file__).parent
+    product = Path(lofar_spark.__file__).parent.rglob("*.py")
+    files = sorted([*product, *here.glob("peers/*.py"), here / "floor.py"])
+    return part_key([file.read_text() for file in files], class_archive().exists())
+
+
+def _line(case: Case, contender: Contender, measurements: list[Measurement]) -> list[str]:
+    logs, measured = contender.logs, median(measurements)
+    found, *others = (extrapolated(one, contender) for one in (measured, *measurements))
+    walls = [one.wall for one in others]
+    note = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in measured.stages.items())
+    if found is not measured:
+        note = f"extrapolated from {len(measured.scores)} features in {measured.wall:.1f} s: {note}"
+    return [
+        *(case, f"{logs.rows * logs.links:,}", f"{logs.features:,}"),
+        *(f"{found.wall:.1f}", f"{min(walls):.1f}–{max(walls):.1f}", f"{found.cpu:.1f}"),
+        f"{found.peak_bytes / 1e9:.2f}",
+        f"{found.worker_bytes / 1e9:.2f}" if found.worker_bytes else "",
+        note,
+    ]
+
+
+def _print_signal(contender: Contender, scores: Mapping[str, float]) -> None:
+    print(f"\nOf the signal for {LABEL} that so many features could hold:")
+    ranked, truth = sorted(scores, key=scores.get, reverse=True), contender.logs.planted.truth()
     for share in BUDGET_SHARES:
-        held = signal_held(logs.truth(), ranking.top("click", math.ceil(share * features)))
-        print(f"The top {share:.0%} hold {held:.1%} of the signal that so many features could.")
+        held = signal_held(truth, ranked[: math.ceil(share * len(ranked))])
+        print(f"  the top {share:.0%} hold {held:.1%}")
 
 
 if __name__ == "__main__":

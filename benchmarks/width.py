@@ -6,9 +6,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 import typer
 
-from benchmarks.measure import generated, measure_rank
-from lofar_spark.data.synthetic import AdLogs
-from lofar_spark.runs.folder import RunFolder
+from benchmarks.comparisons import after_start, whole
+from benchmarks.contenders import Logs, Rank
 from lofar_spark.terminal import print_table
 
 
@@ -21,7 +20,8 @@ def as_text(logs: Path) -> Path:
 
 
 def main(rows: int = 10_000, columns: int = 200, work: Path = Path("runs/bench")) -> None:
-    parquet = [generated(AdLogs(rows, width), work) for width in (columns, 10 * columns)]
+    shapes = [Logs(rows, width) for width in (columns, 10 * columns)]
+    parquet = [logs.folder(work) for logs in shapes]
     cases = {
         "Parquet, direct feeder": (parquet, "direct"),
         "Parquet, through Spark": (parquet, "spark"),
@@ -29,14 +29,12 @@ def main(rows: int = 10_000, columns: int = 200, work: Path = Path("runs/bench")
     }
     lines = []
     for name, (inputs, feeder) in cases.items():
-        whole, after_start = [], []
-        for logs in inputs:
-            seconds = measure_rank(logs, work / "width", "--feeder", feeder).wall_seconds
-            start = RunFolder.at(work / "width").read_record().stages["start"]
-            whole.append(seconds)
-            after_start.append(seconds - start.wall_seconds)
-        ratios = (f"{wide / narrow:.1f}" for narrow, wide in (whole, after_start))
-        lines.append([name, *(f"{seconds:.1f}" for seconds in whole), *ratios])
+        narrow, wide = (
+            Rank(logs, rows, options=("--feeder", feeder)).measure_on(files, work)
+            for logs, files in zip(shapes, inputs, strict=True)
+        )
+        ratios = (f"{figure(wide) / figure(narrow):.1f}" for figure in (whole, after_start))
+        lines.append([name, f"{narrow.wall:.1f}", f"{wide.wall:.1f}", *ratios])
     print_table(["", f">{columns}: s", f">{10 * columns}: s", ">ratio", ">after start"], lines)
 
 

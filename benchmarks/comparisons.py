@@ -1,0 +1,120 @@
+"""Whether the contenders agree on the scores, and how their times compare with the targets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from benchmarks.contenders import Contender, Peer
+from benchmarks.lineup import Case
+from benchmarks.measure import Measurement
+from lofar_spark.terminal import print_table
+
+Figure = Callable[[Measurement], float]
+
+_TOLERANCE = 1e-9
+_SAME_SCORES = {
+    Case.DIRECT: (
+        *(Case.DUCKDB, Case.POLARS, Case.LITERAL),
+        *(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS),
+    ),
+    Case.BASE: (Case.THROUGH_SPARK, Case.STRINGS),
+}
+
+
+def whole(found: Measurement) -> float:
+    return found.wall
+
+
+def after_start(found: Measurement) -> float:
+    return found.wall - found.stages.get("start", 0)
+
+
+def scoring(found: Measurement) -> float:
+    """All of a floor's time stands against the stage in which we decode."""
+    return found.stages.get("score", found.wall)
+
+
+def worker_memory(found: Measurement) -> float:
+    return found.worker_bytes
+
+
+@dataclass(frozen=True)
+class Target:
+    """A limit on one case's figure over another's, each first divided by that of its floor."""
+
+    over: Case
+    under: Case
+    figure: Figure
+    sense: Literal["≤", "≥"]
+    limit: float
+    floors: tuple[Case, Case] | tuple[()] = ()
+
+    def line(self, found: Mapping[Case, Measurement]) -> list[str]:
+        ratio = self.figure(found[self.over]) / self.figure(found[self.under])
+        if self.floors:
+            ratio *= found[self.floors[1]].wall / found[self.floors[0]].wall
+        is_met = ratio <= self.limit if self.sense == "≤" else ratio >= self.limit
+        figure = self.figure.__name__.replace("_", " ") + (", over floors" if self.floors else "")
+        verdict = "met" if is_met else "MISSED"
+        return [
+            self.over,
+            self.under,
+            figure,
+            f"{ratio:.2f}",
+            f"{self.sense} {self.limit}",
+            verdict,
+        ]
+
+
+_STRING_FLOORS = Case.STRINGS_BY_COLUMN, Case.BASE_BY_COLUMN
+# Memory counts as unchanged within a tenth.
+TARGETS = (
+    Target(Case.DIRECT, Case.BY_GROUP, whole, "≤", 2.5),
+    Target(Case.DIRECT, Case.BY_COLUMN, whole, "≤", 2.5),
+    Target(Case.DIRECT, Case.BY_GROUP, after_start, "≤", 1.6),
+    Target(Case.DIRECT, Case.BY_COLUMN, after_start, "≤", 1.6),
+    Target(Case.DUCKDB, Case.DIRECT, whole, "≥", 1.5),
+    Target(Case.POLARS, Case.DIRECT, whole, "≥", 1.5),
+    Target(Case.LITERAL, Case.DIRECT, whole, "≥", 15),
+    Target(Case.THROUGH_SPARK, Case.SPARK_SCAN, whole, "≤", 1.6),
+    Target(Case.TWO_LABELS, Case.DIRECT, whole, "≤", 1.3),
+    Target(Case.STRINGS, Case.BASE, scoring, "≤", 1.5, _STRING_FLOORS),
+    Target(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS, after_start, "≥", 1.7),
+    Target(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS, scoring, "≥", 1.7),
+    Target(Case.DIRECT, Case.FEWER_ROWS, whole, "≤", 12),
+    Target(Case.DIRECT, Case.FEWER_ROWS, scoring, "≤", 12),
+    Target(Case.DIRECT, Case.FEWER_FEATURES, whole, "≤", 12),
+    Target(Case.DIRECT, Case.FEWER_FEATURES, scoring, "≤", 12),
+    Target(Case.DIRECT, Case.FEWER_FEATURES, worker_memory, "≤", 1.1),
+    Target(Case.LONG, Case.BASE, worker_memory, "≤", 1.1),
+    Target(Case.LONG, Case.LONG_BY_GROUP, whole, "≤", 2),
+    Target(Case.LONG, Case.LONG_BY_COLUMN, whole, "≤", 2),
+)
+
+
+def print_targets(found: Mapping[Case, Measurement]) -> None:
+    known = [t for t in TARGETS if {t.over, t.under, *t.floors} <= found.keys()]
+    print("\nTargets")
+    print_table(["", "over", "in", ">ratio", ">target", ""], [t.line(found) for t in known])
+
+
+def extrapolated(found: Measurement, contender: Contender) -> Measurement:
+    """A peer's time on all the features. Only its scoring is multiplied, and not its start."""
+    if not isinstance(contender, Peer) or contender.step == 1:
+        return found
+    more = scoring(found) * (contender.logs.features / len(found.scores) - 1)
+    wall = found.wall + more
+    return found.model_copy(update={"wall": wall, "cpu": found.cpu * wall / found.wall})
+
+
+def check_agreement(found: Mapping[Case, Measurement]) -> None:
+    print("\nLargest difference in a score")
+    for ours, others in _SAME_SCORES.items():
+        for other in (case for case in others if {case, ours} <= found.keys()):
+            scores = found[other].scores
+            gap = np.abs([scores[name] - found[ours].scores[name] for name in scores]).max()
+            print(f"  {other}: {gap:.0e} over {len(scores)} features")
+            if not gap <= _TOLERANCE:
+                raise RuntimeError(f"{other} does not give the scores of {ours}.")

@@ -1,0 +1,125 @@
+"""What is timed: `lofar rank`, the floor and the peers, each as a process on generated logs."""
+
+import json
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.measure import Measurement, measure
+from lofar_spark.data.synthetic import AdLogs
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.sample import read_sample
+from lofar_spark.storage import Location
+
+LABEL = "click"
+
+
+@dataclass(frozen=True)
+class Logs:
+    """`links` makes a source that many times as long, by giving each file that many names."""
+
+    rows: int
+    features: int
+    string_ids: bool = False
+    links: int = 1
+
+    @property
+    def planted(self) -> AdLogs:
+        return AdLogs(self.rows, self.features, string_ids=self.string_ids)
+
+    def folder(self, work: Path) -> Path:
+        """Writes the logs the first time that they are asked for."""
+        folder = work / f"logs-{self.rows}x{self.features}{'-strings' * self.string_ids}"
+        if not (folder / "_SUCCESS").exists():
+            print(f"Generating {folder}", flush=True)
+            self.planted.write(Location.parse(folder))
+            (folder / "_SUCCESS").touch()
+        return folder if self.links == 1 else self._linked(folder)
+
+    def _linked(self, original: Path) -> Path:
+        folder = original.with_name(f"{original.name}-times-{self.links}")
+        folder.mkdir(exist_ok=True)
+        for file in original.glob("*.parquet"):
+            for number in range(self.links):
+                if not (link := folder / f"{number}-{file.name}").exists():
+                    link.hardlink_to(file)
+        return folder
+
+
+@dataclass(frozen=True)
+class Floor:
+    logs: Logs
+    way: str
+
+    def measure(self, work: Path) -> Measurement:
+        return measure([sys.executable, "-m", "benchmarks.floor", self.way, self.logs.folder(work)])
+
+
+@dataclass(frozen=True)
+class Rank:
+    """`lofar rank`, from nothing. `run` names its folder, which stays until its next turn."""
+
+    logs: Logs
+    sample: int
+    labels: tuple[str, ...] = (LABEL,)
+    master: str = "local[2]"
+    options: tuple[str, ...] = ()
+    run: str = "run"
+
+    def measure(self, work: Path) -> Measurement:
+        return self.measure_on(self.logs.folder(work), work)
+
+    def measure_on(self, logs: Path, work: Path) -> Measurement:
+        shutil.rmtree(work / self.run, ignore_errors=True)
+        found = measure(
+            [
+                *(Path(sys.executable).with_name("lofar"), "rank", logs, "--out", work / self.run),
+                *(f"--label={label}" for label in self.labels),
+                *("--exclude", "conversion", "--sample", self.sample, "--master", self.master),
+                *self.options,
+            ]
+        )
+        run = RunFolder.at(work / self.run)
+        stages = {name: timing.wall_seconds for name, timing in run.read_record().stages.items()}
+        ranking = run.read_ranking("lofar").of(LABEL)
+        scores = dict(zip(ranking["feature"], ranking["score"], strict=True))
+        return found.model_copy(update={"stages": stages, "scores": scores})
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A module of `benchmarks.peers`, on every `step`th feature.
+
+    It is handed the split and each feature's K from a run of `like`, which samples every row.
+    """
+
+    module: str
+    like: Rank
+    step: int = 1
+
+    @property
+    def logs(self) -> Logs:
+        return self.like.logs
+
+    def measure(self, work: Path) -> Measurement:
+        run = RunFolder.at(work / self.like.run)
+        sample = read_sample(run.sample_file(run.read_record().sample_id))
+        split = {"role": sample.roles, "y": sample.labels[LABEL]}
+        split |= {"file": sample.files, "position": sample.positions}
+        ranking = run.read_ranking("lofar").of(LABEL)
+        ks = sorted(zip(ranking["feature"], map(int, ranking["k"]), strict=True))
+
+        folder = work / "peer"
+        folder.mkdir(exist_ok=True)
+        pq.write_table(pa.table(split), folder / "split.parquet")
+        (folder / "k.json").write_text(json.dumps(dict(ks[:: self.step])))
+        module = f"benchmarks.peers.{self.module}"
+        found = measure([sys.executable, "-m", module, self.logs.folder(work), folder])
+        return found.model_copy(update=json.loads((folder / "answer.json").read_text()))
+
+
+Contender = Floor | Rank | Peer

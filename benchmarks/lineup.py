@@ -1,0 +1,90 @@
+"""Which contenders run on which logs."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from benchmarks.contenders import Contender, Floor, Logs, Peer, Rank
+from lofar_spark.data.synthetic import LABELS
+
+SCALE = 10
+
+
+class Case(StrEnum):
+    BY_GROUP = "PyArrow, by row group"
+    BY_COLUMN = "PyArrow, by column"
+    DIRECT = "lofar rank"
+    TWO_LABELS = "lofar rank, two labels"
+    DUCKDB = "DuckDB"
+    POLARS = "Polars"
+    LITERAL = "Literal Spark"
+    ONE_EXECUTOR = "One executor"
+    TWO_EXECUTORS = "Two executors"
+    FEWER_ROWS = "A tenth of the rows"
+    FEWER_FEATURES = "A tenth of the features"
+    WIDE = "Few rows, many features"
+    BASE = "Base: lofar rank"
+    BASE_BY_COLUMN = "Base: PyArrow, by column"
+    THROUGH_SPARK = "Base: through Spark"
+    SPARK_SCAN = "Base: Spark's own scan"
+    STRINGS = "Strings: lofar rank"
+    STRINGS_BY_COLUMN = "Strings: PyArrow, by column"
+    LONG = "Long: lofar rank"
+    LONG_ROW_GROUPS = "Long: lofar rank, by row group"
+    LONG_BY_GROUP = "Long: PyArrow, by row group"
+    LONG_BY_COLUMN = "Long: PyArrow, by column"
+
+
+@dataclass(frozen=True)
+class Size:
+    """The slower comparisons take a base of `base_features`, and literal Spark fewer still."""
+
+    rows: int
+    features: int
+    base_features: int
+    literal_step: int
+    wide_features: int
+    repeats: int
+
+
+FULL = Size(1_000_000, 475, base_features=95, literal_step=30, wide_features=2000, repeats=3)
+SHORT = Size(20_000, 20, base_features=4, literal_step=5, wide_features=40, repeats=1)
+# Each start of Spark takes seconds, so the short run leaves out all that differs only in size.
+SHORT_CASES = (
+    *(Case.BY_GROUP, Case.BY_COLUMN, Case.DIRECT, Case.DUCKDB, Case.POLARS, Case.LITERAL),
+    *(Case.BASE, Case.THROUGH_SPARK, Case.SPARK_SCAN, Case.LONG_ROW_GROUPS, Case.TWO_EXECUTORS),
+)
+
+
+def lineup(size: Size) -> dict[Case, Contender]:
+    """In the order in which they run: a peer follows the run that it is handed."""
+    logs, base = Logs(size.rows, size.features), Logs(size.rows, size.base_features)
+    strings, long = replace(base, string_ids=True), replace(base, links=SCALE)
+    direct, on_base = Rank(logs, size.rows, run="direct"), Rank(base, size.rows, run="base")
+
+    def rank(logs: Logs, **changes: object) -> Rank:
+        return Rank(logs, min(size.rows, logs.rows), **changes)
+
+    return {
+        Case.BY_GROUP: Floor(logs, "row-groups"),
+        Case.BY_COLUMN: Floor(logs, "columns"),
+        Case.DIRECT: direct,
+        Case.TWO_LABELS: rank(logs, labels=LABELS),
+        Case.DUCKDB: Peer("duckdb_sql", direct),
+        Case.POLARS: Peer("polars_frames", direct),
+        Case.LITERAL: Peer("literal_spark", direct, size.literal_step),
+        Case.ONE_EXECUTOR: rank(logs, master="local-cluster[1,1,2048]"),
+        Case.TWO_EXECUTORS: rank(logs, master="local-cluster[2,1,2048]"),
+        Case.FEWER_ROWS: rank(replace(logs, rows=size.rows // SCALE)),
+        Case.FEWER_FEATURES: rank(replace(logs, features=round(size.features / SCALE))),
+        Case.WIDE: rank(Logs(max(size.rows // 100, 2000), size.wide_features)),
+        Case.BASE: on_base,
+        Case.BASE_BY_COLUMN: Floor(base, "columns"),
+        Case.THROUGH_SPARK: rank(base, options=("--feeder", "spark")),
+        Case.SPARK_SCAN: Peer("spark_scan", on_base),
+        Case.STRINGS: rank(strings),
+        Case.STRINGS_BY_COLUMN: Floor(strings, "columns"),
+        Case.LONG: rank(long),
+        Case.LONG_ROW_GROUPS: rank(long, options=("--sample-by", "row_group")),
+        Case.LONG_BY_GROUP: Floor(long, "row-groups"),
+        Case.LONG_BY_COLUMN: Floor(long, "columns"),
+    }
