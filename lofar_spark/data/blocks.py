@@ -1,6 +1,6 @@
 """Binary blocks, in which columns cross Spark's shuffle, out of the reach of pandas' types."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -22,14 +22,14 @@ _CHANGED = (
 
 
 def pack_blocks(
-    sample: SampleRef, unit_of_slot: Sequence[int], batches: Iterable[pa.RecordBatch]
+    sample: SampleRef, unit_of_slot: Mapping[int, int], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """Batches hold `fingerprint`, `partition`, and then a column for each slot."""
     for index, rows in enumerate(_buffered(batches)):
         places = pa.array(_places(sample.load(), rows["fingerprint"].to_numpy()))
         sequence = rows["partition"][0].as_py() << 32 | index
-        for slot, unit in enumerate(unit_of_slot):
-            block = pa.table({"place": places, "value": rows.column(_KEY_COLUMNS + slot)})
+        for column, (slot, unit) in enumerate(unit_of_slot.items(), _KEY_COLUMNS):
+            block = pa.table({"place": places, "value": rows.column(column)})
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, block.schema) as writer:
                 writer.write_table(block.combine_chunks())

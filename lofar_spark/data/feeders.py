@@ -16,6 +16,7 @@ from lofar_spark.data.fields import Fields
 from lofar_spark.data.parquet_columns import DataFile, read_column
 from lofar_spark.data.row_groups import narrowed
 from lofar_spark.data.row_keys import RowKeys
+from lofar_spark.data.source import union
 from lofar_spark.runs.sample import SampleRef
 
 R = TypeVar("R")
@@ -27,6 +28,10 @@ Read = Callable[[str], pa.ChunkedArray]
 Task = Callable[[Unit, Read], R]
 
 _USUAL_SHUFFLE_PARTITIONS = 200
+# Spark walks a scan row by row, and over many columns each step misses the CPU's cache. So files
+# are scanned a few columns at a time. Any other source may be costly to compute, and is read once.
+SCAN_WIDTH = 24
+_MOST_SCANS = 64
 
 
 class Feeder(Protocol):
@@ -77,18 +82,25 @@ class SparkFeeder:
             return task(units[number], read)
 
         facts = sample.load().facts
-        frame = narrowed(self.keys.source, facts.row_groups).frame
-        rows = frame.where(self.keys.within(facts.cutoffs)).select(
+        source = narrowed(self.keys.source, facts.row_groups)
+        sampled = source.frame.where(self.keys.within(facts.cutoffs))
+        width = max(SCAN_WIDTH, -(-len(slots) // _MOST_SCANS)) if source.is_located else len(slots)
+        scans = [
+            self._blocks(sampled, dict(enumerate(slots[first : first + width], first)))
+            for first in range(0, len(slots), width)
+        ]
+        # Without a set number, Spark would merge the small partitions and score in series.
+        blocks = union(scans).repartition(_task_count(sampled.sparkSession, units), "unit")
+        return _apply_by_unit(blocks, run)
+
+    def _blocks(self, sampled: DataFrame, slots: Mapping[int, tuple[int, str]]) -> DataFrame:
+        rows = sampled.select(
             self.keys.fingerprint().alias("fingerprint"),
             F.spark_partition_id().alias("partition"),
-            *(self.fields[name].column.alias(str(i)) for i, (_, name) in enumerate(slots)),
+            *(self.fields[name].column.alias(str(slot)) for slot, (_, name) in slots.items()),
         )
-        pack = partial(pack_blocks, sample, [number for number, _ in slots])
-        # Without a set number, Spark would merge the small partitions and score in series.
-        blocks = rows.mapInArrow(pack, BLOCK_COLUMNS).repartition(
-            _task_count(rows.sparkSession, units), "unit"
-        )
-        return _apply_by_unit(blocks, run)
+        unit_of_slot = {slot: unit for slot, (unit, _) in slots.items()}
+        return rows.mapInArrow(partial(pack_blocks, self.sample, unit_of_slot), BLOCK_COLUMNS)
 
 
 def spread(spark: SparkSession, work: Callable[[U], R], units: Sequence[U]) -> list[R]:

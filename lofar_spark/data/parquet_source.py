@@ -17,7 +17,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 from lofar_spark.data.arrow_types import common_type, plain_type
 from lofar_spark.data.listing import StoredFile
 from lofar_spark.data.parquet_columns import DataFile, open_parquet
-from lofar_spark.data.source import Source, check_width, column_at, location_columns
+from lofar_spark.data.source import Source, check_width, column_at, location_columns, union
 from lofar_spark.data.typed_text import PLAIN_INTEGER
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.storage import Location, retry_io
@@ -68,7 +68,7 @@ class ParquetTable:
     def source(self, spark: SparkSession) -> Source:
         scans = [self._scan(spark, shape, files) for shape, files in self.shapes.items()]
         return Source(
-            frame=_union(scans),
+            frame=union(scans),
             reason="Python workers can read the Parquet files themselves",
             files=self.files,
             max_rows=self.rows,
@@ -112,14 +112,6 @@ def hadoop_url(location: Location) -> str:
 
 def without_globs(url: str) -> str:
     return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", url)
-
-
-def _union(frames: list[DataFrame]) -> DataFrame:
-    """By halves, since Spark plans a long chain of unions in quadratic time."""
-    if len(frames) == 1:
-        return frames[0]
-    half = len(frames) // 2
-    return _union(frames[:half]).unionByName(_union(frames[half:]), allowMissingColumns=True)
 
 
 def _footer(file: StoredFile) -> tuple[tuple[tuple[str, pa.DataType], ...], int]:

@@ -70,6 +70,14 @@ def location_columns(depth: int) -> list[Column]:
     ]
 
 
+def union(frames: list[DataFrame]) -> DataFrame:
+    """By halves, since Spark plans a long chain of unions in quadratic time."""
+    if len(frames) == 1:
+        return frames[0]
+    half = len(frames) // 2
+    return union(frames[:half]).unionByName(union(frames[half:]), allowMissingColumns=True)
+
+
 def check_width(columns: int, place: object) -> None:
     if columns > MAX_COLUMNS:
         raise InputError(

@@ -4,6 +4,7 @@ import pytest
 from chispa import assert_df_equality
 
 from lofar_spark import rank_features
+from lofar_spark.data.feeders import SCAN_WIDTH
 from tests.ranked_runs import assert_same_ranking, small_logs, with_columns, written
 
 LOGS = with_columns(small_logs(), w=np.random.default_rng(0).uniform(0.5, 2, 3000))
@@ -34,6 +35,13 @@ def test_both_feeders_give_the_same_ranking(ranked, ranking_frame, tmp_path, set
     direct, through_spark = (ranked(logs, feeder=f, **settings) for f in ("auto", "spark"))
     assert [run.record["feeder"]["name"] for run in (direct, through_spark)] == ["direct", "spark"]
     assert_df_equality(ranking_frame(direct), ranking_frame(through_spark))
+
+
+def test_files_too_wide_for_one_scan_rank_the_same_through_spark(ranked, tmp_path):
+    columns = {f"f{n}": LOGS["noise"].to_numpy() % (n + 2) for n in range(2 * SCAN_WIDTH)}
+    logs = in_files(with_columns(LOGS, **columns), tmp_path / "logs", 2)
+    runs = (ranked(logs, feeder=f, key="noise", sample=2000) for f in ("direct", "spark"))
+    assert_same_ranking(*runs)
 
 
 def test_with_a_key_neither_files_nor_row_order_matter(ranked, tmp_path):
