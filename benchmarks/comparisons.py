@@ -17,7 +17,7 @@ _TOLERANCE = 1e-9
 _SAME_SCORES = {
     Case.DIRECT: (
         *(Case.DUCKDB, Case.POLARS, Case.LITERAL),
-        *(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS),
+        *(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS, Case.ALL_THROUGH_SPARK),
     ),
     Case.BASE: (Case.THROUGH_SPARK, Case.STRINGS),
 }
@@ -79,6 +79,8 @@ TARGETS = (
     Target(Case.POLARS, Case.DIRECT, whole, "≥", 1.5),
     Target(Case.LITERAL, Case.DIRECT, whole, "≥", 15),
     Target(Case.THROUGH_SPARK, Case.SPARK_SCAN, whole, "≤", 1.6),
+    Target(Case.THROUGH_SPARK, Case.NARROW_SCANS, whole, "≤", 1.6),
+    Target(Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN, whole, "≤", 1.6),
     Target(Case.TWO_LABELS, Case.DIRECT, whole, "≤", 1.3),
     Target(Case.STRINGS, Case.BASE, scoring, "≤", 1.5, _STRING_FLOORS),
     Target(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS, after_start, "≥", 1.7),

@@ -100,6 +100,7 @@ class Peer:
     module: str
     like: Rank
     step: int = 1
+    options: tuple[object, ...] = ()
 
     @property
     def logs(self) -> Logs:
@@ -118,7 +119,8 @@ class Peer:
         pq.write_table(pa.table(split), folder / "split.parquet")
         (folder / "k.json").write_text(json.dumps(dict(ks[:: self.step])))
         module = f"benchmarks.peers.{self.module}"
-        found = measure([sys.executable, "-m", module, self.logs.folder(work), folder])
+        logs = self.logs.folder(work)
+        found = measure([sys.executable, "-m", module, logs, folder, *self.options])
         return found.model_copy(update=json.loads((folder / "answer.json").read_text()))
 
 

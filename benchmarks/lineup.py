@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from benchmarks.contenders import Contender, Floor, Logs, Peer, Rank
+from lofar_spark.data.feeders import SCAN_WIDTH
 from lofar_spark.data.synthetic import LABELS
 
 SCALE = 10
@@ -26,28 +27,36 @@ class Case(StrEnum):
     BASE_BY_COLUMN = "Base: PyArrow, by column"
     THROUGH_SPARK = "Base: through Spark"
     SPARK_SCAN = "Base: Spark's own scan"
+    NARROW_SCANS = "Base: Spark's scan, in slices"
     STRINGS = "Strings: lofar rank"
     STRINGS_BY_COLUMN = "Strings: PyArrow, by column"
     LONG = "Long: lofar rank"
     LONG_ROW_GROUPS = "Long: lofar rank, by row group"
     LONG_BY_GROUP = "Long: PyArrow, by row group"
     LONG_BY_COLUMN = "Long: PyArrow, by column"
+    ALL_THROUGH_SPARK = "lofar rank, through Spark"
+    ALL_SPARK_SCAN = "Spark's own scan"
 
 
 @dataclass(frozen=True)
 class Size:
-    """The slower comparisons take a base of `base_features`, and literal Spark fewer still."""
+    """The slower comparisons take a base of `base_features`, and peers every nth feature."""
 
     rows: int
     features: int
     base_features: int
+    peer_step: int
     literal_step: int
     wide_features: int
     repeats: int
 
 
-FULL = Size(1_000_000, 475, base_features=95, literal_step=30, wide_features=2000, repeats=3)
-SHORT = Size(20_000, 20, base_features=4, literal_step=5, wide_features=40, repeats=1)
+FULL = Size(
+    1_000_000, 475, base_features=95, peer_step=3, literal_step=30, wide_features=2000, repeats=3
+)
+SHORT = Size(20_000, 20, base_features=4, peer_step=1, literal_step=5, wide_features=40, repeats=1)
+# These two take minutes, and run only when they are named.
+FULL_CASES = tuple(c for c in Case if c not in (Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN))
 # Each start of Spark takes seconds, so the short run leaves out all that differs only in size.
 SHORT_CASES = (
     *(Case.BY_GROUP, Case.BY_COLUMN, Case.DIRECT, Case.DUCKDB, Case.POLARS, Case.LITERAL),
@@ -69,8 +78,8 @@ def lineup(size: Size) -> dict[Case, Contender]:
         Case.BY_COLUMN: Floor(logs, "columns"),
         Case.DIRECT: direct,
         Case.TWO_LABELS: rank(logs, labels=LABELS),
-        Case.DUCKDB: Peer("duckdb_sql", direct),
-        Case.POLARS: Peer("polars_frames", direct),
+        Case.DUCKDB: Peer("duckdb_sql", direct, size.peer_step),
+        Case.POLARS: Peer("polars_frames", direct, size.peer_step),
         Case.LITERAL: Peer("literal_spark", direct, size.literal_step),
         Case.ONE_EXECUTOR: rank(logs, master="local-cluster[1,1,2048]"),
         Case.TWO_EXECUTORS: rank(logs, master="local-cluster[2,1,2048]"),
@@ -81,10 +90,13 @@ def lineup(size: Size) -> dict[Case, Contender]:
         Case.BASE_BY_COLUMN: Floor(base, "columns"),
         Case.THROUGH_SPARK: rank(base, options=("--feeder", "spark")),
         Case.SPARK_SCAN: Peer("spark_scan", on_base),
+        Case.NARROW_SCANS: Peer("spark_scan", on_base, options=(SCAN_WIDTH,)),
         Case.STRINGS: rank(strings),
         Case.STRINGS_BY_COLUMN: Floor(strings, "columns"),
         Case.LONG: rank(long),
         Case.LONG_ROW_GROUPS: rank(long, options=("--sample-by", "row_group")),
         Case.LONG_BY_GROUP: Floor(long, "row-groups"),
         Case.LONG_BY_COLUMN: Floor(long, "columns"),
+        Case.ALL_THROUGH_SPARK: rank(logs, options=("--feeder", "spark")),
+        Case.ALL_SPARK_SCAN: Peer("spark_scan", direct),
     }

@@ -12,7 +12,7 @@ import lofar_spark
 from benchmarks.comparisons import check_agreement, extrapolated, print_targets
 from benchmarks.contenders import LABEL, Contender, Peer
 from benchmarks.cost_model import print_cost_model
-from benchmarks.lineup import FULL, SHORT, SHORT_CASES, Case, lineup
+from benchmarks.lineup import FULL, FULL_CASES, SHORT, SHORT_CASES, Case, lineup
 from benchmarks.measure import Measurement, median
 from lofar_spark.data.synthetic import signal_held
 from lofar_spark.ranking.session import class_archive
@@ -33,7 +33,7 @@ def main(
     size, work = SHORT if short else FULL, work.absolute() / ("short" if short else "full")
     if unknown := set(only or ()) - set(Case.__members__):
         raise typer.BadParameter(f"{unknown} is not among {', '.join(Case.__members__)}")
-    cases = [Case[name] for name in only] if only else SHORT_CASES if short else Case
+    cases = [Case[name] for name in only] if only else SHORT_CASES if short else FULL_CASES
     contenders = _with_what_they_need(set(cases), lineup(size))
     if again:
         shutil.rmtree(work / "timings", ignore_errors=True)

@@ -24,7 +24,7 @@ class Assignment:
 
     @classmethod
     def from_arguments(cls) -> "Assignment":
-        logs, folder = (Path(argument).absolute() for argument in sys.argv[1:])
+        logs, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
         return cls(
             files=sorted(map(str, logs.glob("*.parquet"))),
             split=str(folder / "split.parquet"),

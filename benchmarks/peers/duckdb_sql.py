@@ -7,12 +7,11 @@ import duckdb
 
 from benchmarks.peers.assignment import FIT, PLACEHOLDER, SCORE, Assignment
 
-_ROWS = """
-CREATE OR REPLACE TEMP TABLE lists AS
-SELECT role, y, "{feature}" AS ids FROM logs POSITIONAL JOIN split WHERE role <= {score}
-"""
 _SCORE = f"""
-WITH counts AS MATERIALIZED (
+WITH lists AS MATERIALIZED (
+    SELECT split.rowid AS row, role, y, "{{feature}}" AS ids
+    FROM logs POSITIONAL JOIN split WHERE role <= {SCORE}
+), counts AS MATERIALIZED (
     SELECT id, count(*) AS n, sum(y) AS p
     FROM (SELECT unnest(ids) AS id, y FROM lists WHERE role = {FIT})
     GROUP BY id
@@ -44,9 +43,9 @@ WITH counts AS MATERIALIZED (
 ), predictions AS (
     SELECT any_value(y) AS y, avg(coalesce(s, (SELECT s FROM rates WHERE id IS NULL))) AS q
     FROM (
-        SELECT rowid AS row, y, unnest(ids) AS id FROM lists WHERE role = {SCORE}
+        SELECT row, y, unnest(ids) AS id FROM lists WHERE role = {SCORE}
         UNION ALL
-        SELECT rowid, y, {PLACEHOLDER} FROM lists WHERE role = {SCORE} AND len(ids) = 0
+        SELECT row, y, {PLACEHOLDER} FROM lists WHERE role = {SCORE} AND len(ids) = 0
     ) LEFT JOIN rates USING (id)
     GROUP BY row
 )
@@ -73,9 +72,8 @@ def main(assignment: Assignment) -> None:
         return database.execute(_BASE)
 
     def score(feature: str, k: int) -> float:
-        database = connection(get_ident())
-        database.execute(_ROWS.format(feature=feature, score=SCORE))
-        return database.execute(_SCORE, {"k": k}).fetchall()[0][0]
+        query = _SCORE.format(feature=feature)
+        return connection(get_ident()).execute(query, {"k": k}).fetchall()[0][0]
 
     assignment.answer_by_feature(score)
 

@@ -9,11 +9,9 @@ from benchmarks.peers.assignment import FIT, PLACEHOLDER, SCORE, Assignment
 N, P, Y = pl.col("n"), pl.col("p"), pl.col("y")
 
 
-def exploded(rows: pl.DataFrame, lists: pl.Series) -> pl.DataFrame:
-    chosen = rows.with_columns(id=lists.gather(rows["row"]))
-    return chosen.explode("id", empty_as_null=True).with_columns(
-        pl.col("id").fill_null(PLACEHOLDER)
-    )
+def exploded(rows: pl.DataFrame, lists: pl.Series) -> pl.LazyFrame:
+    occurrences = rows.with_columns(id=lists).lazy().explode("id", empty_as_null=True)
+    return occurrences.with_columns(pl.col("id").fill_null(PLACEHOLDER))
 
 
 def pooled_rates(counts: pl.DataFrame, k: int) -> pl.DataFrame:
@@ -41,20 +39,21 @@ def rates(counts: pl.DataFrame, k: int) -> pl.DataFrame:
 
 
 def main(assignment: Assignment) -> None:
-    split = pl.read_parquet(assignment.split, columns=["role", "y"]).with_row_index("row")
-    fit, held_out = (split.filter(role=role).drop("role") for role in (FIT, SCORE))
+    split = pl.read_parquet(assignment.split, columns=["role", "y"])
+    is_fit, is_held_out = split["role"] == FIT, split["role"] == SCORE
+    fit, held_out = split.select(Y).filter(is_fit), split.select(Y).filter(is_held_out)
+    held_out = held_out.with_row_index("row")
     before, now = fit["y"].mean(), held_out["y"].mean()
     reference, entropy = (-now * math.log(q) - (1 - now) * math.log1p(-q) for q in (before, now))
     logs = pl.scan_parquet(assignment.files)
 
     def score(feature: str, k: int) -> float:
         lists = logs.select(feature).collect().to_series()
-        counts = exploded(fit, lists).group_by("id").agg(n=pl.len(), p=Y.sum()).cast(pl.Int64)
-        known = rates(counts, k)
+        counts = exploded(fit, lists.filter(is_fit)).group_by("id").agg(n=pl.len(), p=Y.sum())
+        known = rates(counts.collect(engine="streaming").cast(pl.Int64), k)
         unseen = known.filter(pl.col("id").is_null())["s"].item()
         loss = (
-            exploded(held_out, lists)
-            .lazy()
+            exploded(held_out, lists.filter(is_held_out))
             .join(known.lazy(), "id", "left", maintain_order="left")
             .set_sorted("row")
             .group_by("row")

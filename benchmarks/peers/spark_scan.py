@@ -1,19 +1,24 @@
-"""Spark reads the features and drops them: the least that the feeder through Spark can cost."""
+"""Spark reads the features and drops them: all at once or, given a width, so many at a time."""
+
+import sys
 
 from benchmarks.peers.assignment import CORES, Assignment
 from lofar_spark.ranking.session import Needs, spark_session
 
 
-def main(assignment: Assignment) -> None:
+def main(assignment: Assignment, width: int | None = None) -> None:
+    names = list(assignment.ks)
+    width = width or len(names)
     with spark_session(f"local[{CORES}]", Needs()) as spark:
-        features = spark.read.parquet(*assignment.files).select(*assignment.ks)
+        logs = spark.read.parquet(*assignment.files)
 
         def scan() -> dict[str, float]:
-            features.write.format("noop").mode("overwrite").save()
+            for first in range(0, len(names), width):
+                logs.select(names[first : first + width]).write.save(format="noop", mode="append")
             return {}
 
         assignment.answer_with(scan)
 
 
 if __name__ == "__main__":
-    main(Assignment.from_arguments())
+    main(Assignment.from_arguments(), *map(int, sys.argv[3:]))
