@@ -63,7 +63,9 @@ def _flatten(array: pa.Array, separator: str | None) -> tuple[Ints, pa.Array]:
     if not pa.types.is_nested(array.type) or pa.types.is_struct(array.type):
         return np.arange(len(array) + 1, dtype=np.int32), array
 
-    values = _decoded(array.flatten())
+    values = array.flatten()
+    if not _has_few_texts(values):
+        values = _decoded(values)
     if pa.types.is_list(array.type):
         offsets = array.offsets.to_numpy()
         # A null list may still span values, which `flatten` has left out.
@@ -74,6 +76,14 @@ def _flatten(array: pa.Array, separator: str | None) -> tuple[Ints, pa.Array]:
 
 def _is_text(array: pa.Array) -> bool:
     return array.type in (pa.string(), pa.large_string())
+
+
+def _has_few_texts(array: pa.Array) -> bool:
+    """Whether it is a dictionary of texts that is less work to hash than its values are."""
+    if not pa.types.is_dictionary(array.type):
+        return False
+    texts = array.dictionary
+    return _is_text(texts) and texts.null_count == 0 and len(texts) < len(array)
 
 
 def _decoded(array: pa.Array) -> pa.Array:
@@ -114,6 +124,8 @@ def _as_int64(values: pa.Array) -> tuple[Ints, bool]:
     kind = values.type
     if len(values) == 0:
         return np.empty(0, np.int64), False
+    if pa.types.is_dictionary(kind):
+        return _as_int64(values.dictionary)[0].take(values.indices.to_numpy()), True
     if pa.types.is_floating(kind):
         return _whole_numbers(values.to_numpy()), False
     if pa.types.is_uint64(kind) or pa.types.is_decimal(kind):

@@ -18,6 +18,7 @@ from lofar_spark.storage import retry_io
 FieldPath = tuple[str, ...]
 
 _OPEN_FILES = 512
+_TEXT_LIST = pa.list_(pa.string())
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,9 @@ class DataFile:
     partition: Mapping[str, object] = field(default_factory=dict)
 
 
-def open_parquet(file: StoredFile) -> pq.ParquetFile:
+def open_parquet(file: StoredFile, **options: object) -> pq.ParquetFile:
     # Spark reads the old INT96 timestamps as microseconds, unlike true nanosecond ones.
-    return pq.ParquetFile(file.location.open(), coerce_int96_timestamp_unit="us")
+    return pq.ParquetFile(file.location.open(), coerce_int96_timestamp_unit="us", **options)
 
 
 def group_starts(parquet: pq.ParquetFile) -> Ints:
@@ -86,6 +87,10 @@ def _opened(file: StoredFile) -> _OpenFile:
         file.check_unchanged()
     parquet = open_parquet(file)
     types = {column.name: column.type for column in parquet.schema_arrow}
+    # Texts in lists stay in Parquet's dictionary, so that each is hashed once and never copied.
+    owners = (leaf.path.rsplit(".", 2)[0] for leaf in parquet.schema)
+    if text_lists := [leaf for leaf, name in enumerate(owners) if types.get(name) == _TEXT_LIST]:
+        parquet = open_parquet(file, metadata=parquet.metadata, read_dictionary=text_lists)
     return _OpenFile(parquet, types, group_starts(parquet))
 
 
