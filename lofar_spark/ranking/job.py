@@ -44,6 +44,8 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
             needs = Needs.of(listing, config.feeder, config.history)
             stages.spark = spark = stack.enter_context(spark_session(config.master, needs))
         with stages.timed("check"):
+            if not previous:
+                start_workers_early(spark)
             source, identity = open_input(
                 spark, listing, config, config.where, run.private("input")
             )
@@ -52,8 +54,6 @@ def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
             plan = make_plan(source, config, config.base_score)
             history = config.history and history_table(spark, config.history)
         with stages.timed("sample"):
-            if not previous:
-                start_workers_early(spark)
             record = _sampled(run, config, plan, identity, previous)
         with stages.timed("score"):
             sample = SampleRef(run.sample_file(record.sample_id))
