@@ -6,10 +6,18 @@ OLDEST_PYSPARK := 3.5.0
 AIRFLOW := apache-airflow==3.3.2 apache-airflow-providers-apache-spark==6.3.4
 INSTALL_JAVA := apt-get update -q && apt-get install -qy default-jre-headless
 
-.PHONY: setup demo test test-slow test-oldest lint dist study bench java
+# uv installs no bytecode. If Python stored none either, each process would compile pandas anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup demo test test-slow test-oldest lint dist study bench bench-short bench-more java
 
 setup: $(UV) java
 	$(UV) sync --locked --extra $(EXTRA)
+	-@$(MAKE) --silent .venv/lofar.jsa
+
+# Only a speed-up, so setup goes on if Java cannot make it.
+.venv/lofar.jsa: uv.lock
+	$(BIN)/python -m lofar_spark.ranking.warm_up
 
 demo: $(UV) java
 	$(UV) sync --locked --inexact --no-dev
@@ -45,6 +53,11 @@ study: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed
+
+bench-short: setup
+	$(BIN)/python -m benchmarks.speed --short --again
+
+bench-more: setup
 	$(BIN)/python -m benchmarks.width
 	$(BIN)/python -m benchmarks.training_speed
 

@@ -40,21 +40,23 @@ class Case(StrEnum):
 
 @dataclass(frozen=True)
 class Size:
-    """The slower comparisons take a base of `base_features`, and peers every nth feature."""
+    """The slower comparisons take a base of `base_features`, and slow peers every nth feature."""
 
     rows: int
     features: int
     base_features: int
-    peer_step: int
+    duckdb_step: int
     literal_step: int
     wide_features: int
     repeats: int
 
 
 FULL = Size(
-    1_000_000, 475, base_features=95, peer_step=3, literal_step=30, wide_features=2000, repeats=3
+    1_000_000, 475, base_features=95, duckdb_step=3, literal_step=30, wide_features=2000, repeats=3
 )
-SHORT = Size(20_000, 20, base_features=4, peer_step=1, literal_step=5, wide_features=40, repeats=1)
+SHORT = Size(
+    20_000, 20, base_features=4, duckdb_step=1, literal_step=5, wide_features=40, repeats=1
+)
 # These two take minutes, and run only when they are named.
 FULL_CASES = tuple(c for c in Case if c not in (Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN))
 # Each start of Spark takes seconds, so the short run leaves out all that differs only in size.
@@ -78,8 +80,8 @@ def lineup(size: Size) -> dict[Case, Contender]:
         Case.BY_COLUMN: Floor(logs, "columns"),
         Case.DIRECT: direct,
         Case.TWO_LABELS: rank(logs, labels=LABELS),
-        Case.DUCKDB: Peer("duckdb_sql", direct, size.peer_step),
-        Case.POLARS: Peer("polars_frames", direct, size.peer_step),
+        Case.DUCKDB: Peer("duckdb_sql", direct, size.duckdb_step),
+        Case.POLARS: Peer("polars_frames", direct),
         Case.LITERAL: Peer("literal_spark", direct, size.literal_step),
         Case.ONE_EXECUTOR: rank(logs, master="local-cluster[1,1,2048]"),
         Case.TWO_EXECUTORS: rank(logs, master="local-cluster[2,1,2048]"),
