@@ -31,7 +31,10 @@ class DataFile:
 
 def open_parquet(file: StoredFile, **options: object) -> pq.ParquetFile:
     # Spark reads the old INT96 timestamps as microseconds, unlike true nanosecond ones.
-    return pq.ParquetFile(file.location.open(), coerce_int96_timestamp_unit="us", **options)
+    # With `pre_buffer`, each open file would hold on to the last bytes that were read from it.
+    return pq.ParquetFile(
+        file.location.open(), coerce_int96_timestamp_unit="us", pre_buffer=False, **options
+    )
 
 
 def group_starts(parquet: pq.ParquetFile) -> Ints:

@@ -42,7 +42,7 @@ SETTINGS = {
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
-_SMALL_INPUT_BYTES = 2 * 10**9
+_SMALL_INPUT_BYTES = 10 * 10**9
 _stopping: list[Thread] = []
 
 

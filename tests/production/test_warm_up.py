@@ -1,0 +1,23 @@
+import sys
+
+import pytest
+
+from tests.production.processes import BIN, completed, environment
+
+pytestmark = pytest.mark.slow
+
+WARM_UP = [sys.executable, "-m", "lofar_spark.ranking.warm_up"]
+
+
+def test_a_local_spark_takes_its_classes_from_the_archive(tmp_path):
+    log, loaded = tmp_path / "log", tmp_path / "loaded"
+    archive = tmp_path / "my classes" / "lofar.jsa"
+    env = environment(LOFAR_CLASS_ARCHIVE=archive)
+    assert "cannot be written to" in completed(WARM_UP, log, env, status=1)
+
+    archive.parent.mkdir()
+    completed(WARM_UP, log, env)
+    assert list(archive.parent.iterdir()) == [archive]
+    env["SPARK_SUBMIT_OPTS"] = f"-Xlog:class+load:file={loaded}::filecount=0"
+    completed([BIN / "lofar", "demo", "--rows", 10_000, "--features", 8], log, env)
+    assert "org.apache.spark.SparkContext source: shared objects file" in loaded.read_text()
