@@ -58,6 +58,7 @@ bench-short: setup
 	$(BIN)/python -m benchmarks.speed --short --again
 
 bench-more: setup
+	$(BIN)/python -m benchmarks.joint_speed
 	$(BIN)/python -m benchmarks.width
 	$(BIN)/python -m benchmarks.training_speed
 

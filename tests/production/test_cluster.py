@@ -6,9 +6,12 @@ import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+import pandas as pd
 import psutil
 import pytest
 
+from lofar_spark.data.synthetic import AdLogs
+from lofar_spark.storage import Location
 from tests.production.processes import (
     ROOT,
     SPARK_HOME,
@@ -101,6 +104,15 @@ def test_both_executors_score_and_losing_one_changes_nothing(
         assert driver.wait(600) == 0, log.read_text()[-4000:]
     assert "Lost executor" in log.read_text()
     assert_same_ranking(run, wide_run)
+
+
+def test_joint_on_a_cluster_equals_local_mode(cluster, ranked, tmp_path):
+    logs, run = tmp_path / "logs", Run(tmp_path / "run")
+    AdLogs(rows=20_000, features=16).write(Location.parse(logs))
+    command = cluster.submit(WITH_PACKAGES, logs, "--methods", "joint", "--out", run.path)
+    completed(command, tmp_path / "log", environment(SPARK_HOME=SPARK_HOME))
+    local = ranked(logs, exclude="conversion", methods="joint")
+    pd.testing.assert_frame_equal(run.ranking("joint"), local.ranking("joint"))
 
 
 def test_a_package_that_executors_lack_gets_one_clear_message(cluster, wide_logs, tmp_path):

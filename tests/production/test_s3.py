@@ -27,13 +27,15 @@ def test_a_run_lives_on_s3_and_no_credential_is_stored_or_logged(s3, ranked, tmp
 
     rank = ["rank", "s3://ads/logs", "--label", "click", "--out", "s3://ads/run"]
     output = lofar(*rank, "--features", "strong,weak")
-    output += lofar(*rank) + lofar("select", "s3://ads/run", "--budget", "2")
+    output += lofar(*rank, "--methods", "joint") + lofar("select", "s3://ads/run", "--budget", "2")
     assert "4 features scored, 2 reused" in output
 
     listed = s3.list_objects_v2(Bucket="ads", Prefix="run/")["Contents"]
     files = {o["Key"]: s3.get_object(Bucket="ads", Key=o["Key"])["Body"].read() for o in listed}
     assert json.loads(files["run/run.json"])["feeder"]["name"] == "direct"
-    assert json.loads(files["run/selection.json"])["keep"] == ["strong", "tags"]
+    selection = json.loads(files["run/selection.json"])
+    assert (selection["method"], selection["keep"]) == ("joint", ["strong", "tags"])
+    assert not [key for key in files if "/shelf/" in key]
     ranking = pd.read_parquet(io.BytesIO(files["run/rankings/lofar.parquet"]))
     assert ranking.set_index("feature")["score"].to_dict() == ranked(tmp_path / "logs").scores()
     everything = b"".join([output.encode(), *files.values()])
