@@ -69,6 +69,7 @@ class Rank:
     master: str = "local[2]"
     options: tuple[str, ...] = ()
     run: str = "run"
+    environment: tuple[str, ...] = ()
 
     def measure(self, work: Path) -> Measurement:
         return self.measure_on(self.logs.folder(work), work)
@@ -77,6 +78,7 @@ class Rank:
         shutil.rmtree(work / self.run, ignore_errors=True)
         found = measure(
             [
+                *("env", *self.environment),
                 *(Path(sys.executable).with_name("lofar"), "rank", logs, "--out", work / self.run),
                 *(f"--label={label}" for label in self.labels),
                 *("--exclude", "conversion", "--sample", self.sample, "--master", self.master),

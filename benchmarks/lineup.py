@@ -15,6 +15,7 @@ class Case(StrEnum):
     BY_COLUMN = "PyArrow, by column"
     DIRECT = "lofar rank"
     TWO_LABELS = "lofar rank, two labels"
+    NO_ARCHIVE = "lofar rank, no class archive"
     DUCKDB = "DuckDB"
     POLARS = "Polars"
     LITERAL = "Literal Spark"
@@ -80,6 +81,7 @@ def lineup(size: Size) -> dict[Case, Contender]:
         Case.BY_COLUMN: Floor(logs, "columns"),
         Case.DIRECT: direct,
         Case.TWO_LABELS: rank(logs, labels=LABELS),
+        Case.NO_ARCHIVE: rank(logs, environment=("LOFAR_CLASS_ARCHIVE=/dev/null",)),
         Case.DUCKDB: Peer("duckdb_sql", direct, size.duckdb_step),
         Case.POLARS: Peer("polars_frames", direct),
         Case.LITERAL: Peer("literal_spark", direct, size.literal_step),

@@ -37,7 +37,7 @@ def main(
     contenders = _with_what_they_need(set(cases), lineup(size))
     if again:
         shutil.rmtree(work / "timings", ignore_errors=True)
-    print(f"Java's class archive: {'used' if class_archive().exists() else 'none'}")
+    print(f"Java's class archive: {'used' if class_archive().is_file() else 'none'}")
     rounds = _rounds(contenders, repeats or size.repeats, work)
     found = {case: median([one[case] for one in rounds]) for case in contenders}
 
@@ -86,7 +86,7 @@ def _timed_code() -> str:
     here = Path(__file__).parent
     product = Path(lofar_spark.__file__).parent.rglob("*.py")
     files = sorted([*product, *here.glob("peers/*.py"), here / "floor.py"])
-    return part_key([file.read_text() for file in files], class_archive().exists())
+    return part_key([file.read_text() for file in files], class_archive().is_file())
 
 
 def _line(case: Case, contender: Contender, measurements: list[Measurement]) -> list[str]:
