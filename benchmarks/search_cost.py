@@ -2,7 +2,7 @@
 
     python -m benchmarks.search_cost --config conf/study-generated.yaml
 
-Each row doubles the features, which are drawn at random from one set of generated logs.
+It starts from all the features of generated logs, and halves them at random.
 """
 
 from typing import Annotated
@@ -22,18 +22,17 @@ from lofar_training.task import Task
 from lofar_training.trainer import Trainer
 from lofar_training.workers import started
 
-FEWEST = 10
-
 
 def benchmark(
-    features: Annotated[int, typer.Option(min=FEWEST)] = 160,
+    features: Annotated[int, typer.Option(min=8)] = 160,
+    halvings: Annotated[int, typer.Option(min=0)] = 4,
     rows: int = 100_000,
     config: Annotated[str | None, typer.Option(help="A file with a `model` section.")] = None,
 ) -> None:
     model = load_section(ModelConfig, "model", config)
     shards = prepared_logs(rows, features)
     order = random_order(shards, seed=0)
-    counts = [features >> halvings for halvings in range((features // FEWEST).bit_length())]
+    counts = [features >> done for done in range(halvings + 1) if features >> done]
     with started() as workers:
         tasks = [Task(shards, workers, model, "click", frozenset(order[:n]), 0) for n in counts]
         # The first model of a process also pays for TorchRec's late imports.
