@@ -57,12 +57,16 @@ def summarize_labels(sample: Sample, keys: RowKeys) -> tuple[LabelSummary, ...]:
     return summaries
 
 
-def sample_warnings(sample: Sample, labels: Sequence[LabelSummary]) -> Iterator[str]:
+def sample_warnings(
+    sample: Sample, labels: Sequence[LabelSummary], folds: int | None
+) -> Iterator[str]:
+    scored = (Role.FIT, Role.SCORE) if folds else (Role.SCORE,)
+    advice = "" if folds or sample.times is not None else " --folds 5 scores more of the rows."
     for label in labels:
-        if (positives := label.positives[str(Role.SCORE)]) < _FEW_POSITIVES:
+        if (positives := sum(label.positives[str(role)] for role in scored)) < _FEW_POSITIVES:
             yield (
-                f"Label {label.name!r} has only {positives:,} positive 'score' rows, so small "
-                "differences between features are noise."
+                f"Label {label.name!r} has only {positives:,} positive rows to score on, so small "
+                f"differences between features are noise.{advice}"
             )
         if rates := _differing_rates(label):
             yield f"The positive rate of {label.name!r} differs between roles: {rates}."

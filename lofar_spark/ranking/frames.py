@@ -51,7 +51,7 @@ def rank_frame(df: DataFrame, values: dict[str, Any]) -> tuple[Ranking, Plan]:
     for warning in (
         *cautions.ranking_warnings(ranking, scores.by_feature, sample, plan.keys),
         *plan.warnings(settings),
-        *cautions.sample_warnings(sample, labels),
+        *cautions.sample_warnings(sample, labels, settings.folds),
         *(f"Feature {name!r} failed: {error}" for name, error in scores.failed.items()),
     ):
         log.warning("%s", warning)

@@ -118,7 +118,7 @@ def _sampled(
         columns=plan.columns,
         tables=plan.choice.tables,
         feeder=feeder,
-        warnings=(*plan.warnings(config), *cautions.sample_warnings(sample, labels)),
+        warnings=(*plan.warnings(config), *cautions.sample_warnings(sample, labels, config.folds)),
         versions=_versions(),
     )
     if previous:

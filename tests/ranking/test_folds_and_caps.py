@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,6 +12,8 @@ from lofar_spark.data.folds import folds_of
 from lofar_spark.data.id_lists import id_lists
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.score import score_feature
+from lofar_spark.ranking.cautions import sample_warnings
+from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.sample import Role, Sample, SampleFacts
 from lofar_spark.runs.targets import rows_and_targets
 from tests.estimator import oracle
@@ -67,6 +71,18 @@ def test_folds_tighten_the_errors_and_reuse_no_plain_score(ranked, tmp_path):
     assert list(run.of().index) == list(plain.index)
     ratios = (run.of()["ne_se"] / plain["ne_se"])[:3]
     assert ratios.tolist() == pytest.approx([5**-0.5] * 3, rel=0.25)
+
+
+def test_the_warning_of_few_positives_counts_the_rows_that_are_scored():
+    sample, rows = sample_of(np.arange(10) % 2), dict.fromkeys(map(str, Role), 5000)
+    positives = dict.fromkeys(rows, 600)
+    label = LabelSummary(name="y", expression="y", rows=rows, positives=positives, unlabelled=0)
+    (warning,) = sample_warnings(sample, [label], None)
+    assert "only 600 positive rows" in warning
+    assert "--folds" in warning
+    assert list(sample_warnings(sample, [label], 5)) == []
+    (by_time,) = sample_warnings(replace(sample, times=np.arange(10.0)), [label], None)
+    assert "--folds" not in by_time
 
 
 def test_folds_are_refused_with_a_split_by_time(ranked, tmp_path):
