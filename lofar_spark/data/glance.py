@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from lofar_spark.data.id_lists import dense_values, id_lists
 from lofar_spark.data.row_keys import SPLIT_NAMES
-from lofar_spark.data.typed_text import apparent_separator
+from lofar_spark.data.typed_text import apparent_separator, looks_like_amounts
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.lists import encode
 
-Guess = Literal["outcome", "binary", "time", "split", "row ID", "constant"]
+Guess = Literal["outcome", "binary", "time", "split", "row ID", "constant", "amounts"]
 
 _OUTCOME_NAME = re.compile(
     r"label|target|click|conver|purchas|buy|bought|order|trade|install|like|follow|comment"
@@ -76,4 +76,6 @@ def _guess(name: str, column: pa.ChunkedArray) -> Guess | None:
         return "outcome" if _OUTCOME_NAME.search(name) else "binary"
     if values <= set(SPLIT_NAMES):
         return "split"
-    return "time" if _TIME_NAME.search(name) and all(map(_TIME_VALUE.fullmatch, values)) else None
+    if _TIME_NAME.search(name) and all(map(_TIME_VALUE.fullmatch, values)):
+        return "time"
+    return "amounts" if looks_like_amounts(column) else None

@@ -75,6 +75,12 @@ def test_inspect_writes_a_config_that_ranks(lofar, logs, tmp_path, monkeypatch):
     assert "exists already" in lofar("inspect", logs, "--write-config", "first.yaml").err
 
 
+def test_inspect_does_not_take_amounts_for_lists(spark, lofar, tmp_path):
+    (tmp_path / "x.tsv").write_text("click\tprice\n1\t1.5\n0\t1,200.25\n0\t3.75\n")
+    lines = lofar("inspect", tmp_path / "x.tsv").out.splitlines()
+    assert next(line for line in lines if "price" in line).endswith("amounts")
+
+
 def test_the_command_loads_without_spark_or_the_compiler():
     code = (
         "import sys, lofar_spark.cli.app; print({'pyspark', 'numba', 'torch'} & set(sys.modules))"
