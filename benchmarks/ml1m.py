@@ -1,8 +1,10 @@
-"""Turns GroupLens's MovieLens-1M archive into the file that conf/ml1m.yaml reads.
+"""Turns GroupLens's MovieLens-1M archive into the file that the studies of it read.
 
 python -m benchmarks.ml1m ml-1m.zip ml1m.parquet
 """
 
+import html
+import re
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -29,6 +31,8 @@ def convert(archive: Path, out: Path) -> None:
             f"{archive} cannot be read as MovieLens-1M: {error}.\n"
             "Give ml-1m.zip from https://grouplens.org/datasets/movielens/1m/"
         ) from None
+    movies["genre_list"] = movies["genres"].str.split("|")
+    movies["title_tokens"] = movies["title"].map(_words)
     rows = ratings.merge(users, "left", "user_id").merge(movies, "left", "movie_id")
     rows["label"] = (rows.pop("rating") > 3).astype(np.int8)
     rows["split"] = _splits(rows)
@@ -41,6 +45,11 @@ def _read(files: ZipFile, name: str) -> pd.DataFrame:
     lines = files.read(f"ml-1m/{name}.dat").splitlines()
     rows = [line.decode("latin-1").split("::") for line in lines]
     return pd.DataFrame(rows, columns=list(_COLUMNS[name])).astype(_COLUMNS[name])
+
+
+def _words(title: str) -> list[str]:
+    without_year = re.sub(r"\(\d{4}\)$", "", html.unescape(title))
+    return re.findall(r"\w+(?:'\w+)*", without_year.lower())
 
 
 def _splits(rows: pd.DataFrame) -> np.ndarray:

@@ -72,7 +72,8 @@ def test_the_archive_becomes_the_columns_that_the_study_reads(tmp_path):
     file = archived(tmp_path / "a.zip", ratings, [(1, "F", 18, 3, "02139")], [(7, title, "A|B")])
     convert(file, tmp_path / "out.parquet")
     rows = pd.read_parquet(tmp_path / "out.parquet")
-    assert set(rows) == {*ML1M.features, *ML1M.label, ML1M.split}
+    assert set(rows) == {*ML1M.features, *ML1M.label, ML1M.split, "genre_list", "title_tokens"}
+    assert list(rows.loc[0, "title_tokens"]) == ["café", "one", "two"]
     assert rows["label"].tolist() == [0, 0, 0, 1, 1] * 4
     assert rows.loc[0, ["title", "zip"]].tolist() == [title, "02139"]
     shuffled = rows.sample(frac=1, random_state=43)["split"].tolist()
