@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, pairwise
 
 from pyspark.sql import Column
@@ -55,15 +55,18 @@ def draw_row_groups(keys: RowKeys, size: int | None) -> RowGroups | None:
 def narrowed(source: Source, groups: RowGroups | None) -> Source:
     if groups is None:
         return source
-    name = _file_name()
-    spans = F.from_json(F.lit(json.dumps(groups.spans)), "map<string, array<array<long>>>")
-    is_in_a_span = F.exists(
-        F.try_element_at(spans, name),
-        lambda span: (span[0] <= F.col(POSITION)) & (F.col(POSITION) < span[1]),
+    drawn = [_Group(file, *span) for file, spans in groups.spans.items() for span in spans]
+    as_json = F.lit(json.dumps(list(map(asdict, drawn))))
+    table = source.frame.sparkSession.range(1).select(
+        F.inline(F.from_json(as_json, "array<struct<file: string, start: long, stop: long>>"))
     )
-    # Spark applies a condition on the path alone to its list of files, and opens no other.
-    frame = source.frame.where(name.isin(list(groups.spans))).where(is_in_a_span)
-    rows = sum(stop - start for spans in groups.spans.values() for start, stop in spans)
+    name, position = _file_name(), F.col(POSITION)
+    is_inside = (name == table.file) & (table.start <= position) & (position < table.stop)
+    # Spark applies a condition on the path alone to its list of files, and opens no other. A join
+    # is compiled, where a search of an array would be interpreted for each row.
+    in_files = source.frame.where(name.isin(list(groups.spans)))
+    frame = in_files.join(table.hint("broadcast"), is_inside, "left_semi")
+    rows = sum(group.stop - group.start for group in drawn)
     return replace(source, frame=frame, max_rows=rows)
 
 

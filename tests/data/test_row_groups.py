@@ -105,6 +105,14 @@ def test_both_feeders_prepare_the_same_rows_although_keys_recur_elsewhere(ranked
     assert added[0] == added[1]
 
 
+def test_columns_may_be_named_as_the_bounds_of_a_row_group_are(ranked, tmp_path):
+    named = with_columns(LOGS, file=LOGS["strong"], start=LOGS["weak"], stop=LOGS["noise"])
+    logs, settings = stored(named, tmp_path / "logs"), BY_GROUP | {"features": "file,start,stop"}
+    run = ranked(logs, **settings)
+    assert (len(run.sample), len(groups(run))) == (900, 4)
+    assert_same_ranking(ranked(logs, feeder="spark", **settings), run)
+
+
 def test_a_lone_file_and_a_text_file_can_be_sampled_by_row_group(ranked, tmp_path):
     file = written(LOGS, tmp_path / "logs.parquet", row_group_size=GROUP_ROWS)
     assert len(set(ranked(file, **BY_GROUP).sample.positions // GROUP_ROWS)) == 4
