@@ -32,7 +32,8 @@ test-slow: setup dist .venv-airflow/bin/airflow
 test-oldest: $(UV) java
 	UV_PROJECT_ENVIRONMENT=.venv-oldest $(UV) sync --locked --inexact --no-install-package pyspark
 	$(UV) pip install --python .venv-oldest pyspark==$(OLDEST_PYSPARK)
-	.venv-oldest/bin/pytest -m 'not slow' tests/data tests/ranking tests/cli/test_rank.py
+	.venv-oldest/bin/pytest -m 'not slow' tests/cli/test_rank.py \
+		tests/sources tests/columns tests/sampling tests/store tests/ranking tests/preparing
 
 lint: setup
 	$(BIN)/ruff check

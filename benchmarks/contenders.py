@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.measure import Measurement, measure
-from lofar_spark.data.synthetic import AdLogs
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.sample import read_sample
+from lofar_spark.sources.generated import AdLogs
 from lofar_spark.storage import Location
 
 LABEL = "click"

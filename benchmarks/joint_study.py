@@ -19,7 +19,7 @@ from benchmarks.study_tables import markdown
 from lofar_spark.config.decision import SelectSettings
 from lofar_spark.config.file import load_section
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.select import select_features
+from lofar_spark.decision.selection.select import select_features
 from lofar_spark.errors import plain_exit
 from lofar_spark.metrics import Floats, ne_difference
 from lofar_spark.progress import show_progress

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from benchmarks.contenders import Contender, Floor, Logs, Peer, Rank
-from lofar_spark.data.feeders import SCAN_WIDTH
-from lofar_spark.data.synthetic import LABELS
+from lofar_spark.sources.generated import LABELS
+from lofar_spark.store.feeders import SCAN_WIDTH
 
 SCALE = 10
 

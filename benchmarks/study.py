@@ -13,17 +13,16 @@ import numpy as np
 import typer
 
 from benchmarks.study_tables import BestFeature, study_tables
+from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.config.file import load_section, read_yaml
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.config.rank import DemoConfig, RankConfig
-from lofar_spark.data.feeders import Read, Unit
-from lofar_spark.data.id_lists import id_lists
 from lofar_spark.errors import plain_exit
 from lofar_spark.estimator.score import score_feature
+from lofar_spark.preparing.job import prepare
 from lofar_spark.progress import log, show_progress
 from lofar_spark.ranking import job
 from lofar_spark.ranking.demo import demo_logs
-from lofar_spark.ranking.prepare import prepare
 from lofar_spark.ranking.reopen import reopened
 from lofar_spark.report.page import write_report
 from lofar_spark.runs.folder import RunFolder
@@ -32,6 +31,7 @@ from lofar_spark.runs.sample import Role, read_sample
 from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.storage import Location
+from lofar_spark.store.feeders import Read, Unit
 from lofar_training.choices import Choice, choices
 from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
 from lofar_training.installation import require_torchrec

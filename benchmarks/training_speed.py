@@ -18,9 +18,9 @@ from lofar_spark.config.file import load_section
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.config.rank import DemoConfig
 from lofar_spark.errors import plain_exit
+from lofar_spark.preparing.job import prepare
 from lofar_spark.ranking import job
 from lofar_spark.ranking.demo import demo_logs
-from lofar_spark.ranking.prepare import prepare
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.shards import Shards
 from lofar_training.installation import require_torchrec

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lofar_spark.errors import InputError, LofarError
-    from lofar_spark.ranking.frames import rank_features
+    from lofar_spark.ranking.api import rank_features
     from lofar_spark.ranking.selector import LoFarSelector, LoFarSelectorModel
 
 __all__ = ["InputError", "LoFarSelector", "LoFarSelectorModel", "LofarError", "rank_features"]
@@ -16,7 +16,7 @@ _MODULE_OF = {
     "LofarError": "errors",
     "LoFarSelector": "ranking.selector",
     "LoFarSelectorModel": "ranking.selector",
-    "rank_features": "ranking.frames",
+    "rank_features": "ranking.api",
 }
 
 

@@ -15,7 +15,7 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 @pytest.fixture(scope="session")
 def spark(request, tmp_path_factory):
     """One session for all tests. Commands that run in this process find it and use it."""
-    from lofar_spark.ranking.session import Needs, spark_session
+    from lofar_spark.spark.session import Needs, spark_session
 
     delta = any(item.get_closest_marker("delta") for item in request.session.items)
     with pytest.MonkeyPatch.context() as patch:

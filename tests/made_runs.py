@@ -9,7 +9,7 @@ from lofar_spark.config.decision import SelectSettings
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.select import select_features
+from lofar_spark.decision.selection.select import select_features
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking, best_first
 from lofar_spark.runs.record import Columns, FeederChoice, InputIdentity, LabelSummary, RunRecord

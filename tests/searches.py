@@ -3,15 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.data.id_lists import id_lists
+from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.estimator.joint.prediction import Training
 from lofar_spark.estimator.joint.rounds import Search
+from lofar_spark.estimator.joint.tasks import SearchTasks, chances_key, term_key
 from lofar_spark.estimator.joint.terms import packed
-from lofar_spark.estimator.joint.workbench import Workbench, chances_key, term_key
 from lofar_spark.estimator.lists import binned, encode
 
 
-class Shelf(dict):
+class ArrayStore(dict):
     put, get = dict.__setitem__, dict.__getitem__
 
 
@@ -30,7 +30,7 @@ def searched(features, labels, dense=None, base_score=None, weights=None):
         len(labels) * 4 // 5,
         dense or {},
     )
-    shelf, numbers = Shelf(), dict(dense)
+    shelf, numbers = ArrayStore(), dict(dense)
     if base_score is not None:
         shelf[chances_key("base")], numbers["base"] = {"chances": base_score}, base_score
     lists = {name: binned(values, rows[:fit_rows], 32) for name, values in numbers.items()}
@@ -39,7 +39,7 @@ def searched(features, labels, dense=None, base_score=None, weights=None):
         shelf[term_key(name)] = packed(encode(ids).explode(rows), fit_rows)
 
     weights = np.ones(len(labels)) if weights is None else weights
-    search = Search(Workbench(shelf, "y"), lambda _, work, units: list(map(work, units)))
+    search = Search(SearchTasks(shelf, "y"), lambda _, work, units: list(map(work, units)))
     training = Training.of(labels, weights, None, fit_rows)
     return search.run(training, list(features), list(dense), None if base_score is None else "base")
 

@@ -13,7 +13,7 @@ from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.estimator.neighbors import pooled_by_frequency
 from lofar_spark.estimator.rates import backed_off_rates
 from lofar_spark.metrics import Outcomes
-from lofar_spark.ranking.session import Needs, spark_session
+from lofar_spark.spark.session import Needs, spark_session
 
 
 def scored(ks: list[int], base_rate: float, group: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import sys
 
 from benchmarks.peers.assignment import CORES, Assignment
-from lofar_spark.ranking.session import Needs, spark_session
+from lofar_spark.spark.session import Needs, spark_session
 
 
 def main(assignment: Assignment, width: int | None = None) -> None:

@@ -35,8 +35,8 @@ def select(
     """Choose the features to keep, and export them for training."""
     from lofar_spark.cli.decide_output import show_selection
     from lofar_spark.decision.evidence import Evidence
-    from lofar_spark.decision.export import export_selection
-    from lofar_spark.decision.select import select_features
+    from lofar_spark.decision.selection.export import export_selection
+    from lofar_spark.decision.selection.select import select_features
     from lofar_spark.runs.folder import RunFolder
 
     flags = flags_of(context)

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
-from lofar_spark.decision import verdict
 from lofar_spark.decision.drift import Change, Drift
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.selection import verdict
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes, format_share
 from lofar_spark.errors import listed

@@ -45,7 +45,7 @@ def inspect(
     print(f"From the first {found.rows_seen:,} rows{total}:")
     print_table(
         ["column", "type", "role", ">coverage", ">IDs", ">mean length", ">longest", "looks like"],
-        [_row(name, found) for name in found.glances],
+        [_row(name, found) for name in found.previews],
     )
     print()
     for name, reason in found.columns.skipped.items():
@@ -57,11 +57,11 @@ def inspect(
 
 
 def _row(name: str, found: "Inspection") -> list[str]:
-    glance, columns = found.glances[name], found.columns
+    preview, columns = found.previews[name], found.columns
     role = "skipped" if name in columns.skipped else "dense" if name in columns.dense else "feature"
     counts = ["", "", ""]
-    if glance.distinct is not None:
-        counts = [f"{glance.distinct:,}", f"{glance.mean_length:.1f}", f"{glance.longest:,}"]
-    lists = glance.apparent_separator and f"lists split by {glance.apparent_separator!r}"
+    if preview.distinct is not None:
+        counts = [f"{preview.distinct:,}", f"{preview.mean_length:.1f}", f"{preview.longest:,}"]
+    lists = preview.apparent_separator and f"lists split by {preview.apparent_separator!r}"
     kind = found.types[name] if len(found.types[name]) <= 30 else found.types[name][:27] + "..."
-    return [name, kind, role, f"{glance.coverage:.0%}", *counts, glance.guess or lists or ""]
+    return [name, kind, role, f"{preview.coverage:.0%}", *counts, preview.guess or lists or ""]

@@ -24,7 +24,7 @@ def prepare(
     """Write a run's sample as training shards, for lofar-train."""
     settings = load_section(PrepareConfig, "prepare", config, **options.flags_of(context))
 
-    from lofar_spark.ranking import prepare as job
+    from lofar_spark.preparing import job
 
     manifest = job.prepare(settings)
     tables = manifest.tables

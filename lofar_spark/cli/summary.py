@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from lofar_spark.data.synthetic import PlantedFeature
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import log, printable
@@ -12,6 +11,7 @@ from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import LabelSummary, RunRecord
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
+from lofar_spark.sources.generated import PlantedFeature
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
 

@@ -6,7 +6,7 @@ from fnmatch import translate
 
 from lofar_spark.errors import InputError, Problems, listed, suggestion
 
-_MOST_SUGGESTIONS = 10
+MAX_SUGGESTIONS = 10
 
 
 class Names:
@@ -32,7 +32,7 @@ class Names:
         if found is None:
             # A suggestion looks at every name, so a long list of wrong ones would take too long.
             self._misses += 1
-            hint = suggestion(name, self._known) if self._misses <= _MOST_SUGGESTIONS else ""
+            hint = suggestion(name, self._known) if self._misses <= MAX_SUGGESTIONS else ""
             raise InputError(f"{option} names {name!r}, but there is no such {self._kind}.{hint}")
         return found
 

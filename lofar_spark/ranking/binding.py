@@ -1,12 +1,12 @@
 """A run folder is bound to its input and to what makes its sample."""
 
 from lofar_spark.config.rank import RankConfig, SampleSettings
-from lofar_spark.data.conversion import reading_settings
-from lofar_spark.data.listing import Listing
 from lofar_spark.errors import InputError
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity, RunRecord
+from lofar_spark.sources.conversion import reading_settings
+from lofar_spark.sources.listing import Listing
 
 
 def sample_id(config: RankConfig, identity: InputIdentity) -> str:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lofar_spark.columns.id_lists import dense_values, id_lists
 from lofar_spark.config.rank import ColumnSettings
-from lofar_spark.data.feeders import Read, Unit
-from lofar_spark.data.id_lists import dense_values, id_lists
+from lofar_spark.estimator.joint.tasks import ArrayStore, chances_key, term_key
 from lofar_spark.estimator.joint.terms import packed
-from lofar_spark.estimator.joint.workbench import Shelf, chances_key, term_key
 from lofar_spark.estimator.lists import binned, encode
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import Role, Sample, SampleRef
+from lofar_spark.store.feeders import Read, Unit
 
 _QUANTILES = 32
 
@@ -25,7 +25,7 @@ def training_rows(sample: Sample) -> tuple[Ints, int]:
 @dataclass(frozen=True)
 class CodingTask:
     sample: SampleRef
-    shelf: Shelf
+    shelf: ArrayStore
     settings: ColumnSettings
     dense: frozenset[str]
     base_scores: frozenset[str]

@@ -1,10 +1,10 @@
 """The logs that `lofar demo` ranks."""
 
 from lofar_spark.config.rank import DemoConfig, RankConfig
-from lofar_spark.data.synthetic import LABELS, AdLogs, PlantedFeature
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.sources.generated import LABELS, AdLogs, PlantedFeature
 
 
 def demo_logs(config: DemoConfig) -> tuple[list[PlantedFeature], RankConfig]:

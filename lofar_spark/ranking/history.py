@@ -8,13 +8,13 @@ from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from lofar_spark.data.delta_source import delta_name
-from lofar_spark.data.listing import is_table_name
 from lofar_spark.errors import InputError
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import COMMON_COLUMNS
 from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
+from lofar_spark.sources.delta import delta_name
+from lofar_spark.sources.listing import is_table_name
 from lofar_spark.storage import Location
 
 HISTORY_COLUMNS = pa.schema(

@@ -8,35 +8,35 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import yaml
 
+from lofar_spark.columns.fields import Fields
+from lofar_spark.columns.preview import ColumnPreview, Guess, preview_column
+from lofar_spark.columns.roles import choose_columns
 from lofar_spark.config.rank import ColumnSettings, InputSettings, InspectConfig
-from lofar_spark.data.columns import choose_columns
-from lofar_spark.data.fields import Fields
-from lofar_spark.data.glance import Glance, Guess, glance_at
-from lofar_spark.data.inputs import open_input
-from lofar_spark.data.listing import list_input
-from lofar_spark.data.source import Source
 from lofar_spark.errors import InputError
-from lofar_spark.ranking.failures import explained
-from lofar_spark.ranking.session import Needs, spark_session
 from lofar_spark.runs.record import Columns
+from lofar_spark.sources.inputs import open_input
+from lofar_spark.sources.listing import list_input
+from lofar_spark.sources.source import Source
+from lofar_spark.spark.failures import explained
+from lofar_spark.spark.session import Needs, spark_session
 from lofar_spark.storage import Location
 
-_MOST_ROWS = 20_000
-_MOST_CELLS = 5_000_000
+MAX_ROWS = 20_000
+MAX_CELLS = 5_000_000
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`columns` are the roles with no label named. `glances` are from the first `rows_seen`."""
+    """`columns` are the roles with no label named. `previews` are from the first `rows_seen`."""
 
     rows: int | None
     rows_seen: int
     types: dict[str, str]
     columns: Columns
-    glances: dict[str, Glance]
+    previews: dict[str, ColumnPreview]
 
     def guessed(self, guess: Guess) -> list[str]:
-        return [name for name, glance in self.glances.items() if glance.guess == guess]
+        return [name for name, preview in self.previews.items() if preview.guess == guess]
 
 
 def inspect_input(config: InspectConfig) -> Inspection:
@@ -51,35 +51,35 @@ def inspect_input(config: InspectConfig) -> Inspection:
         source, _ = open_input(spark, listing, config, None, Location(scratch))
         fields = Fields(source)
         columns = choose_columns(fields, {}, ColumnSettings(), ()).columns
-        rows_seen, glances = _glances(source, fields, columns, config.list_separator)
+        rows_seen, previews = _previews(source, fields, columns, config.list_separator)
     types = {field.name: field.type.simpleString() for field in fields.columns}
-    inspection = Inspection(source.max_rows, rows_seen, types, columns, glances)
+    inspection = Inspection(source.max_rows, rows_seen, types, columns, previews)
     if config.write_config:
         Location.parse(config.write_config).write_bytes(_starting_config(inspection, config))
     return inspection
 
 
-def _glances(
+def _previews(
     source: Source, fields: Fields, columns: Columns, separator: str | None
-) -> tuple[int, dict[str, Glance]]:
+) -> tuple[int, dict[str, ColumnPreview]]:
     names, candidates = [field.name for field in fields.columns], set(columns.features)
 
     def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if held := [batch for batch in batches if len(batch)]:
             table = pa.Table.from_batches(held)
-            glances = {
-                name: glance_at(name, column, name in candidates, separator)
+            previews = {
+                name: preview_column(name, column, name in candidates, separator)
                 for name, column in zip(names, table.columns, strict=True)
             }
-            yield pa.record_batch({"found": [pickle.dumps((len(table), glances))]})
+            yield pa.record_batch({"found": [pickle.dumps((len(table), previews))]})
 
     rows = source.frame.select([f.column.alias(str(i)) for i, f in enumerate(fields.columns)])
-    head = rows.coalesce(1).limit(min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1)))
+    head = rows.coalesce(1).limit(min(MAX_ROWS, MAX_CELLS // max(len(names), 1)))
     found = head.mapInArrow(describe, "found binary").collect()
     if not found:
         raise InputError("the input has no rows.")
-    rows_seen, glances = pickle.loads(found[0][0])
-    return rows_seen, glances
+    rows_seen, previews = pickle.loads(found[0][0])
+    return rows_seen, previews
 
 
 def _starting_config(inspection: Inspection, config: InspectConfig) -> bytes:

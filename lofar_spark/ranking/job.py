@@ -8,25 +8,25 @@ from importlib.metadata import version
 import pyspark
 
 from lofar_spark.config.rank import RankConfig
-from lofar_spark.data.feeders import Feeder
-from lofar_spark.data.inputs import open_input
-from lofar_spark.data.listing import Listing, list_input
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
-from lofar_spark.ranking import binding, cautions
-from lofar_spark.ranking.failures import explained
+from lofar_spark.ranking import binding, diagnostics
 from lofar_spark.ranking.history import history_table, merge_history
 from lofar_spark.ranking.methods import METHODS, joint, lofar
 from lofar_spark.ranking.plan import Plan, choose_feeder, make_feeder, make_plan
 from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores, score_features
-from lofar_spark.ranking.session import Needs, spark_session, start_workers_early
-from lofar_spark.ranking.stages import Stages, time_of
 from lofar_spark.runs.folder import SCORES, RunFolder
 from lofar_spark.runs.rankings import Provenance
 from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
 from lofar_spark.runs.searches import INCREMENTAL, JOINT, read_searches
+from lofar_spark.sources.inputs import open_input
+from lofar_spark.sources.listing import Listing, list_input
+from lofar_spark.spark.failures import explained
+from lofar_spark.spark.session import Needs, spark_session, start_workers_early
+from lofar_spark.spark.stages import Stages, time_of
+from lofar_spark.store.feeders import Feeder
 
 
 def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
@@ -96,7 +96,7 @@ def _sampled(
     file = run.sample_file(sample_id)
     is_stored = file.exists()
     sample = plan.checked_sample(config, read_sample(file) if is_stored else None)
-    labels = cautions.summarize_labels(sample, plan.keys)
+    labels = diagnostics.summarize_labels(sample, plan.keys)
     if not is_stored:
         sample.write(file)
 
@@ -118,7 +118,10 @@ def _sampled(
         columns=plan.columns,
         tables=plan.choice.tables,
         feeder=feeder,
-        warnings=(*plan.warnings(config), *cautions.sample_warnings(sample, labels, config.folds)),
+        warnings=(
+            *plan.warnings(config),
+            *diagnostics.sample_warnings(sample, labels, config.folds),
+        ),
         versions=_versions(),
     )
     if previous:
@@ -191,8 +194,8 @@ def _finished(
     sample = read_sample(run.sample_file(record.sample_id))
     flagged = lofar(Provenance(method="lofar"), labels, found)
     warnings = (
-        *cautions.ranking_warnings(flagged, found, sample, plan.keys),
-        *cautions.dense_warnings(flagged, searches.get(JOINT, {})),
+        *diagnostics.ranking_warnings(flagged, found, sample, plan.keys),
+        *diagnostics.dense_warnings(flagged, searches.get(JOINT, {})),
         *record.warnings,
     )
     status = "partial" if scores.failed else "done"

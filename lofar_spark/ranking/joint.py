@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from pyspark.sql import SparkSession
 
-from lofar_spark.data.feeders import Feeder, spread
 from lofar_spark.estimator.joint.prediction import Training
 from lofar_spark.estimator.joint.results import JOINT_VERSION, JointResult
 from lofar_spark.estimator.joint.rounds import Search
-from lofar_spark.estimator.joint.workbench import Workbench
+from lofar_spark.estimator.joint.tasks import SearchTasks
 from lofar_spark.progress import log
 from lofar_spark.ranking.coding_task import CodingTask, training_rows
-from lofar_spark.ranking.session import name_stage
-from lofar_spark.ranking.stages import Stages
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import SampleRef
 from lofar_spark.runs.searches import Searched, searches
-from lofar_spark.runs.shelf import FolderShelf
+from lofar_spark.spark.session import name_stage
+from lofar_spark.spark.stages import Stages
+from lofar_spark.store.arrays import FolderArrays
+from lofar_spark.store.feeders import Feeder, spread
 
 Questions = Mapping[str, Mapping[str, str | None]]
 """For each method, the labels to rank for, each with its base score if it has one."""
@@ -67,12 +67,12 @@ class JointJob:
         return part_key(JOINT_VERSION, self.record.sample_id, label, given, features, lists)
 
     @contextmanager
-    def _shelved(self, questions: Questions) -> Iterator[FolderShelf]:
+    def _shelved(self, questions: Questions) -> Iterator[FolderArrays]:
         """The codes are about as large as the sampled input, so they do not outlast the job."""
         starts = {base_score for labels in questions.values() for base_score in labels.values()}
         dense = frozenset(self.record.columns.dense if None in starts else ())
         base_scores = frozenset(filter(None, starts))
-        shelf = FolderShelf(self.run.private("shelf"))
+        shelf = FolderArrays(self.run.private("shelf"))
         task = CodingTask(self._sample, shelf, self.record.config, dense, base_scores)
         try:
             with self.stages.timed("code"):
@@ -83,12 +83,12 @@ class JointJob:
         finally:
             shelf.folder.delete()
 
-    def _search(self, shelf: FolderShelf, method: str, starts: Mapping[str, str | None]) -> None:
+    def _search(self, shelf: FolderArrays, method: str, starts: Mapping[str, str | None]) -> None:
         cpu_seconds: list[float] = []
         with self.stages.timed(method):
             for label, base_score in starts.items():
                 key, rounds = self._key(label, base_score), _Rounds(self.spark, label, cpu_seconds)
-                result: JointResult = Search(Workbench(shelf, key), rounds).run(
+                result: JointResult = Search(SearchTasks(shelf, key), rounds).run(
                     self._training(label), self.features, self.record.columns.dense, base_score
                 )
                 searches(self.run).write(key, Searched(result=result))

@@ -6,21 +6,21 @@ from typing import Literal
 
 from pyspark.sql import types as T
 
+from lofar_spark.columns.base_scores import resolve_base_scores
+from lofar_spark.columns.fields import Fields
+from lofar_spark.columns.roles import ColumnChoice, choose_columns
+from lofar_spark.columns.types import id_type
+from lofar_spark.columns.value_checks import check_values, whole_number_warnings
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.config.tables import load_tables
-from lofar_spark.data.base_scores import resolve_base_scores
-from lofar_spark.data.columns import ColumnChoice, choose_columns
-from lofar_spark.data.feeders import DirectFeeder, Feeder, SparkFeeder
-from lofar_spark.data.fields import Fields
-from lofar_spark.data.folds import folds_of
-from lofar_spark.data.row_keys import RowKeys
-from lofar_spark.data.sampling import draw_sample
-from lofar_spark.data.source import Source
-from lofar_spark.data.types import id_type
-from lofar_spark.data.value_checks import check_values, whole_number_warnings
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.record import Columns, FeederChoice
 from lofar_spark.runs.sample import Sample, SampleRef
+from lofar_spark.sampling.draw import draw_sample
+from lofar_spark.sampling.folds import folds_of
+from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sources.source import Source
+from lofar_spark.store.feeders import DirectFeeder, Feeder, SparkFeeder
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lofar_spark.data.feeders import Feeder
-from lofar_spark.data.fields import Fields
-from lofar_spark.data.inputs import open_input
-from lofar_spark.data.listing import list_input
-from lofar_spark.data.row_keys import RowKeys
+from lofar_spark.columns.fields import Fields
 from lofar_spark.ranking.binding import check_same_input, resumed
-from lofar_spark.ranking.failures import explained
 from lofar_spark.ranking.plan import make_feeder
-from lofar_spark.ranking.session import Needs, name_stage, spark_session
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.sample import SampleRef
+from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sources.inputs import open_input
+from lofar_spark.sources.listing import list_input
+from lofar_spark.spark.failures import explained
+from lofar_spark.spark.session import Needs, name_stage, spark_session
+from lofar_spark.store.feeders import Feeder
 
 
 @contextmanager

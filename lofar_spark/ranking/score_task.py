@@ -9,16 +9,16 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lofar_spark.config.rank import RankSettings
-from lofar_spark.data.feeders import Read, Unit
-from lofar_spark.data.folds import folds_of
-from lofar_spark.data.listing import InputChangedError
-from lofar_spark.data.typed_text import apparent_separator, looks_like_amounts
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.results import FeatureScore
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.sample import SampleRef
 from lofar_spark.runs.targets import rows_and_targets
+from lofar_spark.sampling.folds import folds_of
+from lofar_spark.sources.listing import InputChangedError
+from lofar_spark.sources.text.typed_text import apparent_separator, looks_like_amounts
+from lofar_spark.store.feeders import Read, Unit
 
 
 class Scored(Record):
@@ -43,7 +43,7 @@ class ScoreTask:
 
     def __call__(self, unit: Unit, read: Read) -> Scored:
         # Imported here, since the driver has no use for the compiler.
-        from lofar_spark.data.id_lists import id_lists
+        from lofar_spark.columns.id_lists import id_lists
         from lofar_spark.estimator.score import score_feature
 
         (feature,) = unit

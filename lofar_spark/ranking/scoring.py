@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from threading import Event, Thread
 
 from lofar_spark.config.rank import EstimatorSettings, RankSettings
-from lofar_spark.data.feeders import Feeder
-from lofar_spark.data.listing import InputChangedError
 from lofar_spark.estimator.results import ESTIMATOR_VERSION
 from lofar_spark.progress import Advance, steps
 from lofar_spark.ranking.score_task import Scored, ScoreTask
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.sample import SampleRef
+from lofar_spark.sources.listing import InputChangedError
+from lofar_spark.store.feeders import Feeder
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SETTINGS = {*EstimatorSettings.model_fields, "list_separator", "list_cap", "folds"}

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.flags import Flag
-from lofar_spark.ranking.frames import rank_frame
+from lofar_spark.ranking.api import rank_frame
 from lofar_spark.runs.record import FORMAT_VERSION
 
 

@@ -10,10 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from lofar_spark.config.decision import Prices, SelectSettings
-from lofar_spark.decision import units, verdict
+from lofar_spark.decision import units
 from lofar_spark.decision.costs import recurring_costs
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.select import leak_warnings, select_features
+from lofar_spark.decision.selection import verdict
+from lofar_spark.decision.selection.select import leak_warnings, select_features
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import InputError, listed
 from lofar_spark.report import quality_charts, ranking_charts

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import Field
 
+from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.timing import Timing
 
@@ -33,6 +34,7 @@ class Provenance(Record):
 
     format_version: int = FORMAT_VERSION
     method: str
+    fingerprint: Fingerprint | None = None
     timing: Timing = Timing()
     hardware: str = "CPU"
     interaction_aware: bool = False

@@ -29,6 +29,7 @@ class InputIdentity(Record):
     fingerprint: str
     files: int | None = None
     version: int | None = None
+    rows: int | None = None
 
 
 class LabelSummary(Record):
@@ -39,6 +40,7 @@ class LabelSummary(Record):
     rows: dict[str, int]
     positives: dict[str, int]
     unlabelled: int
+    background_rows: int = 0
 
 
 class Columns(Record):
@@ -66,6 +68,7 @@ class RunRecord(Record):
     sample_id: str
     input_rows: int
     sample_rows: int
+    unread_rows: int | None = None
     labels: tuple[LabelSummary, ...]
     columns: Columns
     tables: tuple[Table, ...] = ()

@@ -26,6 +26,11 @@ class Role(IntEnum):
         return self.name.lower()
 
 
+SPLIT_NAMES = (*map(str, Role), "train")
+"""What a `--split` column may hold."""
+TRAIN = SPLIT_NAMES.index("train")
+
+
 class RowGroups(Record):
     """Some `of` the input's row groups: by file, where each starts and where the next does."""
 
@@ -60,6 +65,7 @@ class Sample:
 
     Rows with equal `fingerprints` are alike in all that is stored here, so they can swap places.
     `files` (indexes into `facts.files`) and `positions` say where a row lies, if it is in Parquet.
+    `weights` are the user's times the `sampling_weights`, which undo the favouring of positives.
     """
 
     facts: SampleFacts
@@ -68,6 +74,7 @@ class Sample:
     fingerprints: Ints
     identities: Ints | None = None
     weights: Floats | None = None
+    sampling_weights: Floats | None = None
     groups: Ints | None = None
     times: Floats | None = None
     files: Ints | None = None

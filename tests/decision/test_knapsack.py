@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lofar_spark.decision.knapsack import GAP, best_fit
+from lofar_spark.decision.selection.knapsack import GAP, best_fit
 
 sizes_of_any_order = st.integers(0, 12).flatmap(lambda power: st.integers(0, 10**power))
 items = st.lists(st.tuples(sizes_of_any_order, st.integers(-5, 10**6)), max_size=10)

@@ -6,13 +6,13 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from lofar_spark.data.id_lists import id_lists
-from lofar_spark.data.synthetic import AdLogs
+from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.estimator.joint.effects import fit_term, refit_term
-from lofar_spark.estimator.joint.pairs import MOST_VISITS, screen_size
+from lofar_spark.estimator.joint.pairs import MAX_VISITS, screen_size
 from lofar_spark.estimator.joint.prediction import Prediction, Training
 from lofar_spark.estimator.joint.terms import Term, packed
 from lofar_spark.estimator.lists import encode
+from lofar_spark.sources.generated import AdLogs
 from tests.searches import by_name, drawn, searched, signs
 
 ROWS = 30_000
@@ -201,6 +201,6 @@ def test_sixteen_times_the_features_take_only_a_few_more_rounds():
 @pytest.mark.parametrize("features", [1, 2, 475, 1500, 10_000])
 def test_the_screen_stays_under_its_cap(features):
     size = screen_size(features, 32_000_000)
-    assert math.comb(size.features, 2) * size.rows <= MOST_VISITS
+    assert math.comb(size.features, 2) * size.rows <= MAX_VISITS
     assert size.rows >= 10_000
     assert size.features == min(features, 1414)

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.config.rank import EstimatorSettings
-from lofar_spark.data.id_lists import id_lists
 from lofar_spark.estimator.flags import Flag, flags_of
 from lofar_spark.estimator.lists import IdLists, encode
 from lofar_spark.estimator.score import score_feature

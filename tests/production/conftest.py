@@ -1,6 +1,6 @@
 import pytest
 
-from lofar_spark.data.synthetic import AdLogs
+from lofar_spark.sources.generated import AdLogs
 from lofar_spark.storage import Location
 from tests.ranked_runs import rank_into
 

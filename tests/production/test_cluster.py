@@ -10,7 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from lofar_spark.data.synthetic import AdLogs
+from lofar_spark.sources.generated import AdLogs
 from lofar_spark.storage import Location
 from tests.production.processes import (
     ROOT,

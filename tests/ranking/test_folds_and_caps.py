@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lofar_spark.columns import id_lists as id_lists_module
+from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.config.rank import EstimatorSettings
-from lofar_spark.data import id_lists as id_lists_module
-from lofar_spark.data.folds import folds_of
-from lofar_spark.data.id_lists import id_lists
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.score import score_feature
-from lofar_spark.ranking.cautions import sample_warnings
+from lofar_spark.ranking.diagnostics import sample_warnings
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.sample import Role, Sample, SampleFacts
 from lofar_spark.runs.targets import rows_and_targets
+from lofar_spark.sampling.folds import folds_of
 from tests.estimator import oracle
 from tests.ranked_runs import small_logs, with_columns, written
 

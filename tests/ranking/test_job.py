@@ -4,13 +4,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from lofar_spark.config.rank import RankSettings
-from lofar_spark.data.listing import StoredFile
-from lofar_spark.data.parquet_columns import DataFile, read_column
-from lofar_spark.data.synthetic import LABELS, AdLogs, signal_held
 from lofar_spark.errors import InputError
 from lofar_spark.ranking.score_task import ScoreTask
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.sample import SampleRef
+from lofar_spark.sources.generated import LABELS, AdLogs, signal_held
+from lofar_spark.sources.listing import StoredFile
+from lofar_spark.sources.parquet_files import DataFile, read_column
 from lofar_spark.storage import Location
 from tests.ranked_runs import Run, assert_same_ranking, damage_column, small_logs, written
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.config.rank import RankConfig
-from lofar_spark.ranking.prepare import write_shards
+from lofar_spark.preparing.job import write_shards
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking
 from lofar_spark.runs.record import Columns, FeederChoice, InputIdentity, LabelSummary, RunRecord

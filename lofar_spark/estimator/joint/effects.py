@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.terms import Slopes, Term
+from lofar_spark.estimator.joint.terms import Derivatives, Term
 from lofar_spark.metrics import Floats
 
 _ROW_VARIANCES = np.geomspace(1e-5, 8, 40)
-_MOST_STEPS = 6
+MAX_STEPS = 6
 _SMALL_STEP = 5e-4
-_MOST_STIFFENINGS = 6
+MAX_STIFFENINGS = 6
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def fit_term(term: Term, before: Prediction) -> Fit:
 
     best = attempt(_likeliest_ridge(slopes.gradients, slopes.curvatures, term.mean_share))
     gain = best.prediction.gain_over(before)
-    for _ in range(_MOST_STIFFENINGS):
+    for _ in range(MAX_STIFFENINGS):
         if gain.expected >= gain.promised / 2:
             break
         stiffer = attempt(4 * best.effects.ridge)
@@ -51,12 +51,12 @@ def refit_term(term: Term, fit: Fit) -> Fit:
     return _descend(term, fit, term.slopes(*fit.prediction.fit_slopes))
 
 
-def _descend(term: Term, fit: Fit, slopes: Slopes) -> Fit:
+def _descend(term: Term, fit: Fit, slopes: Derivatives) -> Fit:
     """Newton steps with the Hessian's diagonal. For most terms the first is small, and the last.
 
     The intercept moves too, with no penalty. Only the prediction keeps it.
     """
-    for _ in range(_MOST_STEPS):
+    for _ in range(MAX_STEPS):
         values, ridge, prediction = fit.effects.values, fit.effects.ridge, fit.prediction
         gradient = slopes.gradients - ridge * values
         # Far from the present rate the loss is no parabola, and a full step would overshoot.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lofar_spark.estimator.joint.likeness import Likeness
+from lofar_spark.estimator.joint.correlations import EffectCorrelations
 from lofar_spark.estimator.joint.results import Entry, Gain, Name, Signal, Step
 
 ALONE_SHARE = 0.02
@@ -17,7 +17,7 @@ class Findings:
 
     alone: Mapping[Name, Gain]
     pairs: Mapping[Name, Gain]
-    likeness: Likeness
+    likeness: EffectCorrelations
     steps: Sequence[Step]
     rest: Mapping[Name, Gain]
     base_loss: float

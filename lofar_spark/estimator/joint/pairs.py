@@ -11,18 +11,16 @@ from lofar_spark.estimator.joint.results import ScreenSize
 from lofar_spark.estimator.joint.terms import BUCKETS
 from lofar_spark.metrics import Floats, Ints, Singles
 
-MOST_VISITS = 10**10
+MAX_VISITS = 10**10
 """The screen's cap, in pairs times rows."""
-_MOST_ROWS, _LEAST_ROWS = 200_000, 10_000
+MAX_ROWS, MIN_ROWS = 200_000, 10_000
 _CELL_RIDGE = 20.0
 
 
 def screen_size(features: int, rows: int) -> ScreenSize:
     """Rows give way to the cap first, and then features."""
-    features = min(features, math.isqrt(2 * MOST_VISITS // _LEAST_ROWS))
-    return ScreenSize(
-        features, min(rows, _MOST_ROWS, MOST_VISITS // max(math.comb(features, 2), 1))
-    )
+    features = min(features, math.isqrt(2 * MAX_VISITS // MIN_ROWS))
+    return ScreenSize(features, min(rows, MAX_ROWS, MAX_VISITS // max(math.comb(features, 2), 1)))
 
 
 @dataclass(frozen=True)

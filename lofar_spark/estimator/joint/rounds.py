@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lofar_spark.estimator.joint.likeness import Likeness
+from lofar_spark.estimator.joint.correlations import EffectCorrelations
 from lofar_spark.estimator.joint.order import Findings
 from lofar_spark.estimator.joint.pairs import screen_size
 from lofar_spark.estimator.joint.prediction import Training
@@ -21,7 +21,7 @@ from lofar_spark.estimator.joint.results import (
     ScreenSize,
     Step,
 )
-from lofar_spark.estimator.joint.workbench import Shelved, Workbench
+from lofar_spark.estimator.joint.tasks import ModelRef, SearchTasks
 
 R = TypeVar("R")
 U = TypeVar("U")
@@ -29,8 +29,8 @@ U = TypeVar("U")
 Spread = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 """Like `map`, but in parallel and elsewhere. It takes a few words on the round first."""
 
-_MOST_PAIRS = 200
-_MOST_SKETCHES = 1000
+MAX_PAIRS = 200
+MAX_SKETCHES = 1000
 _SUSPECT_Z, _CONFIRMED_Z = 3.0, 3.0
 _GROWTH = 4
 _FEATURES_PER_BLOCK = 32
@@ -39,7 +39,7 @@ _CANDIDATES_PER_TASK = 12
 
 @dataclass
 class Search:
-    bench: Workbench
+    bench: SearchTasks
     spread: Spread
     rounds: int = 0
 
@@ -63,8 +63,8 @@ class Search:
         full = self._once("fitting all features", partial(self.bench.fit, start, useful, "full"))
         size = screen_size(len(features), training.labelled_fit_rows)
         pairs = self._pairs(full, [name for (name,) in best_first[: size.features]], size)
-        likeness = Likeness.of(
-            self._each("comparing", partial(self.bench.sketch, start), useful[:_MOST_SKETCHES])
+        likeness = EffectCorrelations.of(
+            self._each("comparing", partial(self.bench.sketch, start), useful[:MAX_SKETCHES])
             | self._each("comparing pairs", partial(self.bench.sketch, full), list(pairs))
         )
 
@@ -80,23 +80,23 @@ class Search:
             rounds=self.rounds,
         )
 
-    def _pairs(self, full: Shelved, features: list[str], size: ScreenSize) -> dict[Name, Gain]:
+    def _pairs(self, full: ModelRef, features: list[str], size: ScreenSize) -> dict[Name, Gain]:
         """The screen names suspects on fitted rows, and the scored rows must confirm each."""
         blocks = _chunks(features, _FEATURES_PER_BLOCK)
         self._map("subsampling", partial(self.bench.put_buckets, full, size.rows), blocks)
-        meetings = list(combinations_with_replacement(blocks, 2))
-        screened = self._map("screening pairs", self.bench.screen, meetings)
+        block_pairs = list(combinations_with_replacement(blocks, 2))
+        screened = self._map("screening pairs", self.bench.screen, block_pairs)
         found = sorted(
             (-scores[a, b], tuple(sorted((left[a], right[b]))))
-            for (left, right), scores in zip(meetings, screened, strict=True)
+            for (left, right), scores in zip(block_pairs, screened, strict=True)
             for a, b in np.argwhere(scores > _SUSPECT_Z)
         )
-        suspects = [pair for _, pair in found[:_MOST_PAIRS]]
+        suspects = [pair for _, pair in found[:MAX_PAIRS]]
         gains = self._each("checking pairs", partial(self.bench.appraise_crosses, full), suspects)
         return {pair: gain for pair, gain in gains.items() if gain.exceeds(_CONFIRMED_Z)}
 
     def _greedy(
-        self, model: Shelved, gains: dict[Name, Gain], likeness: Likeness
+        self, model: ModelRef, gains: dict[Name, Gain], likeness: EffectCorrelations
     ) -> tuple[list[Step], dict[Name, Gain]]:
         """A round adds some features in turn, more than the last, and appraises the rest."""
         steps: list[Step] = []
@@ -116,7 +116,7 @@ class Search:
                 return steps, gains
             most *= _GROWTH
 
-    def _appraised(self, model: Shelved, candidates: list[Name]) -> dict[Name, Gain]:
+    def _appraised(self, model: ModelRef, candidates: list[Name]) -> dict[Name, Gain]:
         return self._each("appraising", partial(self.bench.appraise, model), candidates)
 
     def _each(

@@ -11,11 +11,11 @@ from lofar_spark.metrics import Floats, Ints, Singles
 Arrays = dict[str, np.ndarray]
 
 BUCKETS = 32
-_LEAST_OCCURRENCES = 2
+MIN_OCCURRENCES = 2
 
 
 @dataclass(frozen=True)
-class Slopes:
+class Derivatives:
     """The likelihood's gradient and its Hessian's diagonal, for shares less their usual values.
 
     A frequent ID has nearly the same share of every long list. Uncentred, its effect would look
@@ -55,7 +55,7 @@ class Term:
     def row_means(self, effects: Floats) -> Singles:
         return _row_means(self.rows, self.codes, self.shares, effects.astype(np.float32))
 
-    def slopes(self, residuals: Singles, curvatures: Singles) -> Slopes:
+    def slopes(self, residuals: Singles, curvatures: Singles) -> Derivatives:
         """Over the first rows, as many as there are residuals."""
         end = np.searchsorted(self.rows, np.int32(len(residuals)))
         sums = _slopes(self.rows, self.codes[:end], self.shares, self.width, residuals, curvatures)
@@ -63,7 +63,7 @@ class Term:
         total = float(masses.sum()) + 1e-30
         usual_shares = masses / total
         centred = diagonal - masses * usual_shares
-        return Slopes(
+        return Derivatives(
             gradients=gradients - usual_shares * gradients.sum(),
             curvatures=np.where(centred > 1e-6 * diagonal, centred, 0),
             usual_shares=usual_shares,
@@ -88,7 +88,7 @@ def packed(lists: Exploded, fit_rows: int) -> Arrays:
     occurrences = np.bincount(lists.codes[: lists.offsets[fit_rows]], minlength=lists.code_count)
     code_of = np.empty(lists.code_count, np.int32)
     code_of[np.argsort(-occurrences, kind="stable")] = np.arange(lists.code_count)
-    rare = int(np.count_nonzero(occurrences >= _LEAST_OCCURRENCES))
+    rare = int(np.count_nonzero(occurrences >= MIN_OCCURRENCES))
     steps, codes, counts = _merge_repeats(lists.rows, lists.codes, code_of.clip(max=rare), rare + 1)
     return {"steps": steps, "codes": _narrowed(codes), "counts": _narrowed(counts)}
 

@@ -1,0 +1,1 @@
+"""What each column is for, and how its values become labels, numbers or ID lists."""

@@ -1,0 +1,112 @@
+"""Labels: a column or a SQL expression, in any of the usual spellings of yes and no."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from lofar_spark.columns.fields import Fields
+from lofar_spark.errors import InputError
+from lofar_spark.sources.source import quoted, spark_message
+
+_NAMED = re.compile(r"\s*([\w.-]+)\s*=(?!=)(.+)", re.DOTALL)
+_TEXT_LITERAL = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_PART = r"(?:`(?:[^`]|``)+`|\w+)"
+_REFERENCE = re.compile(rf"{_TEXT_LITERAL}|\w+\s*\(|({_PART}(?:\.{_PART})*)")
+_FEW_VALUES = 10
+
+
+class Spelling(IntEnum):
+    """How a row's label is written. Both 0 and -1 mean no, but not in one column."""
+
+    MISSING = 0
+    ZERO = 1
+    ONE = 2
+    MINUS_ONE = 3
+    OTHER = 4
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+    expression: str
+    value: Column
+    type: T.DataType
+    reads: tuple[str, ...]
+
+    @property
+    def spelling(self) -> Column:
+        if isinstance(self.type, T.StringType):
+            text = F.lower(F.trim(self.value))
+            value, missing = F.regexp_replace(text, r"\.0*$", ""), text.isNull() | (text == "")
+            ways: list[list[object]] = [["0", "false", "no"], ["1", "true", "yes"], ["-1"]]
+        else:
+            value = self.value.cast("double")
+            missing, ways = value.isNull() | F.isnan(value), [[0.0], [1.0], [-1.0]]
+        spelling = F.when(missing, Spelling.MISSING.value)
+        for kind, values in zip(list(Spelling)[1:], ways, strict=False):
+            spelling = spelling.when(value.isin(values), kind.value)
+        return spelling.otherwise(Spelling.OTHER.value)
+
+    def not_binary(self, frame: DataFrame) -> InputError:
+        """Shows the values only if they are few, since a column of many may hold raw IDs."""
+        distinct = frame.select(self.value).dropna().distinct().limit(_FEW_VALUES + 1)
+        values = sorted(str(row[0]) for row in distinct.collect())
+        found = f"{len(values)} values ({', '.join(values)})"
+        if len(values) > _FEW_VALUES:
+            found = f"more than {_FEW_VALUES} values"
+        test = "> 0"
+        if not all(re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?", value) for value in values):
+            test = f'= "{values[-1] if len(values) <= _FEW_VALUES else "a value"}"'
+        elif len(values) <= _FEW_VALUES and (least := min(values, key=float))[0] not in "-0":
+            test = f"> {least}"
+        subject = (
+            self.expression if re.fullmatch(_PART, self.expression) else f"({self.expression})"
+        )
+        return InputError(
+            f"label {self.name!r} has {found}, but a label must be binary.\n"
+            f"Say which count as positive: --label 'positive={subject} {test}'"
+        )
+
+
+def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
+    named = _NAMED.fullmatch(text)
+    if fields.names.find(text) or not named:
+        if not fields.names.find(text) and re.search(r"[<>=(]", text):
+            raise _needs_a_name(text)
+        field = fields.named(text, "--label")
+        expression = ".".join(part if part.isidentifier() else quoted(part) for part in field.path)
+        label = Label(field.name, expression, field.column, field.type, (field.name,))
+    else:
+        name, expression = named[1], named[2].strip()
+        try:
+            kind = frame.select(F.expr(expression)).schema[0].dataType
+        except AnalysisException as error:
+            raise InputError(f"label {name!r} cannot be computed: {spark_message(error)}") from None
+        label = Label(name, expression, F.expr(expression), kind, _columns_read(expression, fields))
+        if fields.names.find(name) and not label.reads:
+            raise _needs_a_name(text)
+    if not isinstance(label.type, T.NumericType | T.BooleanType | T.StringType):
+        raise InputError(
+            f"label {label.name!r} has type {label.type.simpleString()}, but must be binary.\n"
+            "Give an expression that is true or false: --label 'NAME=EXPRESSION'"
+        )
+    return label
+
+
+def _needs_a_name(expression: str) -> InputError:
+    return InputError(f"a label that is an expression needs a name: --label 'NAME={expression}'")
+
+
+def _columns_read(expression: str, fields: Fields) -> tuple[str, ...]:
+    """The DataFrame API cannot list an expression's inputs, so its names are read from its text."""
+    found = []
+    for reference in filter(None, _REFERENCE.findall(expression)):
+        parts = [part.strip("`").replace("``", "`") for part in re.findall(_PART, reference)]
+        prefixes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+        found.append(next(filter(None, map(fields.names.find, prefixes)), None))
+    return tuple(dict.fromkeys(filter(None, found)))

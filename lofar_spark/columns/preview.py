@@ -1,0 +1,83 @@
+"""Describes a column from its first rows, and guesses what it is for."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lofar_spark.columns.id_lists import dense_values, id_lists
+from lofar_spark.errors import InputError
+from lofar_spark.estimator.lists import encode
+from lofar_spark.runs.sample import SPLIT_NAMES
+from lofar_spark.sources.text.typed_text import apparent_separator, looks_like_amounts
+
+Guess = Literal["outcome", "binary", "time", "split", "row ID", "constant", "amounts"]
+
+_OUTCOME_NAME = re.compile(
+    r"label|target|click|conver|purchas|buy|bought|order|trade|install|like|follow|comment"
+    r"|forward|share|hate|hide|view|enter|^y$|^is_ad$"
+)
+_TIME_NAME = re.compile(r"time|date|hour|day|(^|_)(ts|dt|ds|at)($|_)")
+_TIME_VALUE = re.compile(r"\d{8,19}|\d{4}[-/.]\d\d?[-/.]\d.*")
+_BINARY_VALUES = ({"0", "1"}, {"-1", "1"}, {"true", "false"}, {"yes", "no"})
+_ENOUGH_ROWS = 100
+
+
+@dataclass(frozen=True)
+class ColumnPreview:
+    """The counts are None for a column that holds no IDs."""
+
+    coverage: float
+    distinct: int | None = None
+    mean_length: float | None = None
+    longest: int | None = None
+    guess: Guess | None = None
+    apparent_separator: str | None = None
+
+
+def preview_column(
+    name: str, column: pa.ChunkedArray, is_ids: bool, separator: str | None
+) -> ColumnPreview:
+    guess = None if pa.types.is_nested(column.type) else _guess(name.lower(), column)
+    if not is_ids:
+        present = len(column) - column.null_count
+        if pa.types.is_floating(column.type):
+            present = np.count_nonzero(~np.isnan(dense_values(column)))
+        return ColumnPreview(int(present) / len(column), guess=guess)
+    try:
+        lists = encode(id_lists(column, separator))
+    except InputError:
+        return ColumnPreview(1 - column.null_count / len(column), guess=guess)
+    lengths = np.diff(lists.offsets_without_placeholder())
+    covered, distinct = int(np.count_nonzero(lengths)), len(lists.ids) - 1
+    if guess is None and covered >= _ENOUGH_ROWS and distinct >= 0.99 * lengths.sum():
+        guess = "row ID"
+    return ColumnPreview(
+        coverage=covered / len(column),
+        distinct=distinct,
+        mean_length=int(lengths.sum()) / max(covered, 1),
+        longest=int(lengths.max()),
+        guess=guess,
+        apparent_separator=None if separator else apparent_separator(column),
+    )
+
+
+def _guess(name: str, column: pa.ChunkedArray) -> Guess | None:
+    if pa.types.is_null(column.type):
+        return None
+    distinct = pc.unique(column.drop_null())
+    if len(distinct) <= 1:
+        return "constant" if len(distinct) else None
+    if pa.types.is_temporal(column.type):
+        return "time"
+    values = {str(value).strip().lower().removesuffix(".0") for value in distinct[:50].to_pylist()}
+    if values in _BINARY_VALUES:
+        return "outcome" if _OUTCOME_NAME.search(name) else "binary"
+    if values <= set(SPLIT_NAMES):
+        return "split"
+    if _TIME_NAME.search(name) and all(map(_TIME_VALUE.fullmatch, values)):
+        return "time"
+    return "amounts" if looks_like_amounts(column) else None

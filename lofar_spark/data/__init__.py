@@ -1,1 +1,0 @@
-"""From logs to ID lists: sources, column roles, the sample and the feeders."""

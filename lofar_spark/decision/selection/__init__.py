@@ -1,0 +1,1 @@
+"""Chooses the features to keep, and exports that choice."""

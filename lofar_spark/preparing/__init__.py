@@ -1,0 +1,1 @@
+"""Turns the store into training shards."""

@@ -1,0 +1,150 @@
+"""What a worker does with one table's features, or one dense column, for `lofar prepare`."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from lofar_spark.columns.id_lists import dense_values, id_lists
+from lofar_spark.config.rank import EstimatorSettings
+from lofar_spark.errors import InputError
+from lofar_spark.estimator.lists import binned, encode
+from lofar_spark.estimator.score import score_feature
+from lofar_spark.metrics import Ints
+from lofar_spark.preparing.encoding import (
+    ENCODING_VERSION,
+    ROW_LISTS,
+    Vocabulary,
+    distinct_ids,
+    scaled,
+)
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.sample import Role, SampleRef
+from lofar_spark.runs.shards import (
+    EncodedDense,
+    EncodedTable,
+    RowOrder,
+    Split,
+    column_file,
+    column_key,
+    read_shard,
+    write_column,
+)
+from lofar_spark.runs.targets import rows_and_targets
+from lofar_spark.sources.listing import InputChangedError
+from lofar_spark.storage import Location
+from lofar_spark.store.feeders import Read, Unit
+
+_QUANTILES = 256
+
+
+class _BadColumnError(InputError):
+    """Fails one unit, and lets the others be written."""
+
+
+@dataclass(frozen=True)
+class EncodingTask:
+    """Runs on executors. It writes a unit's columns, then the record that says they are whole."""
+
+    run: RunFolder
+    sample: SampleRef
+    order: RowOrder
+    dense: frozenset[str]
+    separator: str | None
+    cap: int | None
+    min_count: int
+
+    @property
+    def tables(self) -> Parts[EncodedTable]:
+        return self.run.parts("tables", EncodedTable)
+
+    @property
+    def dense_columns(self) -> Parts[EncodedDense]:
+        return self.run.parts("dense", EncodedDense)
+
+    def key(self, unit: Unit) -> str:
+        of_lists = self.separator, self.cap, self.min_count
+        settings = "dense" if unit[0] in self.dense else of_lists
+        return part_key(ENCODING_VERSION, self.order.key, unit, settings)
+
+    def missing(self, units: Iterable[Unit]) -> list[Unit]:
+        recorded = self.tables.stored_keys() | self.dense_columns.stored_keys()
+        files = self.run.private("shards").files()
+        return [
+            unit
+            for unit in units
+            if self.key(unit) not in recorded
+            or any(self._file(unit, name).name not in files for name in unit)
+        ]
+
+    def __call__(self, unit: Unit, read: Read) -> str | None:
+        """Returns what is wrong with the unit's values, if anything is."""
+        try:
+            if unit[0] in self.dense:
+                self._write_dense(unit[0], read)
+            else:
+                self._write_table(unit, read)
+        except _BadColumnError as error:
+            return str(error)
+        return None
+
+    def _file(self, unit: Unit, name: str) -> Location:
+        return column_file(self.run, column_key(self.key(unit), name))
+
+    def _write_table(self, unit: Unit, read: Read) -> None:
+        sample, features = self.sample.load(), []
+        for name in unit:
+            with _naming(name):
+                features.append(encode(id_lists(read(name), self.separator, self.cap)))
+        vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
+        shards = _shard_rows(self.run, self.order)
+        for name, lists in zip(unit, features, strict=True):
+            write_column(self._file(unit, name), ROW_LISTS, vocabulary.encode(lists, shards))
+        table = EncodedTable(
+            key=self.key(unit),
+            features=unit,
+            rows=vocabulary.rows,
+            vocabulary=distinct_ids(features, sample.rows(Role.FIT)),
+        )
+        self.tables.write(table.key, table)
+
+    def _write_dense(self, name: str, read: Read) -> None:
+        sample = self.sample.load()
+        with _naming(name):
+            values = dense_values(read(name))
+        train = Split.TRAIN.rows(sample)
+        inputs = scaled(values, train).astype(np.float32)
+        shards = (pa.array(inputs[rows]) for rows in _shard_rows(self.run, self.order))
+        write_column(self._file((name,), name), pa.float32(), shards)
+
+        rows, targets = rows_and_targets(sample)
+        column = EncodedDense(
+            key=self.key((name,)),
+            name=name,
+            has_missing=bool(np.isnan(inputs[train]).any()),
+            alone=score_feature(
+                binned(values, rows.fit, _QUANTILES), rows, targets, EstimatorSettings()
+            ),
+        )
+        self.dense_columns.write(column.key, column)
+
+
+def _shard_rows(run: RunFolder, order: RowOrder) -> list[Ints]:
+    file = column_file(run, order.key)
+    return [read_shard(file, n).to_numpy() for numbers in order.shards.values() for n in numbers]
+
+
+@contextmanager
+def _naming(column: str) -> Iterator[None]:
+    try:
+        yield
+    except InputChangedError:
+        raise
+    except InputError as error:
+        raise _BadColumnError(
+            f"column {column!r} cannot be prepared: {error}\n"
+            "To go on without it, run lofar rank again with --exclude."
+        ) from None

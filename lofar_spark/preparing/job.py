@@ -1,0 +1,110 @@
+"""`lofar prepare`: writes a run's sample as training shards."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import pyarrow as pa
+
+from lofar_spark.config.prepare import PrepareConfig
+from lofar_spark.errors import Problems
+from lofar_spark.estimator.flags import Flag, flags_of
+from lofar_spark.metrics import Ints
+from lofar_spark.preparing.encoding_task import EncodingTask
+from lofar_spark.progress import log
+from lofar_spark.ranking.reopen import reopened
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
+from lofar_spark.runs.sample import SampleRef, read_sample
+from lofar_spark.runs.shards import (
+    EncodedDense,
+    Manifest,
+    RowOrder,
+    Split,
+    column_file,
+    columns_id,
+    vocabulary_groups,
+    write_column,
+)
+from lofar_spark.store.feeders import Feeder
+
+
+def prepare(config: PrepareConfig) -> Manifest:
+    return write_shards(config, reopened(RunFolder.at(config.run), config.master))
+
+
+def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Feeder]) -> Manifest:
+    """Encodes the columns that are not stored yet. If there are none, Spark is not started."""
+    run = RunFolder.at(config.run)
+    record = run.read_record()
+    groups, dense = vocabulary_groups(record), [(name,) for name in sorted(record.columns.dense)]
+    with run.exclusive("prepare"):
+        task = EncodingTask(
+            run=run,
+            sample=SampleRef(run.sample_file(record.sample_id)),
+            order=_shuffled_order(run, record, config.shard_rows),
+            dense=frozenset(record.columns.dense),
+            separator=record.config.list_separator,
+            cap=record.config.list_cap,
+            min_count=config.min_count,
+        )
+        if missing := task.missing([*groups, *dense]):
+            log.info("Encoding %d columns", sum(map(len, missing)))
+            problems = Problems()
+            with feeding as feeder:
+                for problem in filter(None, feeder.map(task, missing)):
+                    problems.add(problem)
+            problems.raise_any()
+
+        columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
+        manifest = Manifest(
+            columns_id=columns_id(record),
+            order=task.order,
+            tables=tuple(task.tables.read(map(task.key, groups)).values()),
+            dense=columns,
+            warnings=tuple(_leak_warnings(run, record, columns)),
+        )
+        manifest.write(run)
+    return manifest
+
+
+def _shuffled_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder:
+    """Its key hashes the order itself, so columns written under different orders never mix."""
+    sample = read_sample(run.sample_file(record.sample_id))
+    shards: list[Ints] = []
+    numbers = {}
+    for index, split in enumerate(Split):
+        # Each split draws for itself: nothing about test rows may move a training row.
+        rows = np.random.default_rng([record.config.seed, index]).permutation(split.rows(sample))
+        pieces = np.array_split(rows, -(-len(rows) // shard_rows)) if len(rows) else []
+        numbers[split] = tuple(range(len(shards), len(shards) + len(pieces)))
+        shards += pieces
+
+    digest = hashlib.sha256(np.concatenate(shards).tobytes()).hexdigest()
+    order = RowOrder(
+        key=part_key(FORMAT_VERSION, record.sample_id, digest, numbers), shards=numbers
+    )
+    if not column_file(run, order.key).exists():
+        write_column(column_file(run, order.key), pa.int32(), map(pa.array, shards))
+    return order
+
+
+def _leak_warnings(
+    run: RunFolder, record: RunRecord, dense: Sequence[EncodedDense]
+) -> Iterator[str]:
+    """Applies the `leak` flag to dense columns, as if they were ranked among the features."""
+    ranking = run.read_ranking("lofar") if "lofar" in run.methods() else None
+    for label in record.label_names:
+        sparse = ranking.of(label)["score"].dropna().tolist() if ranking else []
+        for column in dense:
+            result = column.alone.labels[label]
+            others = sparse + [c.alone.labels[label].score for c in dense if c is not column]
+            next_score = max((score for score in others if score <= result.score), default=None)
+            if Flag.LEAK in flags_of(column.alone.profile, result, next_score):
+                yield (
+                    f"Dense column {column.name!r} may leak {label!r}: alone it scores "
+                    f"{result.score:.3f}, with an AUC of {result.quality.auc:.3f}.\nIf it is not "
+                    "known when the prediction is made, run lofar rank again with --exclude."
+                )

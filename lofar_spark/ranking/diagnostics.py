@@ -1,0 +1,155 @@
+"""What could make a sample or a ranking mislead: refused if it must be, and else a warning."""
+
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import combinations
+
+import numpy as np
+
+from lofar_spark.errors import Problems, listed
+from lofar_spark.estimator.flags import Flag, stands_out
+from lofar_spark.estimator.joint.results import JointResult
+from lofar_spark.estimator.results import CoverageShift
+from lofar_spark.ranking.score_task import Scored
+from lofar_spark.runs.rankings import Ranking
+from lofar_spark.runs.record import LabelSummary
+from lofar_spark.runs.sample import UNLABELLED, Role, Sample
+from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sources.source import quoted
+
+_FEW_POSITIVES = 1000
+_MANY_REPEATS = 0.2
+_BEYOND_CHANCE = 3.0
+
+
+def summarize_labels(sample: Sample, keys: RowKeys) -> tuple[LabelSummary, ...]:
+    """Refuses a sample on which a label cannot be both fitted and scored."""
+
+    def by_role(chosen: np.ndarray) -> dict[str, int]:
+        counts = np.bincount(sample.roles[chosen], minlength=len(Role)).tolist()
+        return dict(zip(map(str, Role), counts, strict=True))
+
+    summaries = tuple(
+        LabelSummary(
+            name=label.name,
+            expression=label.expression,
+            rows=by_role(sample.labels[label.name] != UNLABELLED),
+            positives=by_role(sample.labels[label.name] == 1),
+            unlabelled=sample.facts.unlabelled[label.name],
+        )
+        for label in keys.labels
+    )
+    problems = Problems()
+    for label in summaries:
+        for role in map(str, (Role.FIT, Role.SCORE)):
+            if not 0 < label.positives[role] < label.rows[role]:
+                problems.add(
+                    f"label {label.name!r} is too rare to split: {label.positives[role]:,} of the "
+                    f"{label.rows[role]:,} {role!r} rows are positive, and they need both kinds.\n"
+                    "Take more rows, or split them another way."
+                )
+                break
+    if sample.times is not None and sample.times.min() == sample.times.max():
+        problems.add(f"--time {keys.named['time'].name!r} has one value, so it orders nothing.")
+    problems.raise_any()
+    return summaries
+
+
+def sample_warnings(
+    sample: Sample, labels: Sequence[LabelSummary], folds: int | None
+) -> Iterator[str]:
+    scored = (Role.FIT, Role.SCORE) if folds else (Role.SCORE,)
+    advice = "" if folds or sample.times is not None else " --folds 5 scores more of the rows."
+    for label in labels:
+        if (positives := sum(label.positives[str(role)] for role in scored)) < _FEW_POSITIVES:
+            yield (
+                f"Label {label.name!r} has only {positives:,} positive rows to score on, so small "
+                f"differences between features are noise.{advice}"
+            )
+        if rates := _differing_rates(label):
+            yield f"The positive rate of {label.name!r} differs between roles: {rates}."
+    if groups := sample.facts.row_groups:
+        yield (
+            f"The sample comes from {groups.count:,} of {groups.of:,} row groups, and the counts "
+            "of input rows are theirs. If the logs are stored in order of time or user, it is "
+            "narrower than they are: see whether another --seed gives the same ranking."
+        )
+    if sample.facts.repeated_share > _MANY_REPEATS:
+        yield (
+            f"{sample.facts.repeated_share:.0%} of the rows repeat another's identity, and share "
+            "its role. If they are separate events, give a key that tells them apart."
+        )
+
+
+def ranking_warnings(
+    lofar: Ranking, scores: Mapping[str, Scored], sample: Sample, keys: RowKeys
+) -> Iterator[str]:
+    rows = lofar.table.select(["label", "feature", "flags"]).to_pylist()
+    for label in lofar.labels:
+        if leaks := [r["feature"] for r in rows if r["label"] == label and Flag.LEAK in r["flags"]]:
+            yield (
+                f"{listed(leaks)} may leak label {label!r}. If that is not known before the "
+                "outcome, leave it out with --exclude."
+            )
+    if row_ids := dict.fromkeys(r["feature"] for r in rows if Flag.ROW_ID in r["flags"]):
+        yield f"Nearly every ID of {listed(row_ids)} is in one row only, as a row's ID would be."
+    if amounts := [name for name, scored in scores.items() if scored.looks_like_amounts]:
+        yield (
+            f"The values of {listed(amounts)} look like amounts, but were ranked as IDs: they are "
+            "text, perhaps through a unit or a stray cell. Mend them, or name them in --dense."
+        )
+    by_separator: dict[str, list[str]] = {}
+    for name, scored in scores.items():
+        if scored.result and scored.result.profile.shift:
+            yield _shift_warning(name, scored.result.profile.shift, sample, keys)
+        if scored.apparent_separator:
+            by_separator.setdefault(scored.apparent_separator, []).append(name)
+    for separator, names in by_separator.items():
+        yield (
+            f"The values of {listed(names)} look like lists, but each was ranked as one ID. To "
+            f"split them, give --list-separator {separator!r}."
+        )
+
+
+def dense_warnings(lofar: Ranking, searches: Mapping[str, JointResult]) -> Iterator[str]:
+    """`joint` starts from the dense side, so a leak there leaves the features nothing to add."""
+    for label, search in searches.items():
+        best = max(lofar.of(label)["score"].dropna(), default=0.0)
+        if leaks := [name for name, gain in search.dense.items() if stands_out(gain, best)]:
+            yield (
+                f"The dense input {listed(leaks)} may leak label {label!r}, which would spoil the "
+                "joint ranking. If it is not known before the outcome, leave it out with --exclude."
+            )
+
+
+def _differing_rates(label: LabelSummary) -> str | None:
+    rates = {role: label.positives[role] / rows for role, rows in label.rows.items() if rows}
+    overall = sum(label.positives.values()) / sum(label.rows.values())
+    for a, b in combinations(rates, 2):
+        chance = math.sqrt(overall * (1 - overall) * (1 / label.rows[a] + 1 / label.rows[b]))
+        low, high = sorted((rates[a], rates[b]))
+        if high > 1.2 * low and high - low > _BEYOND_CHANCE * chance:
+            return ", ".join(f"{role} {rate:.2%}" for role, rate in rates.items())
+    return None
+
+
+def _shift_warning(name: str, shift: CoverageShift, sample: Sample, keys: RowKeys) -> str:
+    finding = (
+        f"{name!r} has IDs in {shift.before:.0%} of the 'fit' rows but {shift.after:.0%} of later "
+        "ones, so its score is not fair to it."
+    )
+    if sample.times is None or shift.first_time is None or shift.last_time is None:
+        return finding
+    is_new = shift.after > shift.before
+    moment = shift.first_time if is_new else shift.last_time
+    if np.mean(sample.times < moment if is_new else sample.times > moment) < 0.05:
+        return f"{finding} Choose a span of steady coverage with --where."
+    spelled = f"{moment:.17g}"
+    if sample.facts.times_are_dates:
+        spelled = f"timestamp '{datetime.fromtimestamp(moment, UTC).isoformat(' ')}'"
+    column = ".".join(p if p.isidentifier() else quoted(p) for p in keys.named["time"].path)
+    condition = f"{column} {'>=' if is_new else '<='} {spelled}"
+    in_shell = f'"{condition}"' if column.isidentifier() else shlex.quote(condition)
+    return f"{finding} To judge it, rank with --where {in_shell}."

@@ -1,0 +1,1 @@
+"""Chooses the sampled rows, and gives each a role."""

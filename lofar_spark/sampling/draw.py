@@ -1,0 +1,156 @@
+"""Draws the stratified sample (the paper's stage 1). No feature column comes to the driver."""
+
+import math
+import warnings
+from dataclasses import replace
+from itertools import accumulate
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from lofar_spark.config.rank import MAX_SAMPLE_ROWS, SampleSettings
+from lofar_spark.errors import InputError
+from lofar_spark.runs.sample import Sample, SampleFacts
+from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sampling.row_groups import draw_row_groups, narrowed
+from lofar_spark.sampling.splits import SplitKeys, assign_roles
+from lofar_spark.sampling.stratum_counts import COUNT_KEYS, StratumCounts, count_strata
+from lofar_spark.sources.source import FILE, POSITION
+
+_LARGEST_HASH = 2**63 - 1
+
+
+def draw_sample(keys: RowKeys, settings: SampleSettings) -> Sample:
+    if settings.sample_by == "row":
+        return _draw_rows(keys, settings)
+    groups = draw_row_groups(keys, None if settings.sample == "all" else settings.sample)
+    sample = _draw_rows(replace(keys, source=narrowed(keys.source, groups)), settings)
+    return replace(sample, facts=sample.facts.model_copy(update={"row_groups": groups}))
+
+
+def _draw_rows(keys: RowKeys, settings: SampleSettings) -> Sample:
+    size = MAX_SAMPLE_ROWS if settings.sample == "all" else settings.sample
+    checks = {"spellings": keys.spellings(), "marks": keys.marks()}
+    cutoffs: dict[int, int] = {}
+    if keys.source.max_rows is not None and keys.source.max_rows <= size:
+        # Every row will be needed, so one pass serves both to count and to draw.
+        rows = _collect(_keyed(keys, keys.counted(), checks))
+        counts = rows.group_by(COUNT_KEYS).aggregate([([], "count_all")])
+        census = count_strata(counts.rename_columns([*COUNT_KEYS, "count"]), keys)
+        if sum(census.strata.values()) < len(rows):
+            rows = rows.filter(pc.is_in(rows["stratum"], pa.array(census.strata)))
+    else:
+        counted = _keyed(keys, keys.counted(), checks).groupBy(COUNT_KEYS).count()
+        census = count_strata(_collect(counted), keys)
+        if (labelled := sum(census.strata.values())) <= size:
+            rows = _collect(_keyed(keys, keys.within({}), {}))
+        elif settings.sample == "all":
+            raise InputError(
+                f"--sample all would take {labelled:,} rows, and the limit is {size:,}.\n"
+                "Give a number of rows, or choose fewer with --where."
+            )
+        else:
+            rows, cutoffs = _lowest_hashes(keys, census.strata, _quotas(census.strata, size))
+    return _as_sample(rows, keys, settings, census, cutoffs)
+
+
+def _keyed(keys: RowKeys, chosen: Column, extra: dict[str, Column]) -> DataFrame:
+    columns = keys.columns() | {"fingerprint": keys.fingerprint()} | extra
+    if keys.source.is_located:
+        columns |= {"file": F.col(FILE), "position": F.col(POSITION)}
+    return keys.source.frame.where(chosen).select([c.alias(name) for name, c in columns.items()])
+
+
+def _collect(frame: DataFrame) -> pa.Table:
+    if hasattr(type(frame), "toArrow"):
+        return frame.toArrow()
+    # Spark 3.5 has only this way. The 64-bit columns hold no null, so pandas keeps them exact.
+    # Before it raises an error, it repeats it as a warning, with any value that it quotes.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return pa.Table.from_pandas(frame.toPandas(), preserve_index=False)
+
+
+def _quotas(strata: dict[int, int], size: int) -> dict[int, int]:
+    """Each stratum's share of `size`. Rounding the running total makes the shares add up."""
+    total = sum(strata.values())
+    ends = [(2 * rows * size + total) // (2 * total) for rows in accumulate(strata.values())]
+    quotas = zip(strata, np.diff(ends, prepend=0).tolist(), strict=True)
+    return {stratum: quota for stratum, quota in quotas if quota}
+
+
+def _lowest_hashes(
+    keys: RowKeys, strata: dict[int, int], quotas: dict[int, int]
+) -> tuple[pa.Table, dict[int, int]]:
+    """Hashes are uniform, so a filter brings a few rows too many, and no sort runs in Spark."""
+    margin = 6.0
+    while True:
+        shares = {s: (q + margin * (math.sqrt(q) + 3)) / strata[s] for s, q in quotas.items()}
+        bounds = {s: min(int(share * 2**64) - 2**63, _LARGEST_HASH) for s, share in shares.items()}
+        rows = _collect(_keyed(keys, keys.within(bounds), {}))
+        stratum_of, identity_of = rows["stratum"].to_numpy(), rows["identity"].to_numpy()
+        hashes = {s: np.sort(identity_of[stratum_of == s]) for s in quotas}
+        if all(len(hashes[s]) >= quota for s, quota in quotas.items()):
+            break
+        if min(shares.values()) >= 1:
+            raise InputError("the input gives other rows each time it is read. Store it first.")
+        # Rows that share a key arrive together, which makes the count vary more.
+        margin *= 8
+    cutoffs = {s: int(hashes[s][quota - 1]) for s, quota in quotas.items()}
+    limits = np.array(list(cutoffs.values()))[np.searchsorted(list(cutoffs), stratum_of)]
+    return rows.filter(identity_of <= limits), cutoffs
+
+
+def _as_sample(
+    rows: pa.Table,
+    keys: RowKeys,
+    settings: SampleSettings,
+    census: StratumCounts,
+    cutoffs: dict[int, int],
+) -> Sample:
+    order = [] if keys.source.is_located and "key" not in keys.named else list(keys.columns())
+    files: list[str] = []
+    if keys.source.is_located:
+        spelled = sorted(rows["file"].unique().to_pylist())
+        files = [unquote(name) for name in spelled]
+        indexes = pc.index_in(rows["file"], pa.array(spelled, rows["file"].type))
+        rows = rows.drop_columns("file").append_column("file", indexes)
+        order += ["file", "position"]
+    rows = rows.sort_by([(name, "ascending") for name in order])
+    arrays = {name: rows[name].to_numpy() for name in rows.column_names}
+
+    label_count, strata = len(keys.labels), arrays["stratum"]
+    groups = np.unique(arrays["group"], return_inverse=True)[1] if "group" in arrays else None
+    split_keys = SplitKeys(
+        identities=arrays["identity"],
+        strata=strata,
+        times=arrays.get("time"),
+        groups=groups,
+        given=strata // 3**label_count if "split" in keys.named else None,
+    )
+    identities = np.sort(arrays["identity"])
+    return Sample(
+        facts=SampleFacts(
+            input_rows=census.rows,
+            unlabelled=census.unlabelled,
+            cutoffs=cutoffs,
+            files=tuple(files),
+            repeated_share=np.count_nonzero(identities[1:] == identities[:-1]) / len(identities),
+            times_are_dates=census.times_are_dates,
+        ),
+        labels={
+            label.name: (strata // 3**place % 3 - 1).astype(np.int8)
+            for place, label in enumerate(keys.labels)
+        },
+        roles=assign_roles(split_keys, settings.shares),
+        fingerprints=arrays["fingerprint"],
+        identities=arrays["identity"],
+        weights=arrays.get("weight"),
+        groups=None if groups is None else groups.astype(np.int32),
+        times=arrays.get("time"),
+        files=arrays.get("file"),
+        positions=arrays.get("position"),
+    )

@@ -1,0 +1,53 @@
+"""The sample's training rows in folds, for `--folds`."""
+
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from lofar_spark.errors import InputError
+from lofar_spark.estimator.rows import Folds, Target
+from lofar_spark.metrics import Ints
+from lofar_spark.runs.sample import UNLABELLED, Role, Sample
+from lofar_spark.sampling.splits import assign_folds
+
+
+@lru_cache(maxsize=1)
+def folds_of(sample: Sample, count: int) -> Folds:
+    """Cached, as it serves every feature."""
+    assert sample.identities is not None
+    training = np.flatnonzero(sample.roles <= Role.SCORE).astype(np.int32)
+    digits = [sample.labels[label][training] + 1 for label in sorted(sample.labels)]
+    strata = np.ravel_multi_index(digits, (3,) * len(digits))
+    groups = None if sample.groups is None else sample.groups[training]
+    fold_of = assign_folds(sample.identities[training], strata, groups, count)
+
+    rows = training[np.argsort(fold_of, kind="stable")]
+    bounds = np.unique(np.append(0, np.bincount(fold_of).cumsum()))
+    return Folds(
+        rows, bounds, {name: _target(sample, name, rows, bounds) for name in sample.labels}
+    )
+
+
+def _target(sample: Sample, label: str, rows: Ints, bounds: Ints) -> Target:
+    labels = sample.labels[label][rows]
+    scored = labels != UNLABELLED
+    outcomes = sample.outcomes(label, rows[scored])
+    base_rates = np.empty(len(rows))
+    for start, stop in pairwise(bounds):
+        others = np.delete(rows, np.s_[start:stop])[np.delete(scored, np.s_[start:stop])]
+        fit = sample.outcomes(label, others)
+        if fit.positive.all() or not fit.positive.any():
+            raise InputError(
+                f"--folds cannot score label {label!r}: one fold has all the rows of a class.\n"
+                "Take more rows, or leave --folds out."
+            )
+        base_rates[start:stop] = fit.positive_rate
+    weights = sample.weights
+    return Target(
+        fit_labels=labels,
+        fit_weights=None if weights is None else weights[rows] / np.mean(outcomes.weights),
+        scored=scored,
+        outcomes=outcomes,
+        reference_losses=outcomes.losses(base_rates[scored]),
+    )

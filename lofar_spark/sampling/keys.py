@@ -1,0 +1,167 @@
+"""The few columns from which the sample is drawn, and by which a feeder finds its rows again."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntFlag, auto
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from lofar_spark.columns.fields import Field, Fields
+from lofar_spark.columns.labels import Label, Spelling, parse_label
+from lofar_spark.config.rank import SampleSettings
+from lofar_spark.errors import InputError, Problems, listed
+from lofar_spark.runs.sample import SPLIT_NAMES
+from lofar_spark.sources.source import FILE, POSITION, Source, content_hash
+from lofar_spark.sources.text.typed_text import number_pattern
+
+_OPTIONS = ("key", "weight", "time", "group", "split")
+
+
+class Mark(IntFlag):
+    """What a row shows about its weight, time and split. All but the last two are faults."""
+
+    BAD_WEIGHT = auto()
+    BAD_TIME = auto()
+    BAD_SPLIT = auto()
+    NO_KEY = auto()
+    TIME_IS_NUMBER = auto()
+    TIME_IS_DATE = auto()
+
+
+@dataclass(frozen=True)
+class RowKeys:
+    """`labels` are in name order, and `named` holds the column given for each option."""
+
+    source: Source
+    seed: int
+    labels: tuple[Label, ...]
+    named: Mapping[str, Field]
+
+    @classmethod
+    def resolve(cls, source: Source, fields: Fields, settings: SampleSettings) -> "RowKeys":
+        problems, labels, named = Problems(), [], {}
+        for text in settings.label:
+            with problems.collecting():
+                labels.append(parse_label(text, source.frame, fields))
+        if repeated := [n for n, count in Counter(x.name for x in labels).items() if count > 1]:
+            problems.add(f"two labels are called {listed(repeated)}.")
+        for option in _OPTIONS:
+            if (name := getattr(settings, option)) is not None:
+                with problems.collecting():
+                    named[option] = _scalar(fields.named(name, f"--{option}"), option)
+        problems.raise_any()
+        return cls(source, settings.seed, tuple(sorted(labels, key=lambda x: x.name)), named)
+
+    def columns(self) -> dict[str, Column]:
+        """`identity` and `stratum`, then `weight`, `time` and `group` if they were asked for."""
+        columns = {"identity": self._identity(), "stratum": self._stratum()}
+        if "weight" in self.named:
+            columns["weight"] = self._weight()
+        if "time" in self.named:
+            columns["time"] = F.coalesce(*self._time())
+        if "group" in self.named:
+            group = self.named["group"].column.cast("string")
+            # Rows with no group have nothing in common, so each is a group of its own.
+            columns["group"] = F.when(group.isNull(), self._identity()).otherwise(self._hash(group))
+        return columns
+
+    def fingerprint(self) -> Column:
+        if self.source.is_located:
+            return F.xxhash64(FILE, POSITION)
+        return F.xxhash64(*self.columns().values())
+
+    def counted(self) -> Column:
+        """A row of weight 0 counts for nothing, so it is left out like one that --where rejects."""
+        return ~self._weight().eqNullSafe(0) if "weight" in self.named else F.lit(True)
+
+    def within(self, cutoffs: Mapping[int, int]) -> Column:
+        """Whether a row is in the sample, given the cutoffs of `SampleFacts`."""
+        if not cutoffs:
+            has_a_label: Column = self._stratum() % 3 ** len(self.labels) != 0
+            return self.counted() & has_a_label
+        by_stratum = F.expr("map(" + ", ".join(f"{s}L, {c}L" for s, c in cutoffs.items()) + ")")
+        return self.counted() & (self._identity() <= F.try_element_at(by_stratum, self._stratum()))
+
+    def spellings(self) -> Column:
+        """Each label's `Spelling`, as the digits of one number."""
+        return _digits([label.spelling for label in self.labels], len(Spelling))
+
+    def marks(self) -> Column:
+        raised = {}
+        if "weight" in self.named:
+            raised[Mark.BAD_WEIGHT] = ~F.coalesce(self._weight().between(0, 1e300), F.lit(False))
+        if "time" in self.named:
+            number, date = self._time()
+            raised[Mark.BAD_TIME] = F.isnan(F.coalesce(number, date, F.lit(float("nan"))))
+            raised[Mark.TIME_IS_NUMBER] = number.isNotNull()
+            raised[Mark.TIME_IS_DATE] = number.isNull() & date.isNotNull()
+        if "split" in self.named:
+            raised[Mark.BAD_SPLIT] = self._split() < 0
+        if "key" in self.named:
+            raised[Mark.NO_KEY] = self.named["key"].column.isNull()
+        return sum((c.cast("int") * mark.value for mark, c in raised.items()), F.lit(0))
+
+    def _hash(self, *columns: Column) -> Column:
+        return F.xxhash64(F.lit(self.seed).cast("long"), *columns)
+
+    def _identity(self) -> Column:
+        if "key" in self.named:
+            # As text, since Spark hashes an int and a long of one value differently.
+            return self._hash(self.named["key"].column.cast("string"))
+        if self.source.is_located:
+            return self._hash(F.col(FILE), F.col(POSITION))
+        return self._hash(content_hash(self.source))
+
+    def _stratum(self) -> Column:
+        """In base 3, a digit for each label (missing, no, yes). Above those, the split's index."""
+        digit_of = F.array(*map(F.lit, [0, 1, 2, 1, 1]))
+        digits = [digit_of[label.spelling] for label in self.labels]
+        return _digits([*digits, self._split()] if "split" in self.named else digits, 3)
+
+    def _split(self) -> Column:
+        name = F.lower(F.trim(self.named["split"].column.cast("string")))
+        index = F.lit(-1)
+        for place, known in enumerate(SPLIT_NAMES):
+            index = F.when(name == known, place).otherwise(index)
+        return index
+
+    def _weight(self) -> Column:
+        return as_number(self.named["weight"])
+
+    def _time(self) -> tuple[Column, Column]:
+        """The time as a number and as seconds since 1970. At most the first that is set counts."""
+        field, nothing = self.named["time"], F.lit(None).cast("double")
+        if isinstance(field.type, T.NumericType):
+            return as_number(field), nothing
+        if not isinstance(field.type, T.StringType):
+            return nothing, field.column.cast("timestamp").cast("double")
+        # Only dates that start with the year are read: 01/02/2024 could be either of two days.
+        iso = F.regexp_replace(F.trim(field.column), r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
+        dated = F.when(iso.rlike(r"^\d{4}-"), iso)
+        return as_number(field), F.try_to_timestamp(dated).cast("double")
+
+
+def as_number(field: Field) -> Column:
+    """Null for a text that is not a number, whether or not the session is in ANSI mode."""
+    if not isinstance(field.type, T.StringType):
+        return field.column.cast("double")
+    text = F.trim(field.column)
+    return F.when(text.rlike(number_pattern(".")), text).cast("double")
+
+
+def _digits(digits: list[Column], base: int) -> Column:
+    return sum((digit.cast("long") * base**place for place, digit in enumerate(digits)), F.lit(0))
+
+
+def _scalar(field: Field, option: str) -> Field:
+    allowed: tuple[type[T.DataType], ...] = (T.NumericType, T.StringType)
+    if option == "time":
+        allowed += (T.DateType, T.TimestampType, T.TimestampNTZType)
+    elif option in ("key", "group"):
+        allowed = (T.AtomicType, T.StructType)
+    if not isinstance(field.type, allowed):
+        raise InputError(f"--{option} cannot use {field.name!r}, a {field.type.simpleString()}.")
+    return field

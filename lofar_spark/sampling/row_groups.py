@@ -1,0 +1,93 @@
+"""Narrows a source to some of its Parquet row groups, so that the rest is never read."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate, pairwise
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from lofar_spark.errors import InputError
+from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.sample import RowGroups
+from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sources.parquet_files import DataFile, group_starts, open_parquet
+from lofar_spark.sources.source import FILE, POSITION, Source
+from lofar_spark.storage import retry_io
+
+MAX_GROWTH = 8
+
+
+@dataclass(frozen=True)
+class _Group:
+    file: str
+    start: int
+    stop: int
+
+
+def draw_row_groups(keys: RowKeys, size: int | None) -> RowGroups | None:
+    """The first row groups, in a seeded order, that hold `size` usable rows. None means all."""
+    source = keys.source
+    if source.files is None:
+        raise InputError(
+            f"--sample-by row_group needs plain Parquet files, but {source.reason}.\n"
+            "Sample by row, and read less with --where."
+        )
+    if size is None:
+        return None
+    groups = sorted(_groups(source.files), key=lambda g: part_key(keys.seed, g.file, g.start))
+    ends = list(accumulate(group.stop - group.start for group in groups))
+    wanted = size
+    while (count := bisect_left(ends, wanted) + 1) < len(groups):
+        drawn = RowGroups(spans=_spans(groups[:count]), of=len(groups))
+        usable = narrowed(source, drawn).frame.where(keys.within({})).count()
+        if usable >= size:
+            return drawn
+        # --where, null labels and zero weights take rows that the footers count.
+        wanted = int(ends[count - 1] * min(size / max(usable, 1), MAX_GROWTH)) + 1
+    return None
+
+
+def narrowed(source: Source, groups: RowGroups | None) -> Source:
+    if groups is None:
+        return source
+    drawn = [_Group(file, *span) for file, spans in groups.spans.items() for span in spans]
+    as_json = F.lit(json.dumps(list(map(asdict, drawn))))
+    table = source.frame.sparkSession.range(1).select(
+        F.inline(F.from_json(as_json, "array<struct<file: string, start: long, stop: long>>"))
+    )
+    name, position = _file_name(), F.col(POSITION)
+    is_inside = (name == table.file) & (table.start <= position) & (position < table.stop)
+    # Spark applies a condition on the path alone to its list of files, and opens no other. A join
+    # is compiled, where a search of an array would be interpreted for each row.
+    in_files = source.frame.where(name.isin(list(groups.spans)))
+    frame = in_files.join(table.hint("broadcast"), is_inside, "left_semi")
+    rows = sum(group.stop - group.start for group in drawn)
+    return replace(source, frame=frame, max_rows=rows)
+
+
+def _file_name() -> Column:
+    """`FILE` is part of a URL, in which a plus is a plus. `url_decode` would make it a space."""
+    return F.url_decode(F.replace(F.col(FILE), F.lit("+"), F.lit("%2B")))
+
+
+def _groups(files: Mapping[str, DataFile]) -> list[_Group]:
+    @retry_io
+    def groups_in(name: str) -> list[_Group]:
+        with open_parquet(files[name].stored) as parquet:
+            starts = group_starts(parquet).tolist()
+        return [_Group(name, start, stop) for start, stop in pairwise(starts) if start < stop]
+
+    with ThreadPoolExecutor(16) as pool:
+        return [group for groups in pool.map(groups_in, files) for group in groups]
+
+
+def _spans(groups: Iterable[_Group]) -> dict[str, list[tuple[int, int]]]:
+    spans = defaultdict(list)
+    for group in groups:
+        spans[group.file].append((group.start, group.stop))
+    return spans

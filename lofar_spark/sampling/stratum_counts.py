@@ -1,0 +1,77 @@
+"""How many rows each stratum has, and what is wrong with the labels, weights, times or split."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+import pyarrow as pa
+
+from lofar_spark.columns.labels import Spelling
+from lofar_spark.errors import InputError, Problems, listed
+from lofar_spark.runs.sample import SPLIT_NAMES
+from lofar_spark.sampling.keys import Mark, RowKeys
+
+COUNT_KEYS = ["stratum", "spellings", "marks"]
+
+_FAULTS = {
+    Mark.BAD_WEIGHT: ("weight", "is missing, negative or not a number", ""),
+    Mark.BAD_TIME: (
+        "time",
+        "is missing, or is neither a number nor a date",
+        " A date must start with its year, as in 2026-01-31: 01/02/2026 could be either of two.",
+    ),
+    Mark.BAD_SPLIT: ("split", f"is not one of {listed(SPLIT_NAMES)}", ""),
+    Mark.NO_KEY: ("key", "is missing", ""),
+}
+
+
+@dataclass(frozen=True)
+class StratumCounts:
+    """`strata` leaves out the rows that have no label at all."""
+
+    rows: int
+    strata: dict[int, int]
+    unlabelled: dict[str, int]
+    times_are_dates: bool
+
+
+def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
+    """`counts` has the `COUNT_KEYS` and a `count`."""
+    cells = counts.to_pylist()
+    if not cells:
+        raise InputError("the input has no rows, or none that --where accepts.")
+    problems, unlabelled = Problems(), {}
+    for place, label in enumerate(keys.labels):
+        rows = dict.fromkeys(Spelling, 0)
+        for cell in cells:
+            rows[Spelling(cell["spellings"] // len(Spelling) ** place % len(Spelling))] += cell[
+                "count"
+            ]
+        unlabelled[label.name] = rows[Spelling.MISSING]
+        negatives = rows[Spelling.ZERO] + rows[Spelling.MINUS_ONE]
+        if rows[Spelling.OTHER] or (rows[Spelling.ZERO] and rows[Spelling.MINUS_ONE]):
+            problems.add(str(label.not_binary(keys.source.frame)))
+        elif not (negatives and rows[Spelling.ONE]):
+            problems.add(
+                f"label {label.name!r} has {rows[Spelling.ONE]:,} positive and {negatives:,} "
+                "negative rows, and needs both.\nCheck the label, and --where if there is one."
+            )
+
+    for mark, (option, fault, advice) in _FAULTS.items():
+        if faulty := sum(cell["count"] for cell in cells if cell["marks"] & mark):
+            problems.add(
+                f"--{option} {keys.named[option].name!r} {fault} in {faulty:,} rows.\n"
+                f"Mend them, or leave them out with --where.{advice}"
+            )
+    marks = Mark(reduce(or_, (cell["marks"] for cell in cells)))
+    if Mark.TIME_IS_DATE | Mark.TIME_IS_NUMBER in marks:
+        problems.add(f"--time {keys.named['time'].name!r} mixes dates with plain numbers.")
+    problems.raise_any()
+
+    strata: dict[int, int] = {}
+    for cell in sorted(cells, key=lambda cell: cell["stratum"]):
+        if cell["stratum"] % 3 ** len(keys.labels):
+            strata[cell["stratum"]] = strata.get(cell["stratum"], 0) + cell["count"]
+    return StratumCounts(
+        sum(c["count"] for c in cells), strata, unlabelled, Mark.TIME_IS_DATE in marks
+    )

@@ -1,0 +1,1 @@
+"""Finds and opens the logs: listings, Parquet, table formats and converted files."""

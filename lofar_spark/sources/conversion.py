@@ -1,0 +1,134 @@
+"""Converts CSV, JSON Lines and ORC to Parquet, once, so that all files are then read one way."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import orc
+
+from lofar_spark.config.rank import InputSettings
+from lofar_spark.errors import InputError, listed
+from lofar_spark.runs.parts import part_key
+from lofar_spark.sources.listing import Listing, StoredFile
+from lofar_spark.sources.text.csv_files import dialect_of, misread, open_text, read_texts
+from lofar_spark.sources.text.csv_numbers import NumberColumns
+from lofar_spark.sources.text.json_files import read_json_lines
+from lofar_spark.storage import Location
+
+Reader = Callable[[StoredFile], Iterator[pa.Table]]
+
+_BLANK_BYTES = 1 << 16
+
+
+def converted(
+    listing: Listing, settings: InputSettings, scratch: Location
+) -> dict[str, StoredFile]:
+    """The Parquet twin of each file, under the same partition folders."""
+    files = listing.files
+    if listing.format != "orc":
+        # Jobs often leave empty parts beside the full ones.
+        files = {path: file for path, file in files.items() if not _is_blank(file, settings)}
+    if not files:
+        raise InputError(f"{listing.name} is empty.")
+
+    commas_split = settings.list_separator == ","
+    folder = scratch / part_key(
+        listing.identity.fingerprint, reading_settings(settings), commas_split
+    )
+    twins = {
+        path: str(PurePosixPath(path).parent / f"part-{index:05}.parquet")
+        for index, path in enumerate(files)
+    }
+    if not set(twins.values()) <= set(folder.files(recursive=True)):
+        read = _reader(listing.format, list(files.values()), settings)
+        for path, file in files.items():
+            with _reading(file, settings):
+                parquet = _as_parquet(read(file))
+            file.check_unchanged()
+            (folder / twins[path]).write_bytes(parquet)
+    stored = folder.files(recursive=True)
+    return {
+        path and twin: StoredFile.of(folder / twin, stored[twin]) for path, twin in twins.items()
+    }
+
+
+def reading_settings(settings: InputSettings) -> dict[str, object]:
+    """The settings that decide what a file's rows are."""
+    others = {"input", "format", "table_version", "list_separator"}
+    return settings.model_dump(
+        include=set(InputSettings.model_fields) - others, exclude_defaults=True
+    )
+
+
+def _reader(kind: str, files: Sequence[StoredFile], settings: InputSettings) -> Reader:
+    if kind == "orc":
+        return _orc_stripes
+    if kind == "json":
+        return lambda file: iter(
+            [read_json_lines(open_text(file, settings.encoding).read(), file.location)]
+        )
+    numbers = NumberColumns.of(_csv_blocks(files, settings), settings.decimal_mark)
+    _refuse_ambiguous_commas(numbers, files[0], settings)
+    return lambda file: map(numbers.convert, _csv_blocks([file], settings))
+
+
+def _as_parquet(tables: Iterator[pa.Table]) -> pa.Buffer:
+    first, sink = next(tables), pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+    return sink.getvalue()
+
+
+@contextmanager
+def _reading(file: StoredFile, settings: InputSettings) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{file.location} is not {settings.encoding} text.\n"
+            "Set encoding: Windows programs often write cp1252 or utf-16."
+        ) from None
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{file.location} cannot be read: {error}.") from None
+
+
+def _is_blank(file: StoredFile, settings: InputSettings) -> bool:
+    with _reading(file, settings), open_text(file, settings.encoding) as text:
+        return not (text.read(_BLANK_BYTES).strip() or text.read(1))
+
+
+def _csv_blocks(files: Sequence[StoredFile], settings: InputSettings) -> Iterator[pa.Table]:
+    first_names: set[str] = set()
+    for file in files:
+        with _reading(file, settings):
+            for block in read_texts(file, dialect_of(file, settings), settings):
+                first_names = first_names or set(block.column_names)
+                if first_names.isdisjoint(block.column_names):
+                    raise misread(file, f"it lacks the header that {files[0].location.name} has")
+                yield block
+
+
+def _refuse_ambiguous_commas(
+    numbers: NumberColumns, file: StoredFile, settings: InputSettings
+) -> None:
+    with_comma = [name for name, mark in numbers.marks.items() if mark == ","]
+    if not with_comma or settings.decimal_mark:
+        return
+    # Spreadsheets separate with semicolons precisely where the comma is the decimal mark.
+    if settings.list_separator == "," or dialect_of(file, settings).delimiter != ";":
+        raise misread(
+            file,
+            f"in {listed(with_comma)}, a comma may mark decimals (give decimal_mark ',') or "
+            "belong to the IDs (give decimal_mark '.')",
+        )
+
+
+def _orc_stripes(file: StoredFile) -> Iterator[pa.Table]:
+    reader = orc.ORCFile(file.location.open())
+    yield reader.schema.empty_table()
+    for stripe in range(reader.nstripes):
+        yield pa.Table.from_batches([reader.read_stripe(stripe)])

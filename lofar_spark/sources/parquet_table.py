@@ -1,0 +1,230 @@
+"""Parquet files as one table, although their columns and types may have drifted over time."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import dropwhile, takewhile
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
+
+from lofar_spark.errors import InputError, Problems, listed
+from lofar_spark.sources.arrow_types import common_type, plain_type
+from lofar_spark.sources.listing import StoredFile
+from lofar_spark.sources.parquet_files import DataFile, open_parquet
+from lofar_spark.sources.source import Source, check_width, column_at, location_columns, union
+from lofar_spark.sources.text.typed_text import PLAIN_INTEGER
+from lofar_spark.storage import Location, retry_io
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """Files of one shape can be read by one scan."""
+
+    columns: tuple[tuple[str, pa.DataType], ...]
+    partition_keys: tuple[str, ...]
+    base: Location | None
+    depth: int
+
+
+@dataclass(frozen=True)
+class ParquetTable:
+    files: dict[str, DataFile]
+    shapes: dict[_Shape, list[Location]]
+    types: dict[str, pa.DataType]
+    unreadable: dict[str, str]
+    rows: int
+
+    @classmethod
+    def of(cls, stored: Mapping[str, StoredFile]) -> "ParquetTable":
+        """Reads the footers, and needs no Spark."""
+        partitions, partition_types = _partitions(list(stored))
+        shapes: dict[_Shape, list[Location]] = defaultdict(list)
+        rows, problems = 0, Problems()
+        with ThreadPoolExecutor(16) as pool:
+            footers = {path: pool.submit(_footer, file) for path, file in stored.items()}
+            for path, file in stored.items():
+                with problems.collecting():
+                    columns, file_rows = footers.pop(path).result()
+                    rows += file_rows
+                    keys = tuple(partitions[path])
+                    columns = tuple(column for column in columns if column[0] not in keys)
+                    columns += tuple((key, partition_types[key]) for key in keys)
+                    base = _partition_base(file.location, path)
+                    depth = path.count("/") + 1 if path else 0
+                    shapes[_Shape(columns, keys, base, depth)].append(file.location)
+        problems.raise_any()
+        files = {path: DataFile(file, partitions[path]) for path, file in stored.items()}
+        return cls(files, dict(shapes), *_unify(list(shapes)), rows)
+
+    def source(self, spark: SparkSession) -> Source:
+        scans = [self._scan(spark, shape, files) for shape, files in self.shapes.items()]
+        return Source(
+            frame=union(scans),
+            reason="Python workers can read the Parquet files themselves",
+            files=self.files,
+            max_rows=self.rows,
+            unreadable=self.unreadable,
+            warnings=tuple(self._integers_turned_floats()),
+        )
+
+    def _integers_turned_floats(self) -> Iterator[str]:
+        turned = dict.fromkeys(
+            name
+            for shape in self.shapes
+            for name, kind in shape.columns
+            if pa.types.is_integer(kind) and pa.types.is_floating(self.types.get(name, kind))
+        )
+        if turned:
+            yield (
+                f"Some files hold integers in {listed(turned)} and others floats, as pandas writes "
+                "IDs beside a null. Floats are dense inputs unless --features names them."
+            )
+
+    def _scan(self, spark: SparkSession, shape: _Shape, files: list[Location]) -> DataFrame:
+        stored = {name: kind for name, kind in shape.columns if name in self.types}
+        reader = spark.read.schema(
+            T.StructType([T.StructField(name, _spark_type(kind)) for name, kind in stored.items()])
+        )
+        if shape.base is None:
+            reader = reader.option("recursiveFileLookup", "true")
+        else:
+            reader = reader.option("basePath", hadoop_url(shape.base))
+        frame = reader.parquet(*(without_globs(hadoop_url(file)) for file in files))
+        if len(self.shapes) == 1 and not any(map(_is_nanoseconds, stored.values())):
+            return frame.select("*", *location_columns(shape.depth))
+        columns = (_conform(name, stored.get(name), kind) for name, kind in self.types.items())
+        return frame.select(*columns, *location_columns(shape.depth))
+
+
+def hadoop_url(location: Location) -> str:
+    """On a cluster, a bare path would mean the default file system, which is often HDFS."""
+    return f"file:{location}" if location.is_local else re.sub("^s3:", "s3a:", location.url)
+
+
+def without_globs(url: str) -> str:
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", url)
+
+
+def _footer(file: StoredFile) -> tuple[tuple[tuple[str, pa.DataType], ...], int]:
+    name = file.location.name
+    if name.startswith(("_", ".")) or (":" in name and file.location.is_local):
+        raise InputError(
+            f"Spark cannot open {file.location}, as its name has a ':' or starts with '_' or '.'.\n"
+            "Rename it."
+        )
+    try:
+        with retry_io(open_parquet)(file) as parquet:
+            schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{file.location} cannot be read as Parquet: {str(error).strip().rstrip('.')}.\n"
+            "If it is cut short, write it again or move it away. If it is not Parquet, "
+            "give --format."
+        ) from None
+    check_width(len(schema), file.location)
+    return tuple((column.name, plain_type(column.type)) for column in schema), rows
+
+
+def _partition_folders(path: str) -> tuple[list[str], int]:
+    """The last run of `key=value` folders, as in Spark, and how far up the first of them is."""
+    folders = path.split("/")[-2::-1]
+    from_last = list(dropwhile(lambda name: "=" not in name, folders))
+    run = list(takewhile(lambda name: "=" in name, from_last))
+    return run[::-1], len(folders) - len(from_last) + len(run)
+
+
+def _partition_base(file: Location, path: str) -> Location | None:
+    folders, levels_up = _partition_folders(path)
+    return Location(file.url.rsplit("/", levels_up + 1)[0]) if folders else None
+
+
+def _partitions(paths: list[str]) -> tuple[dict[str, dict[str, object]], dict[str, pa.DataType]]:
+    """Values stay text unless all are plain integers. Spark would make both `007` and `7` a 7."""
+    texts = {
+        path: {
+            unquote(key): None if value in (_NULL_PARTITION, "") else unquote(value)
+            for key, _, value in (name.partition("=") for name in _partition_folders(path)[0])
+        }
+        for path in paths
+    }
+    pairs = {pair for values in texts.values() for pair in values.items()}
+    text_keys = {key for key, value in pairs if value and not re.match(PLAIN_INTEGER, value)}
+    values: dict[str, dict[str, object]] = {
+        path: {key: v if v is None or key in text_keys else int(v) for key, v in found.items()}
+        for path, found in texts.items()
+    }
+    return values, {key: pa.string() if key in text_keys else pa.int64() for key, _ in pairs}
+
+
+def _unify(shapes: list[_Shape]) -> tuple[dict[str, pa.DataType], dict[str, str]]:
+    kinds: dict[str, list[pa.DataType]] = defaultdict(list)
+    repeated = set()
+    for shape in shapes:
+        repeated |= {name for name, n in Counter(c for c, _ in shape.columns).items() if n > 1}
+        for name, kind in shape.columns:
+            if kind not in kinds[name]:
+                kinds[name].append(kind)
+    check_width(len(kinds), "the input")
+    spellings = Counter(name.casefold() for name in kinds)
+
+    types, unreadable = {}, {}
+    for name, found in kinds.items():
+        kind = found[0] if len(found) == 1 else common_type(found)
+        if name in repeated or spellings[name.casefold()] > 1:
+            unreadable[name] = "another column has the same name, apart from letter case"
+        elif kind is None:
+            unreadable[name] = f"its type differs between files ({', '.join(map(str, found))})"
+        elif not _spark_can_read(kind):
+            unreadable[name] = f"Spark cannot read its type, {kind}"
+        else:
+            types[name] = kind
+    return types, unreadable
+
+
+def _spark_can_read(kind: pa.DataType) -> bool:
+    if pa.types.is_list(kind) and _is_nanoseconds(kind.value_type):
+        return False
+    if pa.types.is_nested(kind):
+        return all(_spark_can_read(kind.field(i).type) for i in range(kind.num_fields))
+    return not (pa.types.is_time(kind) or pa.types.is_float16(kind) or pa.types.is_decimal256(kind))
+
+
+def _is_nanoseconds(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) and kind.unit == "ns")
+
+
+def _spark_type(kind: pa.DataType) -> T.DataType:
+    if pa.types.is_map(kind):
+        return T.MapType(_spark_type(kind.key_type), _spark_type(kind.item_type))
+    if pa.types.is_struct(kind):
+        return T.StructType([T.StructField(field.name, _spark_type(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return T.ArrayType(_spark_type(kind.value_type))
+    if pa.types.is_null(kind):
+        return T.IntegerType()
+    if _is_nanoseconds(kind):
+        return T.LongType()
+    spark_type: T.DataType = from_arrow_type(kind)
+    return spark_type
+
+
+def _conform(name: str, stored: pa.DataType | None, wanted: pa.DataType) -> Column:
+    target = T.TimestampType() if _is_nanoseconds(wanted) else _spark_type(wanted)
+    column = column_at((name,))
+    if stored is None or pa.types.is_null(stored):
+        column = F.lit(None)
+    elif _is_nanoseconds(stored):
+        column = F.timestamp_micros(F.call_function("div", column, F.lit(1000)))
+    elif "struct<" in str(stored):
+        # A cast would match fields by position. The union matches them by name.
+        return column
+    return column.cast(target).alias(name)

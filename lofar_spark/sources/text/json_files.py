@@ -1,0 +1,92 @@
+"""Reads JSON Lines so that each column is what it would be in Parquet."""
+
+import io
+import json
+import re
+from collections import defaultdict
+from contextlib import suppress
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.json import ParseOptions, ReadOptions, read_json
+
+from lofar_spark.errors import InputError, listed
+from lofar_spark.storage import Location
+
+_BLOCK_BYTES = 32 << 20
+_LINES_TO_LOOK_AT = 1000
+MAX_STRUCT_FIELDS = 16
+
+
+def read_json_lines(text: bytes, place: Location) -> pa.Table:
+    if (maps := _map_columns(text)) or b"NaN" in text or b"Infinity" in text:
+        text = _rewritten(text, maps, place)
+
+    def read(types: dict[str, pa.DataType]) -> pa.Table:
+        reading = ReadOptions(use_threads=False, block_size=_BLOCK_BYTES)
+        return read_json(pa.BufferReader(text), reading, ParseOptions(pa.schema(types)))
+
+    try:
+        table = read({})
+    except pa.ArrowInvalid as error:
+        # Below the column's name, Arrow's path to the value may hold an ID.
+        raise _refusal(place, re.sub(r"(Column\(/[^/)]*)[^)]*", r"\1", str(error))) from None
+    exact = {name: _exact_type(table[name]) for name in table.column_names}
+    exact = {name: kind for name, kind in exact.items() if kind != table[name].type}
+    try:
+        return read(exact).select(table.column_names) if exact else table
+    except pa.ArrowInvalid:
+        wide = [name for name, kind in exact.items() if "uint64" in str(kind)]
+        raise InputError(
+            f"{place} has whole numbers above 2^53 in {listed(wide)}, beside floats or negative "
+            "numbers, so they would be rounded.\nWrite those IDs as strings."
+        ) from None
+
+
+def _exact_type(column: pa.ChunkedArray) -> pa.DataType:
+    """Undoes Arrow's guesses that would harm IDs: dates from strings, floats from integers."""
+    kind = column.type
+    if pa.types.is_list(kind):
+        return pa.list_(_exact_type(pc.list_flatten(column)))
+    if pa.types.is_struct(kind):
+        return pa.struct({f.name: _exact_type(pc.struct_field(column, [f.name])) for f in kind})
+    if pa.types.is_floating(kind) and (pc.max(column).as_py() or 0) >= 2**53:
+        return pa.uint64() if pc.all(pc.equal(column, pc.floor(column))).as_py() else kind
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _map_columns(text: bytes) -> list[str]:
+    """JSON writes a struct and a map alike. A map's keys are many, and a row has few of them."""
+    objects = defaultdict(list)
+    for line in islice(io.BytesIO(text), _LINES_TO_LOOK_AT):
+        # Arrow will name the line, if it is not a JSON object.
+        with suppress(ValueError, AttributeError):
+            for name, value in json.loads(line).items():
+                if isinstance(value, dict):
+                    objects[name].append(value)
+    return [
+        name
+        for name, values in objects.items()
+        if len(set().union(*values)) > max(MAX_STRUCT_FIELDS, 2 * max(map(len, values)))
+    ]
+
+
+def _rewritten(text: bytes, maps: list[str], place: Location) -> bytes:
+    """Makes lists of maps, and null of the NaN that Python writes. Arrow reads neither well."""
+    lines = io.BytesIO()
+    for number, line in enumerate(filter(bytes.strip, io.BytesIO(text))):
+        try:
+            row = json.loads(line, parse_constant=lambda _: None)
+            row |= {name: list(row[name]) for name in maps if isinstance(row.get(name), dict)}
+        except (ValueError, AttributeError, TypeError):
+            raise _refusal(place, f"row {number} is not an object") from None
+        lines.write(json.dumps(row).encode() + b"\n")
+    return lines.getvalue()
+
+
+def _refusal(place: Location, cause: str) -> InputError:
+    return InputError(
+        f"{place} cannot be read as JSON Lines: {cause}\n"
+        "Each line must be one object, and each key must keep one type. Rows count from 0."
+    )

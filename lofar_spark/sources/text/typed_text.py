@@ -1,0 +1,89 @@
+"""Lists and numbers that were saved as text."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lofar_spark.errors import InputError
+from lofar_spark.sources.arrow_types import plain_type
+
+# What pandas, R, Hive and spreadsheets write in a column of numbers where there is none.
+NOT_A_NUMBER = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|[+-]?inf(inity)?)$"
+
+PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+
+_BOUNDARY = "\x1f"
+_BRACKETED = r"(?s)^(?:\[(.*)\]|\((.*)\))$"
+_RANGE = r"^(\[[^,]+,[^,]+\)|\([^,]+,[^,]+\])$"
+# Python and JSON put commas between elements. NumPy puts only spaces, and `1.` for a float.
+_ELEMENT = r"""\s*(?:{})\s*,?""".format(
+    "|".join(
+        [
+            r"(?:None|null|NULL|nan)(?:\s|,|$)",
+            r"'([^']*)'",
+            r'"([^"]*)"',
+            r"(-?\d+)(?:\.0*)?(?:\s|,|$)",
+            r"([^,]+)",
+        ]
+    )
+)
+_SHORTENED = r"""^\[.*[\d.'"]\s+\.\.\.\s+[-\d'"]"""
+_AMOUNT = r"^\P{Nd}{0,4}[\p{Nd},]+\.\p{Nd}+\P{Nd}{0,8}$"
+_USUAL_SEPARATORS = "|;, "
+_VALUES_TO_LOOK_AT = 1000
+
+
+def number_pattern(decimal_mark: str) -> str:
+    return rf"^[+-]?(\d+[{decimal_mark}]?\d*|[{decimal_mark}]\d+)([eE][+-]?\d+)?$"
+
+
+def numbers_in(texts: pa.Array, decimal_mark: str) -> pa.Array:
+    """Floats, and null for any text that is not a number."""
+    numbers = pc.if_else(pc.match_substring_regex(texts, number_pattern(decimal_mark)), texts, None)
+    return pc.replace_substring(numbers, decimal_mark, ".").cast(pa.float64())
+
+
+def split_typed_lists(texts: pa.Array, separator: str | None) -> pa.Array:
+    """Makes lists of `[1, 2]`, of `('a', 'b')` and, with a separator, of `a|b`.
+
+    Where there is nothing to split, the texts come back as they are. A value gives the same IDs
+    either way, so they never depend on which other values it was read with.
+    """
+    may_be_list = pc.or_(pc.starts_with(texts, "["), pc.starts_with(texts, "("))
+    if separator is None and not pc.any(may_be_list).as_py():
+        return texts
+    if pc.any(pc.match_substring_regex(texts, _SHORTENED)).as_py():
+        raise InputError("NumPy has shortened some of its lists to `...`. Save them as real lists.")
+
+    is_list = pc.match_substring_regex(texts, _BRACKETED)
+    inside, outside = pc.replace_substring_regex(texts, _BRACKETED, r"\1\2"), texts
+    if separator is not None:
+        inside = pc.replace_substring(inside, separator, ",")
+        outside = pc.replace_substring(texts, separator, _BOUNDARY)
+    elements = pc.replace_substring_regex(inside, _ELEMENT, r"\1\2\3\4" + _BOUNDARY)
+    lists = pc.split_pattern(pc.if_else(is_list, elements, outside), _BOUNDARY)
+    ids = pc.utf8_trim_whitespace(lists.values)
+    if separator is None:
+        ids = pc.if_else(is_list.take(pc.list_parent_indices(lists)), ids, lists.values)
+    return pa.ListArray.from_arrays(lists.offsets, pc.if_else(pc.equal(ids, ""), None, ids))
+
+
+def apparent_separator(column: pa.Array | pa.ChunkedArray) -> str | None:
+    """The mark that a tenth or more of a text column's first IDs hold, if there is one."""
+    ids = split_typed_lists(_first_texts(column), None)
+    ids = (ids.flatten() if pa.types.is_list(ids.type) else ids).drop_null()
+    ids = ids.filter(pc.invert(pc.match_substring_regex(ids, _RANGE)))
+    shares = {mark: pc.mean(pc.match_substring(ids, mark)).as_py() for mark in _USUAL_SEPARATORS}
+    return next((mark for mark, share in shares.items() if share and share >= 0.1), None)
+
+
+def looks_like_amounts(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether most of a text column's first values are decimal numbers, perhaps with a unit."""
+    share = pc.mean(pc.match_substring_regex(_first_texts(column), _AMOUNT)).as_py()
+    return share is not None and share > 0.5
+
+
+def _first_texts(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if plain_type(column.type) != pa.string():
+        return pa.array([], pa.string())
+    first = pc.drop_null(column.cast(pa.large_string()))[:_VALUES_TO_LOOK_AT]
+    return pa.array(first.to_pylist(), pa.string())

@@ -1,0 +1,1 @@
+"""Scans the source in tiles, and keeps what the methods need in the run folder."""
