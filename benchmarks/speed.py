@@ -16,7 +16,7 @@ from benchmarks.lineup import FULL, FULL_CASES, SHORT, SHORT_CASES, Case, lineup
 from benchmarks.measure import Measurement, median
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.sources.generated import signal_held
-from lofar_spark.spark.session import class_archive
+from lofar_spark.spark.local import class_archive
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
 

@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lofar_spark.errors import InputError, LofarError
     from lofar_spark.ranking.api import rank_features
+    from lofar_spark.ranking.run import Run
     from lofar_spark.ranking.selector import LoFarSelector, LoFarSelectorModel
 
-__all__ = ["InputError", "LoFarSelector", "LoFarSelectorModel", "LofarError", "rank_features"]
+__all__ = [
+    "InputError",
+    "LoFarSelector",
+    "LoFarSelectorModel",
+    "LofarError",
+    "Run",
+    "rank_features",
+]
 
 # Loaded on first use, so that the commands that need no Spark do not wait for it.
 _MODULE_OF = {
@@ -16,6 +24,7 @@ _MODULE_OF = {
     "LofarError": "errors",
     "LoFarSelector": "ranking.selector",
     "LoFarSelectorModel": "ranking.selector",
+    "Run": "ranking.run",
     "rank_features": "ranking.api",
 }
 

@@ -1,5 +1,7 @@
 """Errors that end a command with a plain message, and the exit status of each."""
 
+import os
+import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     PARTIAL = 3
     DRIFT = 4
+    INTERRUPTED = 130
 
 
 class LofarError(Exception):
@@ -64,8 +67,18 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 @contextmanager
 def plain_exit() -> Iterator[None]:
     """Ends the process with one message, and no traceback, on an error that we can explain."""
+    on_interrupt = signal.signal(signal.SIGINT, _exit_at_once)
     try:
         yield
     except (LofarError, OSError) as error:
         print("error:", str(error).replace("\n", "\n  "), file=sys.stderr)
         sys.exit(error.status if isinstance(error, LofarError) else Exit.FAILED)
+    finally:
+        signal.signal(signal.SIGINT, on_interrupt)
+
+
+def _exit_at_once(*_: object) -> None:
+    """Files appear whole or not at all, so there is no need to wait for Spark to unwind."""
+    show_cursor = "\x1b[?25h\n" if os.isatty(2) else ""
+    os.write(2, f"{show_cursor}Interrupted. What was finished is stored, and is kept.\n".encode())
+    os._exit(Exit.INTERRUPTED)

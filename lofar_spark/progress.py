@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -14,6 +15,7 @@ Advance = Callable[[int, str], None]
 """Takes the number of steps done so far, and a few words on the latest."""
 
 _SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LOOKS = 1.0
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -56,6 +58,33 @@ def steps(title: str, total: int) -> Iterator[Advance]:
     with Progress(*columns, console=_stderr, transient=True, refresh_per_second=4) as bars:
         task = bars.add_task(printable(title), total=total, note="")
         yield lambda done, note: bars.update(task, completed=done, note=printable(note))
+
+
+@contextmanager
+def watched(
+    title: str, notes: Mapping[str, str], stored: Callable[[], Container[str]]
+) -> Iterator[None]:
+    """Shows how many of the keys in `notes` are `stored`. That needs no listener in Spark."""
+    is_over = Event()
+
+    def watch(advance: Advance) -> None:
+        seen: set[str] = set()
+        while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+            with suppress(OSError):
+                found = stored()
+                if new := [key for key in notes if key in found and key not in seen]:
+                    seen.update(new)
+                    advance(len(seen), notes[new[-1]])
+
+    with steps(title, len(notes)) as advance:
+        watcher = Thread(target=watch, args=(advance,), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            watcher.join()
+        advance(len(notes), "")
 
 
 class _LogLines:

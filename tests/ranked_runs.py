@@ -48,6 +48,12 @@ def written(table, path, **options):
     return path
 
 
+def in_files(table, folder, count):
+    for index, rows in enumerate(np.array_split(np.arange(len(table)), count)):
+        written(table.take(rows), folder / f"{index}.parquet", row_group_size=400)
+    return folder
+
+
 def damage_column(file, name):
     """Spoils one column's pages, and leaves the file's size and time. Returns the way back."""
     whole, stat, group = file.read_bytes(), file.stat(), pq.read_metadata(file).row_group(0)
@@ -105,8 +111,7 @@ class Run:
 
 def rank_into(out, input, **settings):
     values = {"input": str(input), "out": str(out), "label": "click", **settings}
-    _, scores = rank(validated(RankConfig, values, "rank"))
-    return Run(Path(out), scores.counts)
+    return Run(Path(out), rank(validated(RankConfig, values, "rank")).scores.counts)
 
 
 def assert_same_ranking(one, other):

@@ -32,6 +32,9 @@ def rank(
     split: Annotated[Text, flag("COL", "Take the roles from this column.")] = None,
     sample: Annotated[Text, flag("ROWS|all", "Rows to draw.  [default: 1000000]")] = None,
     sample_by: Annotated[Text, flag("row|row_group", "What is drawn.  [default: row]")] = None,
+    learn_from: Annotated[
+        Text, flag("all|sample|ROWS", "The rows that IDs are counted in.  [default: all]")
+    ] = None,
     seed: Annotated[Text, flag("N", "Of the sample and the split.  [default: 0]")] = None,
     methods: Annotated[
         Text, flag("A,B", "Of lofar, coverage and joint.  [default: lofar,coverage]")
@@ -90,7 +93,7 @@ def _rank_and_show(config: RankConfig, file: str | None) -> None:
     from lofar_spark.runs.folder import RunFolder
 
     run, prices = RunFolder.at(config.out), load_section(Prices, "costs", file)
-    record, scores = rank(config)
-    show_ranking(run, record, scores, write_report(run, prices))
-    if scores.failed:
+    outcome = rank(config)
+    show_ranking(run, outcome, write_report(run, prices))
+    if outcome.record.status == "partial":
         raise typer.Exit(Exit.PARTIAL)

@@ -6,10 +6,11 @@ import pandas as pd
 
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
-from lofar_spark.progress import log, printable
-from lofar_spark.ranking.scoring import Scores
+from lofar_spark.progress import printable
+from lofar_spark.ranking.api import log_warnings
+from lofar_spark.ranking.job import Outcome
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.record import LabelSummary, RunRecord
+from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.sources.generated import PlantedFeature
 from lofar_spark.storage import Location
@@ -24,8 +25,10 @@ _PLANTED = {
 }
 
 
-def show_ranking(run: RunFolder, record: RunRecord, scores: Scores, report: Location) -> None:
-    methods = [m for m in ("lofar", JOINT, INCREMENTAL) if m in run.methods()] or ["coverage"]
+def show_ranking(run: RunFolder, outcome: Outcome, report: Location) -> None:
+    record, scores = outcome.record, outcome.scores
+    finished = set(run.methods()) - outcome.failed_methods.keys()
+    methods = [m for m in ("lofar", JOINT, INCREMENTAL) if m in finished] or ["coverage"]
     rankings = [run.read_ranking(method) for method in methods]
     for label in record.labels:
         print(printable(_heading(label)))
@@ -43,11 +46,7 @@ def show_ranking(run: RunFolder, record: RunRecord, scores: Scores, report: Loca
         print(printable(f"Skipped {listed(names)}: {reason}"))
     print("{scored} features scored, {reused} reused, {failed} failed.".format(**scores.counts))
     print(printable(f"Rankings: {run.root / 'rankings'}\nReport:   {report}"), flush=True)
-
-    for warning in record.warnings:
-        log.warning("%s", warning)
-    for name, error in scores.failed.items():
-        log.warning("Feature %r failed, and is tried again on a rerun: %s", name, error)
+    log_warnings(outcome)
 
 
 def show_against_truth(out: str, truth: Sequence[PlantedFeature]) -> None:
@@ -70,7 +69,8 @@ def show_against_truth(out: str, truth: Sequence[PlantedFeature]) -> None:
 def _heading(label: LabelSummary) -> str:
     roles = (f"{role} {label.positives[role]:,}/{rows:,}" for role, rows in label.rows.items())
     unlabelled = f"; {label.unlabelled:,} rows have no label" if label.unlabelled else ""
-    return f"Label {label.name} (positives/rows: {', '.join(roles)}{unlabelled})"
+    more = f"; {label.background_rows:,} more rows learned from" if label.background_rows else ""
+    return f"Label {label.name} (positives/rows: {', '.join(roles)}{more}{unlabelled})"
 
 
 def _show_lofar(rows: pd.DataFrame) -> None:

@@ -1,72 +1,86 @@
-"""Checks the values of columns that were named against their type, before any is scored."""
+"""Checks the sampled values of columns that were named against their type, before any is scored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from lofar_spark.columns.fields import Field, Fields
+from lofar_spark.columns.fields import Fields
 from lofar_spark.columns.types import id_type
-from lofar_spark.errors import Problems, listed
 from lofar_spark.runs.record import Columns
 from lofar_spark.sources.text.typed_text import NOT_A_NUMBER, number_pattern
+from lofar_spark.spark.spread import collect, map_partitions
+
+_FIRST_ROWS = 10_000
+
+Check = Callable[[str, pa.ChunkedArray], Iterator[str]]
+"""Yields what is wrong with a column of this name."""
 
 
-def check_values(
-    frame: DataFrame, fields: Fields, columns: Columns, base_scores: Mapping[str, str]
-) -> None:
-    """One pass over those columns. Most runs have none, and pay nothing."""
-    faults = dict(fault for name in columns.features for fault in _float_faults(fields[name]))
-    for field in (fields[name] for name in columns.dense):
-        if isinstance(field.type, T.StringType):
-            message = f"--dense names {field.name!r}, but not all its values are numbers."
-            faults[message] = ~field.column.rlike(f"^$|{number_pattern('.')}|{NOT_A_NUMBER}")
-    for field in (fields[name] for name in base_scores.values()):
-        message = (
-            f"--base-score needs probabilities, but {field.name!r} has values outside 0 to 1.\n"
+def value_checks(
+    fields: Fields, columns: Columns, base_scores: Collection[str]
+) -> dict[str, Check]:
+    """Most runs have no column that needs one, and pay nothing."""
+    checks: dict[str, Check] = dict.fromkeys(base_scores, _not_probabilities)
+    for name in columns.features:
+        kind = id_type(fields[name].type)
+        if isinstance(kind, T.FractionalType) and getattr(kind, "scale", None) != 0:
+            checks[name] = _not_ids
+    texts = (name for name in columns.dense if isinstance(fields[name].type, T.StringType))
+    return checks | dict.fromkeys(texts, _not_numbers)
+
+
+def faults_in_first_rows(
+    frame: DataFrame, fields: Fields, checks: Mapping[str, Check]
+) -> list[str]:
+    def check(batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
+        for batch in batches:
+            for name, column in zip(checks, batch.columns, strict=True):
+                yield from checks[name](name, pa.chunked_array([column]))
+
+    if not checks:
+        return []
+    rows = frame.select([fields[name].column.alias(str(i)) for i, name in enumerate(checks)])
+    return list(dict.fromkeys(collect(map_partitions(rows.limit(_FIRST_ROWS), check))))
+
+
+def _not_probabilities(name: str, column: pa.ChunkedArray) -> Iterator[str]:
+    values = _numbers(column)
+    if ((values < 0) | (values > 1)).any():
+        yield (
+            f"--base-score needs probabilities, but {name!r} has values outside 0 to 1.\n"
             "If they are logits or percentages, convert them first."
         )
-        faults[message] = ~F.isnan(field.column) & ~field.column.between(0, 1)
-    if not faults:
-        return
-    found = frame.select([F.max(fault) for fault in faults.values()]).collect()[0]
-    problems = Problems()
-    for message, is_found in zip(faults, found, strict=True):
-        if is_found:
-            problems.add(message)
-    problems.raise_any()
 
 
-def whole_number_warnings(frame: DataFrame, dense: Sequence[Field]) -> Iterator[str]:
-    """In text, only a `.0` makes a column dense, and pandas adds one to IDs beside a null."""
-    floats = [field for field in dense if isinstance(field.type, T.DoubleType)]
-    if not floats:
-        return
-    found = frame.select([F.min(f.column == F.rint(f.column)) for f in floats]).collect()[0]
-    if whole := [field.name for field, is_whole in zip(floats, found, strict=True) if is_whole]:
+def _not_numbers(name: str, column: pa.ChunkedArray) -> Iterator[str]:
+    pattern = f"^$|{number_pattern('.')}|{NOT_A_NUMBER}"
+    is_number = pc.match_substring_regex(column.cast(pa.large_string()), pattern)
+    if not pc.all(is_number, min_count=0).as_py():
+        yield f"--dense names {name!r}, but not all its values are numbers."
+
+
+def _not_ids(name: str, column: pa.ChunkedArray) -> Iterator[str]:
+    if pa.types.is_map(column.type):
+        column = pa.chunked_array([chunk.keys for chunk in column.chunks])
+    elif pa.types.is_nested(column.type):
+        column = pc.list_flatten(column)
+    bits, values = 24 if pa.types.is_float32(column.type) else 53, _numbers(column)
+    if (np.abs(values) >= 2.0**bits).any():
         yield (
-            f"The whole numbers of {listed(whole)} have a decimal mark, so they are dense inputs. "
-            "Name them in --features if they are IDs, and in --dense if not."
+            f"feature {name!r} holds floats of 2^{bits} or more, where different IDs have been "
+            "rounded to one.\nSave the column as integers or as text."
+        )
+    if (values != np.rint(values)).any():
+        yield (
+            f"feature {name!r} holds fractions, which cannot be IDs.\nLeave it out of the "
+            "features, and it is a dense input."
         )
 
 
-def _float_faults(field: Field) -> Iterator[tuple[str, Column]]:
-    kind = id_type(field.type)
-    if not isinstance(kind, T.FractionalType) or getattr(kind, "scale", None) == 0:
-        return
-    values = F.array(field.column) if kind is field.type else field.column
-    if isinstance(field.type, T.MapType):
-        values = F.map_keys(values)
-    values = F.filter(values.cast("array<double>"), lambda value: ~F.isnan(value))
-    bits = 24 if isinstance(kind, T.FloatType) else 53
-    yield (
-        f"feature {field.name!r} holds floats of 2^{bits} or more, where different IDs have been "
-        "rounded to one.\nSave the column as integers or as text.",
-        F.exists(values, lambda value: F.abs(value) >= 2.0**bits),
-    )
-    yield (
-        f"feature {field.name!r} holds fractions, which cannot be IDs.\nLeave it out of the "
-        "features, and it is a dense input.",
-        F.exists(values, lambda value: value != F.rint(value)),
-    )
+def _numbers(column: pa.ChunkedArray) -> np.ndarray:
+    values = np.asarray(column.cast(pa.float64(), safe=False))
+    return values.compress(~np.isnan(values))

@@ -7,22 +7,26 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PlainValidator, field_validator, model_validator
 
 from lofar_spark.config.file import CommaSeparated, Entries, Section
+from lofar_spark.errors import listed
 
 MAX_SAMPLE_ROWS = 50_000_000
 MAX_LABELS = 16
 MAX_FOLDS = 20
 
 
-def _count_or(word: str, most: int) -> PlainValidator:
+def count_or(most: int, *words: str) -> PlainValidator:
     def check(value: object) -> int | str:
         text = str(value).strip().lower().replace("_", "")
-        if text == word:
-            return word
+        if text in words:
+            return text
         if not (text.isdecimal() and 1 <= int(text) <= most):
-            raise ValueError(f"should be {word!r}, or a whole number from 1 to {most:,}")
+            raise ValueError(f"should be {listed(words)}, or a whole number from 1 to {most:,}")
         return int(text)
 
     return PlainValidator(check)
+
+
+LearnFrom = Annotated[int | Literal["all", "sample"], count_or(10**15, "all", "sample")]
 
 
 class Shares(Section):
@@ -79,7 +83,10 @@ class InputSettings(ListSettings):
 
 
 class SampleSettings(Section):
-    """All that makes the sample. A run folder is bound to these."""
+    """All that makes the sample. A run folder is bound to these.
+
+    A run records the `learn_from` that it chose. Format 1 has none, and learned from the sample.
+    """
 
     label: Entries = Field(min_length=1, max_length=MAX_LABELS)
     where: str | None = None
@@ -88,8 +95,9 @@ class SampleSettings(Section):
     time: str | None = None
     group: str | None = None
     split: str | None = None
-    sample: Annotated[int | Literal["all"], _count_or("all", MAX_SAMPLE_ROWS)] = 1_000_000
+    sample: Annotated[int | Literal["all"], count_or(MAX_SAMPLE_ROWS, "all")] = 1_000_000
     sample_by: Literal["row", "row_group"] = "row"
+    learn_from: LearnFrom | None = None
     seed: NonNegativeInt = Field(0, lt=2**63)
     shares: Shares = Shares()
 
@@ -118,7 +126,7 @@ class ColumnSettings(ListSettings):
 
 
 class EstimatorSettings(Section):
-    k: Annotated[int | Literal["auto"], _count_or("auto", 10**9)] = "auto"
+    k: Annotated[int | Literal["auto"], count_or(10**9, "auto")] = "auto"
     neighbors: Literal["frequency", "id"] = "frequency"
     aggregate: Literal["mean", "median", "max"] = "mean"
 
@@ -145,9 +153,7 @@ class RankConfig(RankSettings, InputSettings):
     """The `rank` section: the settings, and where to read, run and write."""
 
     out: str = Field(min_length=1)
-    methods: Annotated[tuple[Literal["lofar", "coverage", "joint"], ...], CommaSeparated] = Field(
-        ("lofar", "coverage"), min_length=1
-    )
+    methods: Annotated[tuple[str, ...], CommaSeparated] = Field(("lofar", "coverage"), min_length=1)
     base_score: Entries = ()
     feeder: Literal["auto", "direct", "spark"] = "auto"
     master: str | None = None

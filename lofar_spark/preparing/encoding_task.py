@@ -36,7 +36,7 @@ from lofar_spark.runs.shards import (
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location
-from lofar_spark.store.feeders import Read, Unit
+from lofar_spark.store.columns import Read, Unit
 
 _QUANTILES = 256
 

@@ -13,7 +13,6 @@ from lofar_spark.estimator.flags import Flag, flags_of
 from lofar_spark.metrics import Ints
 from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.progress import log
-from lofar_spark.ranking.reopen import reopened
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
@@ -28,14 +27,15 @@ from lofar_spark.runs.shards import (
     vocabulary_groups,
     write_column,
 )
-from lofar_spark.store.feeders import Feeder
+from lofar_spark.store.columns import ColumnStore
+from lofar_spark.store.reopening import reopened
 
 
 def prepare(config: PrepareConfig) -> Manifest:
     return write_shards(config, reopened(RunFolder.at(config.run), config.master))
 
 
-def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Feeder]) -> Manifest:
+def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnStore]) -> Manifest:
     """Encodes the columns that are not stored yet. If there are none, Spark is not started."""
     run = RunFolder.at(config.run)
     record = run.read_record()

@@ -1,58 +1,115 @@
-"""Ranks the features of a DataFrame, with no run folder."""
+"""Ranks the features of a DataFrame, by the same job as `lofar rank`."""
 
-from collections.abc import Sequence
-from typing import Any
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, TypedDict, Unpack
 
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from lofar_spark.config.file import validated
-from lofar_spark.config.rank import RankSettings
+from lofar_spark.config.rank import RankConfig
+from lofar_spark.errors import InputError
 from lofar_spark.progress import log
-from lofar_spark.ranking import diagnostics
-from lofar_spark.ranking.methods import lofar
-from lofar_spark.ranking.plan import Plan, make_plan
-from lofar_spark.ranking.scoring import score_features
-from lofar_spark.runs.rankings import Provenance, Ranking
-from lofar_spark.runs.sample import SampleRef
-from lofar_spark.sources.inputs import frame_source
-from lofar_spark.spark.failures import explained
-from lofar_spark.store.feeders import SparkFeeder
+from lofar_spark.ranking.job import Outcome, rank_frame
+from lofar_spark.ranking.methods import METHODS
+from lofar_spark.runs.rankings import Ranking
+from lofar_spark.sources.listing import DATAFRAME
+from lofar_spark.spark.session import shares_our_disk
+
+Names = str | Sequence[str]
+Folder = str | os.PathLike[str]
 
 
-def rank_features(df: DataFrame, label: str | Sequence[str], **settings: Any) -> DataFrame:
-    """Ranks each ID or ID-list column by how well it alone predicts the label.
+class RankOptions(TypedDict, total=False):
+    """The flags of `lofar rank` that apply to a DataFrame."""
 
-    `label` is a column or `NAME=<SQL expression>`, or a list of them. The settings are those of
-    `lofar rank`: `features`, `exclude`, `dense`, `tables`, `list_separator`, `list_cap`, `where`,
-    `key`, `weight`, `time`, `group`, `split`, `sample`, `seed`, `shares`, `folds`, `k`, `neighbors`
-    and `aggregate`.
+    features: Names
+    exclude: Names
+    dense: Names
+    tables: str | None
+    list_separator: str | None
+    list_cap: int | None
+    where: str | None
+    key: str | None
+    weight: str | None
+    time: str | None
+    group: str | None
+    split: str | None
+    sample: int | Literal["all"]
+    sample_by: Literal["row", "row_group"]
+    learn_from: int | Literal["all", "sample"] | None
+    seed: int
+    shares: Mapping[str, float]
+    folds: int | None
+    k: int | Literal["auto"]
+    neighbors: Literal["frequency", "id"]
+    aggregate: Literal["mean", "median", "max"]
+    base_score: Names
 
-    The result has a row for each label and feature, as `rankings/lofar.parquet` does. Warnings go
-    to the `lofar` logger, and bad input raises `InputError`. `df` is read three times, and must
-    give the same rows each time.
+
+def rank_features(
+    df: DataFrame,
+    label: Names,
+    *,
+    method: str = "lofar",
+    out: Folder | None = None,
+    **settings: Unpack[RankOptions],
+) -> DataFrame:
+    """Ranks each ID or ID-list column by `lofar`, `joint`, `coverage` or `incremental`.
+
+    `label` is a column or `NAME=<SQL expression>`, or a list of them. The result has a row for each
+    label and feature, as `rankings/<method>.parquet` does. Warnings go to the `lofar` logger, and
+    bad input raises `InputError`. `df` is read several times, and must always give the same rows.
+
+    `out` keeps the run in that folder. On a cluster, `joint` and learning from every row need it,
+    on storage that the executors share.
     """
-    table = rank_frame(df, {"label": label, **settings})[0].table
-    rows = [tuple(row.values()) for row in table.to_pylist()]
-    return df.sparkSession.createDataFrame(rows, from_arrow_schema(table.schema))
+    with ranked_by(df, method, out, {"label": label, **settings}) as (ranking, _):
+        rows = [tuple(row.values()) for row in ranking.table.to_pylist()]
+    return df.sparkSession.createDataFrame(rows, from_arrow_schema(ranking.table.schema))
 
 
-def rank_frame(df: DataFrame, values: dict[str, Any]) -> tuple[Ranking, Plan]:
-    settings = validated(RankSettings, values, "rank_features")
-    with explained():
-        source = frame_source(df, "the input is a DataFrame").where(settings.where)
-        plan = make_plan(source, settings)
-        sample = plan.checked_sample(settings)
-        labels = diagnostics.summarize_labels(sample, plan.keys)
-        feeder = SparkFeeder(plan.keys, plan.fields, SampleRef(sample))
-        scores = score_features(feeder, feeder.sample, plan.columns.features, settings)
+@contextmanager
+def ranked_by(
+    df: DataFrame, method: str, out: Folder | None, values: Mapping[str, Any]
+) -> Iterator[tuple[Ranking, Outcome]]:
+    """The ranking, for as long as its folder lasts. If the method failed, its error is raised."""
+    with ExitStack() as stack:
+        folder = out or stack.enter_context(TemporaryDirectory(prefix="lofar-"))
+        outcome = rank_into(df, folder, out is not None, {**values, "methods": [method]})
+        if method in outcome.failed_methods:
+            raise outcome.failed_methods[method]
+        yield outcome.context.run.read_ranking(method), outcome
 
-    ranking = lofar(Provenance(method="lofar"), [label.name for label in labels], scores.by_feature)
-    for warning in (
-        *diagnostics.ranking_warnings(ranking, scores.by_feature, sample, plan.keys),
-        *plan.warnings(settings),
-        *diagnostics.sample_warnings(sample, labels, settings.folds),
-        *(f"Feature {name!r} failed: {error}" for name, error in scores.failed.items()),
-    ):
+
+def rank_into(df: DataFrame, folder: Folder, is_kept: bool, values: Mapping[str, Any]) -> Outcome:
+    """A folder that is not kept is a temporary one, which only a local Spark's workers can see."""
+    place = {"input": DATAFRAME, "out": os.fspath(folder)}
+    config = validated(RankConfig, {**values, **place}, "rank_features")
+    is_shared = is_kept or shares_our_disk(df.sparkSession)
+    if not is_shared:
+        searches = any(METHODS[name].is_search for name in config.methods if name in METHODS)
+        if searches or config.base_score or config.learn_from not in (None, "sample"):
+            raise InputError(
+                "a joint ranking, and learning from every row, need a folder that the executors "
+                "share.\nName one with out=, on a shared disk or in an object store."
+            )
+    settled = config if is_shared else config.model_copy(update={"learn_from": "sample"})
+    outcome = rank_frame(df, settled, is_kept, is_shared)
+    log_warnings(outcome)
+    if not is_shared and config.learn_from is None and outcome.record.unread_rows:
+        log.warning(
+            "Only the sample was learned from, which underrates features with many IDs. To learn "
+            "from every row, name a folder that the executors share with out=."
+        )
+    return outcome
+
+
+def log_warnings(outcome: Outcome) -> None:
+    for warning in outcome.record.warnings:
         log.warning("%s", warning)
-    return ranking, plan
+    for name, error in outcome.scores.failed.items():
+        log.warning("Feature %r failed, and is tried again on a rerun: %s", name, error)

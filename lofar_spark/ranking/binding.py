@@ -1,26 +1,44 @@
 """A run folder is bound to its input and to what makes its sample."""
 
+from contextlib import suppress
+
 from lofar_spark.config.rank import RankConfig, SampleSettings
-from lofar_spark.errors import InputError
+from lofar_spark.errors import InputError, listed
+from lofar_spark.progress import log
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity, RunRecord
+from lofar_spark.runs.searches import INCREMENTAL
 from lofar_spark.sources.conversion import reading_settings
-from lofar_spark.sources.listing import Listing
+from lofar_spark.sources.listing import Listing, list_input
+from lofar_spark.storage import Location
+from lofar_spark.store.reopening import input_changed, listing_as_sampled, other_rows
+from lofar_spark.store.snapshot import Snapshot
 
 
 def sample_id(config: RankConfig, identity: InputIdentity) -> str:
     return part_key(identity.fingerprint, _bound_settings(config))
 
 
-def resumed(run: RunFolder, record: RunRecord, config: RankConfig, listing: Listing) -> RankConfig:
-    """Checks all that needs no Spark, and keeps a Delta table at the version that was sampled."""
-    check_same_settings(run, record, config)
-    if listing.files:
-        check_same_input(run, record, listing.identity)
-    if config.table_version is not None:
-        return config
-    return config.model_copy(update={"table_version": record.input.version})
+def resolved(run: RunFolder, previous: RunRecord | None, config: RankConfig) -> RankConfig:
+    """Fills in what was left unsaid: from the folder if it has a run, and else by default."""
+    if previous is None:
+        usual = "all" if config.sample_by == "row" else "sample"
+        return config.model_copy(update={"learn_from": config.learn_from or usual})
+    remembered: dict[str, object] = {
+        "learn_from": config.learn_from or _learn_from(previous.config)
+    }
+    if config.table_version is None:
+        remembered["table_version"] = previous.input.version
+    elif previous.input.version not in (None, config.table_version):
+        was, now = previous.input.version, config.table_version
+        raise other_rows(run, f"table_version was {was}, and is now {now}")
+    # Once forgotten, a base score would pass for a dense input, and `incremental` go stale.
+    if not config.base_score and INCREMENTAL in run.methods():
+        remembered["base_score"] = previous.config.base_score
+    config = config.model_copy(update=remembered)
+    check_same_settings(run, previous, config)
+    return config
 
 
 def check_same_settings(run: RunFolder, record: RunRecord, config: RankConfig) -> None:
@@ -31,27 +49,46 @@ def check_same_settings(run: RunFolder, record: RunRecord, config: RankConfig) -
         if before.get(name) != now.get(name)
     ]
     if changes:
-        raise _refusal(run, "; ".join(changes))
+        raise other_rows(run, "; ".join(changes))
 
 
-def check_same_input(run: RunFolder, record: RunRecord, identity: InputIdentity) -> None:
-    before = record.input
-    if before.fingerprint == identity.fingerprint:
-        return
-    if before.location != identity.location:
-        raise _refusal(run, f"the input was {before.location}, and is now {identity.location}")
-    if before.version != identity.version:
-        raise _refusal(run, f"table_version was {before.version}, and is now {identity.version}")
-    raise _refusal(run, f"the input, {before.location}, has changed since it was sampled")
+def bound_input(
+    run: RunFolder, previous: RunRecord | None, config: RankConfig
+) -> tuple[Listing, Snapshot | None]:
+    """The files that were sampled, whatever has been added or has expired since.
+
+    Files that were written anew are refused, since the user must have meant to rank those.
+    """
+    if previous is None:
+        return list_input(config), None
+    snapshot = Snapshot.read(run, previous.sample_id)
+    names = config.input, Location.parse(config.input).url
+    if snapshot is None or snapshot.listing.name not in names:
+        return listing_as_sampled(previous, list_input(config)), None
+
+    then, now = snapshot.listing.files, {}
+    if then:
+        # An input that is gone does no harm until something has to be read from it.
+        with suppress(InputError, OSError):
+            now = list_input(config).files
+    shared = then.keys() & now.keys()
+    if (now and not shared) or not all(then[path].is_same(now[path]) for path in shared):
+        raise input_changed(run, previous)
+    if added := [path for path in now if path not in then]:
+        log.warning(
+            "This run keeps the files that it was sampled from, and leaves out the newer %s. To "
+            "rank those too, give a new folder with --out.",
+            listed(added, 3),
+        )
+    return snapshot.listing, snapshot
+
+
+def _learn_from(config: RankConfig) -> int | str:
+    return config.learn_from or "sample"
 
 
 def _bound_settings(config: RankConfig) -> dict[str, object]:
     # Defaults are left out, so that a later release can add a setting and keep old samples.
     settings = config.model_dump(include=set(SampleSettings.model_fields), exclude_defaults=True)
-    return settings | {"label": sorted(config.label)} | reading_settings(config)
-
-
-def _refusal(run: RunFolder, change: str) -> InputError:
-    return InputError(
-        f"{run} holds a run on other rows: {change}.\nRank into a new folder with --out."
-    )
+    settings |= {"label": sorted(config.label), "learn_from": _learn_from(config)}
+    return settings | reading_settings(config)

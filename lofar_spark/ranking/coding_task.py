@@ -11,7 +11,7 @@ from lofar_spark.estimator.joint.terms import packed
 from lofar_spark.estimator.lists import binned, encode
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import Role, Sample, SampleRef
-from lofar_spark.store.feeders import Read, Unit
+from lofar_spark.store.columns import Read, Unit
 
 _QUANTILES = 32
 

@@ -2,22 +2,26 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import combinations
 
 import numpy as np
 
-from lofar_spark.errors import Problems, listed
-from lofar_spark.estimator.flags import Flag, stands_out
-from lofar_spark.estimator.joint.results import JointResult
+from lofar_spark.errors import LofarError, Problems, listed
+from lofar_spark.estimator.flags import Flag
 from lofar_spark.estimator.results import CoverageShift
+from lofar_spark.ranking.context import Context
+from lofar_spark.ranking.dense_leaks import dense_leak_warnings
+from lofar_spark.ranking.methods.base import Row
+from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.ranking.score_task import Scored
-from lofar_spark.runs.rankings import Ranking
+from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sources.source import quoted
+from lofar_spark.store.pieces import Failure
 
 _FEW_POSITIVES = 1000
 _MANY_REPEATS = 0.2
@@ -83,18 +87,52 @@ def sample_warnings(
         )
 
 
-def ranking_warnings(
-    lofar: Ranking, scores: Mapping[str, Scored], sample: Sample, keys: RowKeys
+def job_warnings(
+    context: Context, scores: Scores, failed: Mapping[str, Exception]
 ) -> Iterator[str]:
-    rows = lofar.table.select(["label", "feature", "flags"]).to_pylist()
-    for label in lofar.labels:
-        if leaks := [r["feature"] for r in rows if r["label"] == label and Flag.LEAK in r["flags"]]:
+    rows = {label: lofar_rows(scores, label) for label in context.record.label_names}
+    for method, error in failed.items():
+        cause = str(error) if isinstance(error, LofarError) else Failure.of(error).message
+        yield f"{method} failed, and is tried again on a rerun: {cause}"
+    yield from _flag_warnings(rows, context.unread_rows)
+    yield from dense_leak_warnings(
+        {name: scored.result for name, scored in scores.dense.items() if scored.result},
+        {label: [row["score"] for row in own] for label, own in rows.items()},
+    )
+    yield from _dense_warnings(context, scores.dense)
+    yield from _feature_warnings(scores.by_feature, context.store.sample.load(), context.plan.keys)
+
+
+def _flag_warnings(rows: Mapping[str, Sequence[Row]], unread_rows: int) -> Iterator[str]:
+    def flagged(flag: Flag, labels: Iterable[str] = rows) -> list[str]:
+        found = (row["feature"] for label in labels for row in rows[label] if flag in row["flags"])
+        return list(dict.fromkeys(found))
+
+    for label in rows:
+        if leaks := flagged(Flag.LEAK, [label]):
             yield (
                 f"{listed(leaks)} may leak label {label!r}. If that is not known before the "
                 "outcome, leave it out with --exclude."
             )
-    if row_ids := dict.fromkeys(r["feature"] for r in rows if Flag.ROW_ID in r["flags"]):
+    if row_ids := flagged(Flag.ROW_ID):
         yield f"Nearly every ID of {listed(row_ids)} is in one row only, as a row's ID would be."
+
+
+def _dense_warnings(context: Context, dense: Mapping[str, Scored]) -> Iterator[str]:
+    for name, scored in dense.items():
+        if scored.error:
+            yield f"The dense input {name!r} cannot be read: {scored.error}"
+    # In text, only a `.0` makes a column dense, and pandas adds one to IDs beside a null.
+    if context.plan.keys.source.was_text:
+        said = context.plan.fields.names.many(context.record.config.dense, "--dense")
+        if whole := [n for n, scored in dense.items() if scored.is_whole_numbers and n not in said]:
+            yield (
+                f"The whole numbers of {listed(whole)} have a decimal mark, so they are dense "
+                "inputs. Name them in --features if they are IDs, and in --dense if not."
+            )
+
+
+def _feature_warnings(scores: Mapping[str, Scored], sample: Sample, keys: RowKeys) -> Iterator[str]:
     if amounts := [name for name, scored in scores.items() if scored.looks_like_amounts]:
         yield (
             f"The values of {listed(amounts)} look like amounts, but were ranked as IDs: they are "
@@ -111,17 +149,6 @@ def ranking_warnings(
             f"The values of {listed(names)} look like lists, but each was ranked as one ID. To "
             f"split them, give --list-separator {separator!r}."
         )
-
-
-def dense_warnings(lofar: Ranking, searches: Mapping[str, JointResult]) -> Iterator[str]:
-    """`joint` starts from the dense side, so a leak there leaves the features nothing to add."""
-    for label, search in searches.items():
-        best = max(lofar.of(label)["score"].dropna(), default=0.0)
-        if leaks := [name for name, gain in search.dense.items() if stands_out(gain, best)]:
-            yield (
-                f"The dense input {listed(leaks)} may leak label {label!r}, which would spoil the "
-                "joint ranking. If it is not known before the outcome, leave it out with --exclude."
-            )
 
 
 def _differing_rates(label: LabelSummary) -> str | None:

@@ -1,209 +1,198 @@
 """`lofar rank`: from an input to the rankings in a run folder."""
 
-import platform
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import ExitStack
-from importlib.metadata import version
+from dataclasses import dataclass
+from functools import partial
 
-import pyspark
+from pyspark.sql import DataFrame, SparkSession
 
 from lofar_spark.config.rank import RankConfig
-from lofar_spark.errors import InputError
-from lofar_spark.progress import log
+from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.ranking import binding, diagnostics
+from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.history import history_table, merge_history
-from lofar_spark.ranking.methods import METHODS, joint, lofar
-from lofar_spark.ranking.plan import Plan, choose_feeder, make_feeder, make_plan
-from lofar_spark.ranking.score_task import Scored
-from lofar_spark.ranking.scoring import Scores, score_features
-from lofar_spark.runs.folder import SCORES, RunFolder
-from lofar_spark.runs.rankings import Provenance
-from lofar_spark.runs.record import InputIdentity, RunRecord
-from lofar_spark.runs.sample import SampleRef, read_sample
-from lofar_spark.runs.searches import INCREMENTAL, JOINT, read_searches
-from lofar_spark.sources.inputs import open_input
-from lofar_spark.sources.listing import Listing, list_input
+from lofar_spark.ranking.methods import METHODS
+from lofar_spark.ranking.scoring import Scores, score_columns
+from lofar_spark.ranking.setup import Opened, fill_store, set_up
+from lofar_spark.runs.fingerprints import Fingerprint
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.rankings import Provenance, Ranking
+from lofar_spark.runs.record import RunRecord
+from lofar_spark.runs.searches import INCREMENTAL
+from lofar_spark.sources.inputs import catalog_rows, open_frame, open_input
+from lofar_spark.sources.listing import DATAFRAME, Listing
 from lofar_spark.spark.failures import explained
-from lofar_spark.spark.session import Needs, spark_session, start_workers_early
+from lofar_spark.spark.local import start_workers_early
+from lofar_spark.spark.session import Needs, query_settings, spark_session
 from lofar_spark.spark.stages import Stages, time_of
-from lofar_spark.store.feeders import Feeder
+from lofar_spark.store.reopening import check_same_input, input_changed, lazy_source
+from lofar_spark.store.snapshot import LazySource, Snapshot
 
 
-def rank(config: RankConfig) -> tuple[RunRecord, Scores]:
-    run, listing = RunFolder.at(config.out), list_input(config)
-    _refuse_run_inside_input(run, listing)
+@dataclass(frozen=True)
+class Outcome:
+    """`failed_methods` gives the cause for each method that has no ranking from this job."""
+
+    context: Context
+    record: RunRecord
+    scores: Scores
+    failed_methods: dict[str, Exception]
+
+
+def rank(config: RankConfig) -> Outcome:
+    run = RunFolder.at(config.out)
+    _check_methods(config)
     with run.started(), explained(), ExitStack() as stack:
         previous = run.read_record() if run.exists() else None
-        if previous:
-            config = _with_base_score(
-                run, previous, binding.resumed(run, previous, config, listing)
+        config = binding.resolved(run, previous, config)
+        listing, snapshot = binding.bound_input(run, previous, config)
+        if listing.would_take_in(run.root / "rankings" / "lofar.parquet"):
+            raise InputError(
+                f"--out lies inside the input, {listing.name}. Give a folder outside it."
             )
 
-        stages = Stages()
+        stages = Stages(previous.stages if previous else {})
         with stages.timed("start"):
             needs = Needs.of(listing, config.feeder, config.history)
             stages.spark = spark = stack.enter_context(spark_session(config.master, needs))
-        with stages.timed("check"):
-            if not previous:
-                start_workers_early(spark)
-            source, identity = open_input(
-                spark, listing, config, config.where, run.private("input")
-            )
+            start_workers_early(spark)
+        opener = partial(_open, spark, run, previous, config, listing, snapshot)
+        return _rank(set_up(spark, run, config, previous, stages, opener))
+
+
+def rank_frame(frame: DataFrame, config: RankConfig, is_kept: bool, is_shared: bool) -> Outcome:
+    """The same job on a DataFrame, whose run folder may be a temporary one."""
+    run, spark = RunFolder.at(config.out), frame.sparkSession
+    _check_methods(config)
+    with run.started(), explained(), query_settings(spark):
+        previous = run.read_record() if run.exists() else None
+        config = binding.resolved(run, previous, config)
+
+        def open_source() -> Opened:
+            source, identity = open_frame(frame, config.where, is_kept)
             if previous:
-                binding.check_same_input(run, previous, identity)
-            plan = make_plan(source, config, config.base_score)
-            history = config.history and history_table(spark, config.history)
-        with stages.timed("sample"):
-            record = _sampled(run, config, plan, identity, previous)
-        with stages.timed("score"):
-            sample = SampleRef(run.sample_file(record.sample_id))
-            feeder = make_feeder(record.feeder, plan.keys, plan.fields, sample)
-            store = run.parts(SCORES, Scored), record.sample_id
-            scores = score_features(feeder, sample, record.columns.features, config, store)
-        features = [name for name in record.columns.features if name not in scores.failed]
-        search_keys = _searched(run, record, plan, feeder, features, stages)
-        for file in listing.files.values():
-            file.check_unchanged()
-        record = _finished(run, record, plan, scores, search_keys, stages)
-        if history:
-            with stages.timed("history"):
-                merge_history(spark, history, run, record)
-    return record, scores
+                check_same_input(run, previous, identity)
+            return LazySource.opened(Listing(DATAFRAME, DATAFRAME), source, config), identity
+
+        stages = Stages(previous.stages if previous else {})
+        stages.spark = spark
+        return _rank(set_up(spark, run, config, previous, stages, open_source, is_shared))
 
 
-def _refuse_run_inside_input(run: RunFolder, listing: Listing) -> None:
-    if listing.would_take_in(run.root / "rankings" / "lofar.parquet"):
-        raise InputError(f"--out lies inside the input, {listing.name}. Give a folder outside it.")
+def _rank(context: Context) -> Outcome:
+    run, config, spark = context.run, context.record.config, context.store.spark
+    history = config.history and history_table(spark, config.history)
+    names = _methods_to_run(run, config)
+    fill_store(context, needs_copy=any(METHODS[name].is_search for name in names))
+    scores = score_columns(context)
 
-
-def _with_base_score(run: RunFolder, previous: RunRecord, config: RankConfig) -> RankConfig:
-    """Once forgotten, a base score would pass for a dense input, and `incremental` go stale."""
-    if config.base_score or INCREMENTAL not in run.methods():
-        return config
-    return config.model_copy(update={"base_score": previous.config.base_score})
-
-
-def _sampled(
-    run: RunFolder,
-    config: RankConfig,
-    plan: Plan,
-    identity: InputIdentity,
-    previous: RunRecord | None,
-) -> RunRecord:
-    """Draws the sample, unless the folder has it, and records that the run has begun."""
-    feeder = choose_feeder(plan.keys.source, config.feeder)
-    sample_id = previous.sample_id if previous else binding.sample_id(config, identity)
-    file = run.sample_file(sample_id)
-    is_stored = file.exists()
-    sample = plan.checked_sample(config, read_sample(file) if is_stored else None)
-    labels = diagnostics.summarize_labels(sample, plan.keys)
-    if not is_stored:
-        sample.write(file)
-
-    resolved = {
-        "input": identity.location,
-        "out": str(run),
-        "table_version": identity.version,
-        # A Spark Connect address may carry a token.
-        "master": config.master and config.master.partition(";")[0],
-    }
-    record = RunRecord(
-        status="running",
-        config=config.model_copy(update=resolved),
-        input=identity,
-        sample_id=sample_id,
-        input_rows=sample.facts.input_rows,
-        sample_rows=len(sample),
-        labels=labels,
-        columns=plan.columns,
-        tables=plan.choice.tables,
-        feeder=feeder,
-        warnings=(
-            *plan.warnings(config),
-            *diagnostics.sample_warnings(sample, labels, config.folds),
-        ),
-        versions=_versions(),
+    failed: dict[str, Exception] = {}
+    for name in names:
+        if not METHODS[name].is_search:
+            _write_ranking(context, scores, name)
+            continue
+        # What is finished can be used while a search runs, and if that fails or is killed.
+        _write_record(context, scores, "running", failed)
+        try:
+            with explained():
+                _write_ranking(context, scores, name)
+        except Exception as error:
+            failed[name] = error
+    record = _write_record(
+        context, scores, "partial" if scores.failed or failed else "done", failed
     )
-    if previous:
-        record = record.model_copy(
-            update={"created_at": previous.created_at, "stages": previous.stages}
+    if history:
+        with context.stages.timed("history"):
+            merge_history(spark, history, run, record)
+    return Outcome(context, record, scores, failed)
+
+
+def _check_methods(config: RankConfig) -> None:
+    for name in config.methods:
+        if name not in METHODS:
+            hint = suggestion(name, METHODS) or f" The methods are {listed(METHODS)}."
+            raise InputError(f"rank.methods names {name!r}, but there is no such method.{hint}")
+    if INCREMENTAL in config.methods and not config.base_score:
+        raise InputError(
+            f"{INCREMENTAL} needs --base-score, the column of your model's predictions."
         )
-    else:
-        run.write_record(record)
-    log.info(
-        "%s of %s rows; %s features by the %s feeder, since %s",
-        *(f"{n:,}" for n in (len(sample), record.input_rows, len(plan.columns.features))),
-        *(feeder.name, feeder.reason),
-    )
-    return record
 
 
-def _methods(run: RunFolder, record: RunRecord) -> set[str]:
+def _open(
+    spark: SparkSession,
+    run: RunFolder,
+    previous: RunRecord | None,
+    config: RankConfig,
+    listing: Listing,
+    snapshot: Snapshot | None,
+) -> Opened:
+    if previous and snapshot:
+        if catalog_rows(spark, listing, config.where) not in (None, previous.input.rows):
+            raise input_changed(run, previous)
+        return lazy_source(spark, run, previous, config, listing, snapshot), previous.input
+    source, identity = open_input(spark, listing, config, config.where, run.private("input"))
+    if previous:
+        check_same_input(run, previous, identity)
+    return LazySource.opened(listing, source, config), identity
+
+
+def _methods_to_run(run: RunFolder, config: RankConfig) -> Sequence[str]:
     """A ranking that an earlier command asked for would go stale if it were left as it is."""
-    methods = {*record.config.methods, *run.methods()}
-    # Decisions take flags and vocabularies from `lofar`, which a search has paid for anyway.
-    return methods | {"lofar"} if JOINT in methods or record.config.base_score else methods
+    names = {*config.methods, *run.methods(), *[INCREMENTAL] * bool(config.base_score)}
+    if any(METHODS[name].is_search for name in names if name in METHODS):
+        # Decisions take flags and vocabularies from `lofar`, which a search has paid for anyway.
+        names.add("lofar")
+    return [name for name in METHODS if name in names]
 
 
-def _searched(
-    run: RunFolder,
-    record: RunRecord,
-    plan: Plan,
-    feeder: Feeder,
-    features: list[str],
-    stages: Stages,
-) -> dict[str, dict[str, str]]:
-    """The keys of the searches behind `joint` and `incremental`, if the run has those."""
-    questions: dict[str, Mapping[str, str | None]] = {}
-    if JOINT in _methods(run, record):
-        questions[JOINT] = dict.fromkeys(record.label_names)
-    if plan.base_scores:
-        questions[INCREMENTAL] = plan.base_scores
-    if not questions:
-        return {}
-    # Imported here, since it loads the compiler.
-    from lofar_spark.ranking.joint import JointJob
-
-    spark = plan.keys.source.frame.sparkSession
-    return JointJob(spark, run, record, feeder, features, stages).answer(questions)
-
-
-def _finished(
-    run: RunFolder,
-    record: RunRecord,
-    plan: Plan,
-    scores: Scores,
-    search_keys: Mapping[str, Mapping[str, str]],
-    stages: Stages,
-) -> RunRecord:
-    # An object store has no lock, so another run may have taken the folder in the meantime.
-    current = run.read_record()
-    binding.check_same_settings(run, current, record.config)
-    binding.check_same_input(run, current, record.input)
-
-    found, labels = scores.by_feature, record.label_names
-    stages.add_executor_cpu("score", sum(found[name].cpu_seconds for name in scores.fresh))
-    timings = stages.after(record.stages, bool(scores.fresh))
-    for method in _methods(run, record).intersection(METHODS):
-        provenance = Provenance(method=method, timing=time_of(method, timings))
-        run.write_ranking(METHODS[method](provenance, labels, found))
-    searches = {method: read_searches(run, keys) for method, keys in search_keys.items()}
-    for method, keys in search_keys.items():
-        run.write_ranking(joint(method, time_of(method, timings), keys, searches[method], found))
-
-    sample = read_sample(run.sample_file(record.sample_id))
-    flagged = lofar(Provenance(method="lofar"), labels, found)
-    warnings = (
-        *diagnostics.ranking_warnings(flagged, found, sample, plan.keys),
-        *diagnostics.dense_warnings(flagged, searches.get(JOINT, {})),
-        *record.warnings,
+def _write_ranking(context: Context, scores: Scores, name: str) -> None:
+    method = METHODS[name]
+    fingerprint = Fingerprint.of(context.record, method.inputs, name, method.version)
+    ranked = method.rank(context, scores, fingerprint)
+    provenance = Provenance(
+        method=name,
+        fingerprint=fingerprint,
+        timing=time_of(name, context.stages.totals(bool(scores.fresh))),
+        interaction_aware=method.is_search,
+        notes=ranked.notes,
     )
-    status = "partial" if scores.failed else "done"
-    record = record.model_copy(update={"status": status, "warnings": warnings, "stages": timings})
-    run.write_record(record)
+    failed = [
+        {
+            "feature": feature,
+            "error": error,
+            "flags": [],
+            "seconds": scores.by_feature[feature].seconds,
+        }
+        for feature, error in sorted(scores.failed.items())
+    ]
+    rows = {label: [*own, *failed] for label, own in ranked.rows.items()}
+    _check_still_ours(context)
+    context.run.write_ranking(Ranking.in_order(provenance, rows, method.columns))
+
+
+def _write_record(
+    context: Context, scores: Scores, status: str, failed: dict[str, Exception]
+) -> RunRecord:
+    record, background = context.record, context.background
+    learned = background.index.rows if background else {}
+    labels = [
+        x.model_copy(update={"background_rows": learned.get(x.name, 0)}) for x in record.labels
+    ]
+    found = {
+        "status": status,
+        "labels": tuple(labels),
+        "unread_rows": context.unread_rows,
+        "warnings": (*diagnostics.job_warnings(context, scores, failed), *record.warnings),
+        "stages": context.stages.totals(bool(scores.fresh)),
+    }
+    _check_still_ours(context)
+    context.run.write_record(record := record.model_copy(update=found))
     return record
 
 
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "pyspark": pyspark.__version__}
-    return versions | {name: version(name) for name in ("lofar-spark", "pyarrow", "numba", "numpy")}
+def _check_still_ours(context: Context) -> None:
+    """An object store has no lock, so another run may have taken the folder in the meantime."""
+    current = context.run.read_record()
+    binding.check_same_settings(context.run, current, context.record.config)
+    check_same_input(context.run, current, context.record.input)

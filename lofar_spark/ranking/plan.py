@@ -1,6 +1,6 @@
 """Checks settings against a source, all at once, and says what will be ranked and how."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,17 +10,13 @@ from lofar_spark.columns.base_scores import resolve_base_scores
 from lofar_spark.columns.fields import Fields
 from lofar_spark.columns.roles import ColumnChoice, choose_columns
 from lofar_spark.columns.types import id_type
-from lofar_spark.columns.value_checks import check_values, whole_number_warnings
+from lofar_spark.columns.value_checks import Check, value_checks
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.config.tables import load_tables
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.record import Columns, FeederChoice
-from lofar_spark.runs.sample import Sample, SampleRef
-from lofar_spark.sampling.draw import draw_sample
-from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sources.source import Source
-from lofar_spark.store.feeders import DirectFeeder, Feeder, SparkFeeder
 
 
 @dataclass(frozen=True)
@@ -35,25 +31,13 @@ class Plan:
         group = self.keys.named.get("group")
         return self.choice.columns.model_copy(update={"group": group and group.name})
 
-    def warnings(self, settings: RankSettings) -> Iterator[str]:
-        source = self.keys.source
-        yield from (*source.warnings, *self.choice.warnings)
-        if source.was_text:
-            said = set(self.fields.names.many(settings.dense, "--dense"))
-            guessed = [self.fields[name] for name in self.columns.dense if name not in said]
-            yield from whole_number_warnings(source.frame, guessed)
+    @property
+    def value_checks(self) -> dict[str, Check]:
+        return value_checks(self.fields, self.columns, self.base_scores.values())
 
-    def checked_sample(self, settings: RankSettings, stored: Sample | None = None) -> Sample:
-        """Draws the sample if there is none yet, and reports all bad values at once."""
-        problems = Problems()
-        with problems.collecting():
-            sample = stored or draw_sample(self.keys, settings)
-            if settings.folds:
-                folds_of(sample, settings.folds)
-        with problems.collecting():
-            check_values(self.keys.source.frame, self.fields, self.columns, self.base_scores)
-        problems.raise_any()
-        return sample
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return *self.keys.source.warnings, *self.choice.warnings
 
 
 def make_plan(source: Source, settings: RankSettings, base_score: Sequence[str] = ()) -> Plan:
@@ -80,14 +64,6 @@ def choose_feeder(source: Source, wanted: Literal["auto", "direct", "spark"]) ->
     if wanted != "auto":
         return FeederChoice(name=wanted, reason="--feeder asks for it")
     return FeederChoice(name="spark" if source.files is None else "direct", reason=source.reason)
-
-
-def make_feeder(choice: FeederChoice, keys: RowKeys, fields: Fields, sample: SampleRef) -> Feeder:
-    source = keys.source
-    if choice.name == "spark" or source.files is None:
-        return SparkFeeder(keys, fields, sample)
-    sampled = {name: source.files[name] for name in sample.load().facts.files}
-    return DirectFeeder(source.frame.sparkSession, sampled, fields, sample)
 
 
 def _reserved(keys: RowKeys) -> dict[str, str]:

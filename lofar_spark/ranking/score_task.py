@@ -1,88 +1,112 @@
-"""What a worker does with one feature."""
+"""What a worker does to score one column alone."""
 
 import os
 import socket
 import time
-import traceback
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from lofar_spark.config.rank import RankSettings
-from lofar_spark.errors import InputError
 from lofar_spark.estimator.results import FeatureScore
-from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.record import Record
-from lofar_spark.runs.sample import SampleRef
+from lofar_spark.runs.sample import LostSampleError, Sample, SampleFacts, SampleRef
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.sources.text.typed_text import apparent_separator, looks_like_amounts
-from lofar_spark.store.feeders import Read, Unit
+from lofar_spark.store.columns import Read, Unit
+from lofar_spark.store.pieces import Failure
+
+if TYPE_CHECKING:
+    from lofar_spark.store.counting import Counting
 
 
 class Scored(Record):
-    """A feature's `result`, or the `error` that stopped it. Only results are stored."""
+    """A column's `result`, or the `error` that stopped it. Only results are stored."""
 
     feature: str
     result: FeatureScore | None = None
     error: str | None = None
+    source_vocabulary: int | None = None
     apparent_separator: str | None = None
     looks_like_amounts: bool = False
-    seconds: float
-    cpu_seconds: float
-    worker: str
+    is_whole_numbers: bool = False
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    worker: str = ""
 
 
 @dataclass(frozen=True)
 class ScoreTask:
+    """With `parts`, a worker stores each score under its name in `keys` as soon as it is done."""
+
     sample: SampleRef
     settings: RankSettings
-    parts: Parts[Scored] | None
-    recipe: str
+    dense: frozenset[str] = frozenset()
+    counts: "Counting | None" = None
+    parts: Parts[Scored] | None = None
+    keys: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, unit: Unit, read: Read) -> Scored:
-        # Imported here, since the driver has no use for the compiler.
-        from lofar_spark.columns.id_lists import id_lists
-        from lofar_spark.estimator.score import score_feature
-
-        (feature,) = unit
-        settings = self.settings
+        (name,) = unit
         sample = self.sample.load()
-        rows, targets = rows_and_targets(sample, bool(settings.time or settings.split))
-        folds = settings.folds and folds_of(sample, settings.folds)
         started, cpu_started = time.perf_counter(), time.process_time()
-        result = error = separator = None
-        is_amounts = False
         try:
-            column = read(feature)
-            separator = None if settings.list_separator else apparent_separator(column)
-            is_amounts = looks_like_amounts(column)
-            lists = id_lists(column, settings.list_separator, settings.list_cap)
-            result = score_feature(lists, rows, folds or targets, settings)
-        except (InputChangedError, ImportError):
+            score = self._score_dense if name in self.dense else self._score_feature
+            found = score(name, read(name), sample)
+        except (InputChangedError, LostSampleError, ImportError):
             raise
-        except Exception as failure:
-            error = _described(failure)
+        except Exception as error:
+            found = {"error": Failure.of(error).message}
         scored = Scored(
-            feature=feature,
-            result=result,
-            error=error,
-            apparent_separator=separator,
-            looks_like_amounts=is_amounts,
+            feature=name,
+            **found,
             seconds=time.perf_counter() - started,
             cpu_seconds=time.process_time() - cpu_started,
             worker=f"{socket.gethostname()}:{os.getppid()}",
         )
-        if self.parts and result:
-            self.parts.write(part_key(self.recipe, feature), scored)
+        if self.parts and scored.result:
+            self.parts.write(self.keys[name], scored)
         return scored
 
+    def _score_feature(self, name: str, column: pa.ChunkedArray, sample: Sample) -> dict[str, Any]:
+        # Imported here, since the driver has no use for the compiler.
+        from lofar_spark.columns.id_lists import id_lists
+        from lofar_spark.estimator.score import score_feature
 
-def _described(failure: Exception) -> str:
-    """Other errors' messages may quote raw IDs, so only their kind and place are kept."""
-    if isinstance(failure, InputError):
-        return str(failure)
-    if isinstance(failure, OSError | MemoryError | pa.ArrowCapacityError):
-        return f"{type(failure).__name__}: {str(failure).strip()}"
-    return f"{type(failure).__name__} in {traceback.extract_tb(failure.__traceback__)[-1].name}"
+        settings = self.settings
+        rows, targets = rows_and_targets(sample, bool(settings.time or settings.split))
+        folds = settings.folds and folds_of(sample, settings.folds)
+        lists = id_lists(column, settings.list_separator, settings.list_cap)
+        background, distinct = self.counts.read(name) if self.counts else (None, None)
+        return {
+            "result": score_feature(lists, rows, folds or targets, settings),
+            "source_vocabulary": distinct,
+            "apparent_separator": None if settings.list_separator else apparent_separator(column),
+            "looks_like_amounts": looks_like_amounts(column),
+        }
+
+    def _score_dense(self, name: str, column: pa.ChunkedArray, sample: Sample) -> dict[str, Any]:
+        from lofar_spark.columns.id_lists import dense_values
+        from lofar_spark.ranking.dense_leaks import score_dense
+
+        values = dense_values(column)
+        known = values[~np.isnan(values)]
+        is_whole = (
+            pa.types.is_float64(column.type) and len(known) and (known == known.round()).all()
+        )
+        return {"result": score_dense(values, sample), "is_whole_numbers": bool(is_whole)}
+
+
+def load_kernels() -> None:
+    """Scores a few rows, so that processes that are forked from this one start with all loaded."""
+    labels, roles = np.array([[0, 1, 0, 1], [0, 0, 1, 1]], np.int8)
+    facts = SampleFacts(input_rows=4, unlabelled={}, cutoffs={})
+    sample = SampleRef(Sample(facts, {"label": labels}, roles, fingerprints=np.arange(4)))
+    task = ScoreTask(sample, RankSettings(label=("label",)))
+    task(("feature",), lambda _: pa.chunked_array([[1, 2, 1, 2]]))

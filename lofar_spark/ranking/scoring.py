@@ -1,29 +1,27 @@
-"""Maps the estimator over the features. Each score is stored by its worker as it finishes."""
+"""Scores each feature and dense input alone. Every method starts from these scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from threading import Event, Thread
 
-from lofar_spark.config.rank import EstimatorSettings, RankSettings
-from lofar_spark.estimator.results import ESTIMATOR_VERSION
-from lofar_spark.progress import Advance, steps
+from lofar_spark.estimator.results import ESTIMATOR_VERSION, FeatureScore
+from lofar_spark.progress import watched
+from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.score_task import Scored, ScoreTask
-from lofar_spark.runs.parts import Parts, part_key
-from lofar_spark.runs.sample import SampleRef
-from lofar_spark.sources.listing import InputChangedError
-from lofar_spark.store.feeders import Feeder
-
-_SECONDS_BETWEEN_LOOKS = 1.0
-_SETTINGS = {*EstimatorSettings.model_fields, "list_separator", "list_cap", "folds"}
+from lofar_spark.runs.fingerprints import Fingerprint, Input
+from lofar_spark.runs.folder import SCORES
+from lofar_spark.store.shuffled import ShuffledColumns
 
 
 @dataclass(frozen=True)
 class Scores:
-    """`fresh` names the features that were scored now, and not found in the store."""
+    """`fresh` names the features that were scored now, and not found in the run folder."""
 
     by_feature: dict[str, Scored]
+    dense: dict[str, Scored]
     fresh: tuple[str, ...]
+
+    @property
+    def results(self) -> dict[str, FeatureScore]:
+        return {name: scored.result for name, scored in self.by_feature.items() if scored.result}
 
     @property
     def failed(self) -> dict[str, str]:
@@ -38,53 +36,32 @@ class Scores:
         }
 
 
-def score_features(
-    feeder: Feeder,
-    sample: SampleRef,
-    features: Sequence[str],
-    settings: RankSettings,
-    store: tuple[Parts[Scored], str] | None = None,
-) -> Scores:
-    """`store` is where scores are kept, with the ID of the sample that they are scores on."""
-    parts, sample_id = store or (None, "")
-    recipe = part_key(sample_id, settings.model_dump(include=_SETTINGS), ESTIMATOR_VERSION)
-    keys = {feature: part_key(recipe, feature) for feature in features}
-    stored = parts.read(keys.values()) if parts else {}
-    missing = {feature: key for feature, key in keys.items() if key not in stored}
+def score_columns(context: Context) -> Scores:
+    record, store, parts = context.record, context.store, context.run.parts(SCORES, Scored)
+    features, dense = record.columns.features, record.columns.dense
+    of_features = Fingerprint.of(
+        record, [Input.SAMPLE, Input.LISTS, Input.ESTIMATOR], "score", ESTIMATOR_VERSION
+    )
+    of_dense = Fingerprint.of(record, [Input.SAMPLE], "dense score", ESTIMATOR_VERSION)
+    keys = {n: of_features.key(n) for n in features} | {n: of_dense.key(n) for n in dense}
+    found = {scored.feature: scored for scored in parts.read(keys.values()).values()}
+    fresh = tuple(name for name in features if name not in found)
 
-    task = ScoreTask(sample, settings, parts, recipe)
-    with steps("Scoring features", len(missing)) as advance, _watching(parts, missing, advance):
-        fresh = feeder.map(task, [(feature,) for feature in missing])
-    if len(fresh) != len(missing):
-        raise InputChangedError("the input had none of the sampled rows when it was read again.")
-    found = {scored.feature: scored for scored in [*stored.values(), *fresh]}
-    return Scores({feature: found[feature] for feature in features}, tuple(missing))
+    counts = None
+    if fresh and context.background:
+        with context.stages.timed("count"):
+            counts, failures = context.counts(fresh, record.config.folds)
+        found |= {name: Scored(feature=name, error=f.message) for name, f in failures.items()}
 
-
-@contextmanager
-def _watching(
-    parts: Parts[Scored] | None, keys: Mapping[str, str], advance: Advance
-) -> Iterator[None]:
-    """Counts stored scores, which works where there is no listener, as under Spark Connect."""
-    is_over = Event()
-
-    def watch(parts: Parts[Scored]) -> None:
-        seen: set[str] = set()
-        while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-            with suppress(OSError):
-                stored = parts.stored_keys()
-                new = [name for name, key in keys.items() if key in stored and name not in seen]
-                seen.update(new)
-                if new:
-                    advance(len(seen), new[-1])
-
-    watcher = Thread(target=watch, args=(parts,), daemon=True)
-    if parts:
-        watcher.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        if parts:
-            watcher.join()
-    advance(len(keys), "")
+    missing = [name for name in keys if name not in found]
+    shared = None if isinstance(store, ShuffledColumns) else parts
+    task = ScoreTask(store.sample, record.config, frozenset(dense), counts, shared, keys)
+    titles = {keys[name]: name for name in fresh if name not in found}
+    with (
+        context.stages.timed("score") as cpu_seconds,
+        watched("Scoring features", titles, parts.stored_keys),
+    ):
+        for scored in store.map(task, list(zip(missing))):
+            found[scored.feature] = scored
+            cpu_seconds.append(scored.cpu_seconds)
+    return Scores({n: found[n] for n in features}, {n: found[n] for n in dense}, fresh)

@@ -11,8 +11,10 @@ from pyspark.sql import DataFrame
 
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.flags import Flag
-from lofar_spark.ranking.api import rank_frame
+from lofar_spark.ranking.api import ranked_by
+from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.runs.record import FORMAT_VERSION
+from lofar_spark.runs.searches import INCREMENTAL
 
 
 def _param(name: str, doc: str, convert: Any) -> Param[Any]:
@@ -48,13 +50,14 @@ class LoFarSelectorModel(Model, _Saveable):
 class LoFarSelector(
     Estimator[LoFarSelectorModel], HasLabelCol, HasInputCols, HasWeightCol, _Saveable
 ):
-    """Keeps the `budget` best ID and ID-list columns.
+    """Keeps the `budget` best ID and ID-list columns, as `method` ranks them.
 
     `inputCols` are the candidates, which are otherwise found by type. `options` holds any other
     settings of `rank_features`. Features that the ranking could not judge are kept first.
     """
 
     budget = _param("budget", "how many features to keep", TypeConverters.toInt)
+    method = _param("method", "lofar, joint or coverage", TypeConverters.toString)
     options = _param("options", "more settings of rank_features", dict)
 
     @keyword_only
@@ -66,9 +69,10 @@ class LoFarSelector(
         inputCols: list[str] | None = None,
         weightCol: str | None = None,
         options: dict[str, Any] | None = None,
+        method: str | None = None,
     ) -> None:
         super().__init__()
-        self._setDefault(options={})
+        self._setDefault(options={}, method="lofar")
         self.setParams(**self._input_kwargs)  # type: ignore[attr-defined]
 
     def setParams(self, **params: Any) -> Self:
@@ -79,13 +83,16 @@ class LoFarSelector(
             raise InputError("LoFarSelector needs a budget of at least 1 feature.")
         named = {"label": "labelCol", "features": "inputCols", "weight": "weightCol"}
         settings = {key: self.getOrDefault(p) for key, p in named.items() if self.isDefined(p)}
-        ranking, plan = rank_frame(dataset, self.getOrDefault(self.options) | settings)
+        settings = self.getOrDefault(self.options) | settings
+        if (method := self.getOrDefault(self.method)) == INCREMENTAL:
+            raise InputError(f"{INCREMENTAL} says only what is worth adding, and cannot prune.")
+        with ranked_by(dataset, method, settings.pop("out", None), settings) as (ranking, outcome):
+            best_first = list(dict.fromkeys(ranking.table["feature"].to_pylist()))
 
-        rows = ranking.table.to_pylist()
-        unjudged = {plan.columns.group} | {
-            row["feature"] for row in rows if row["error"] or Flag.COVERAGE_SHIFT in row["flags"]
-        }
-        best_first = [row["feature"] for row in rows]
+        plan, scores = outcome.context.plan, outcome.scores
+        rows = lofar_rows(scores, outcome.record.label_names[0])
+        unjudged = {plan.columns.group, *scores.failed}
+        unjudged |= {row["feature"] for row in rows if Flag.COVERAGE_SHIFT in row["flags"]}
         places = budget - len(unjudged.intersection(best_first))
         dropped = [name for name in best_first if name not in unjudged][max(places, 0) :]
         if any(len(plan.fields[name].path) > 1 for name in dropped):

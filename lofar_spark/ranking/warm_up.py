@@ -15,7 +15,8 @@ from lofar_spark.errors import LofarError, plain_exit
 from lofar_spark.progress import log, show_progress
 from lofar_spark.ranking.demo import demo_logs
 from lofar_spark.ranking.job import rank
-from lofar_spark.spark.session import class_archive, recording_classes
+from lofar_spark.spark.local import class_archive
+from lofar_spark.spark.session import recording_classes
 
 
 def warm_up() -> None:

@@ -1,4 +1,4 @@
-"""The sampled rows with their labels and roles, in the order that every feeder keeps."""
+"""The sampled rows with their labels and roles, in the order that every reader keeps."""
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Floats, Ints, Outcomes
@@ -47,10 +48,12 @@ class SampleFacts(Record):
 
     A row of stratum `s` is in the sample if its identity's hash is at most `cutoffs[s]`, and
     with no cutoffs every labelled row is. `files` are paths below the input's root. If there
-    are `row_groups`, all else is said of those alone.
+    are `row_groups`, all else is said of those alone, but for `usable_rows`: that estimates the
+    labelled rows of the whole input. Format 1 did not count them.
     """
 
     input_rows: int
+    usable_rows: int = 0
     unlabelled: dict[str, int]
     cutoffs: dict[int, int]
     files: tuple[str, ...] = ()
@@ -76,12 +79,22 @@ class Sample:
     weights: Floats | None = None
     sampling_weights: Floats | None = None
     groups: Ints | None = None
+    group_hashes: Ints | None = None
     times: Floats | None = None
     files: Ints | None = None
     positions: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.roles)
+
+    @property
+    def unsampled_rows(self) -> int:
+        """How many labelled rows of the input are not in the sample."""
+        facts = self.facts
+        if not (facts.cutoffs or facts.row_groups):
+            return 0
+        usable = facts.usable_rows or facts.input_rows - min(facts.unlabelled.values())
+        return max(usable - len(self), 1)
 
     def rows(self, role: Role, label: str | None = None) -> Ints:
         """The rows that have this role and, if one is named, a value for this label."""
@@ -105,10 +118,25 @@ class Sample:
         file.write_table(table, use_dictionary=False)
 
 
+class LostSampleError(InputError):
+    """The sample's file cannot be read."""
+
+
 @lru_cache(maxsize=1)
 def read_sample(file: Location) -> Sample:
     """Cached, since a worker scores many features against one sample, whose file never changes."""
-    table = file.read_table()
+    try:
+        table = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read()
+    except FileNotFoundError:
+        raise LostSampleError(
+            f"{file} is missing, or an executor cannot see it.\nPut the run folder on a disk or an "
+            "object store that all executors share, and run lofar rank again."
+        ) from None
+    except (pa.ArrowException, OSError) as error:
+        raise LostSampleError(
+            f"{file} is damaged: {str(error).strip().rstrip('.')}.\n"
+            "Run lofar rank again, which draws the same sample from the input."
+        ) from None
     arrays = {name: table[name].to_numpy() for name in table.column_names}
     labels = {
         name.removeprefix(_LABEL_PREFIX): arrays.pop(name)
@@ -121,17 +149,9 @@ def read_sample(file: Location) -> Sample:
 
 @dataclass(frozen=True)
 class SampleRef:
-    """How a task gets the sample: from the run folder or, where there is none, with the task."""
+    """How a task gets the sample: from the run folder or, if none is shared, with the task."""
 
     source: Location | Sample
 
     def load(self) -> Sample:
-        if isinstance(self.source, Sample):
-            return self.source
-        try:
-            return read_sample(self.source)
-        except FileNotFoundError:
-            raise InputError(
-                f"an executor cannot see {self.source}.\n"
-                "Put the run folder on a disk or an object store that all executors share."
-            ) from None
+        return self.source if isinstance(self.source, Sample) else read_sample(self.source)

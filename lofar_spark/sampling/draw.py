@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import replace
-from itertools import accumulate
 from urllib.parse import unquote
 
 import numpy as np
@@ -16,6 +15,7 @@ from lofar_spark.config.rank import MAX_SAMPLE_ROWS, SampleSettings
 from lofar_spark.errors import InputError
 from lofar_spark.runs.sample import Sample, SampleFacts
 from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sampling.quotas import Quotas, favouring_positives, proportional
 from lofar_spark.sampling.row_groups import draw_row_groups, narrowed
 from lofar_spark.sampling.splits import SplitKeys, assign_roles
 from lofar_spark.sampling.stratum_counts import COUNT_KEYS, StratumCounts, count_strata
@@ -29,33 +29,45 @@ def draw_sample(keys: RowKeys, settings: SampleSettings) -> Sample:
         return _draw_rows(keys, settings)
     groups = draw_row_groups(keys, None if settings.sample == "all" else settings.sample)
     sample = _draw_rows(replace(keys, source=narrowed(keys.source, groups)), settings)
-    return replace(sample, facts=sample.facts.model_copy(update={"row_groups": groups}))
+    facts: dict[str, object] = {"row_groups": groups}
+    if groups:
+        facts["usable_rows"] = round(sample.facts.usable_rows * groups.of / groups.count)
+    return replace(sample, facts=sample.facts.model_copy(update=facts))
 
 
 def _draw_rows(keys: RowKeys, settings: SampleSettings) -> Sample:
     size = MAX_SAMPLE_ROWS if settings.sample == "all" else settings.sample
     checks = {"spellings": keys.spellings(), "marks": keys.marks()}
     cutoffs: dict[int, int] = {}
+    quotas = Quotas({}, {})
     if keys.source.max_rows is not None and keys.source.max_rows <= size:
         # Every row will be needed, so one pass serves both to count and to draw.
         rows = _collect(_keyed(keys, keys.counted(), checks))
-        counts = rows.group_by(COUNT_KEYS).aggregate([([], "count_all")])
-        census = count_strata(counts.rename_columns([*COUNT_KEYS, "count"]), keys)
-        if sum(census.strata.values()) < len(rows):
-            rows = rows.filter(pc.is_in(rows["stratum"], pa.array(census.strata)))
+        cells = rows.group_by(COUNT_KEYS).aggregate([([], "count_all")])
+        counts = count_strata(cells.rename_columns([*COUNT_KEYS, "count"]), keys)
+        if sum(counts.strata.values()) < len(rows):
+            rows = rows.filter(pc.is_in(rows["stratum"], pa.array(counts.strata)))
     else:
-        counted = _keyed(keys, keys.counted(), checks).groupBy(COUNT_KEYS).count()
-        census = count_strata(_collect(counted), keys)
-        if (labelled := sum(census.strata.values())) <= size:
-            rows = _collect(_keyed(keys, keys.within({}), {}))
+        by = (column.alias(name) for name, column in ({"stratum": keys.stratum()} | checks).items())
+        counted = keys.source.frame.where(keys.counted()).groupBy(*by).count()
+        counts = count_strata(_collect(counted), keys)
+        if (labelled := sum(counts.strata.values())) <= size:
+            rows = _collect(_keyed(keys, keys.usable(), {}))
         elif settings.sample == "all":
             raise InputError(
                 f"--sample all would take {labelled:,} rows, and the limit is {size:,}.\n"
                 "Give a number of rows, or choose fewer with --where."
             )
         else:
-            rows, cutoffs = _lowest_hashes(keys, census.strata, _quotas(census.strata, size))
-    return _as_sample(rows, keys, settings, census, cutoffs)
+            quotas = _quotas(keys, counts, size, settings)
+            rows, cutoffs = _lowest_hashes(keys, counts.strata, quotas.rows)
+    return _as_sample(rows, keys, settings, counts, cutoffs, quotas)
+
+
+def _quotas(keys: RowKeys, counts: StratumCounts, size: int, settings: SampleSettings) -> Quotas:
+    if settings.learn_from in (None, "sample"):
+        return proportional(counts.strata, size)
+    return favouring_positives(counts.strata, size, keys.strata)
 
 
 def _keyed(keys: RowKeys, chosen: Column, extra: dict[str, Column]) -> DataFrame:
@@ -72,14 +84,6 @@ def _collect(frame: DataFrame) -> pa.Table:
     # Before it raises an error, it repeats it as a warning, with any value that it quotes.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return pa.Table.from_pandas(frame.toPandas(), preserve_index=False)
-
-
-def _quotas(strata: dict[int, int], size: int) -> dict[int, int]:
-    """Each stratum's share of `size`. Rounding the running total makes the shares add up."""
-    total = sum(strata.values())
-    ends = [(2 * rows * size + total) // (2 * total) for rows in accumulate(strata.values())]
-    quotas = zip(strata, np.diff(ends, prepend=0).tolist(), strict=True)
-    return {stratum: quota for stratum, quota in quotas if quota}
 
 
 def _lowest_hashes(
@@ -108,8 +112,9 @@ def _as_sample(
     rows: pa.Table,
     keys: RowKeys,
     settings: SampleSettings,
-    census: StratumCounts,
+    counts: StratumCounts,
     cutoffs: dict[int, int],
+    quotas: Quotas,
 ) -> Sample:
     order = [] if keys.source.is_located and "key" not in keys.named else list(keys.columns())
     files: list[str] = []
@@ -122,33 +127,36 @@ def _as_sample(
     rows = rows.sort_by([(name, "ascending") for name in order])
     arrays = {name: rows[name].to_numpy() for name in rows.column_names}
 
-    label_count, strata = len(keys.labels), arrays["stratum"]
+    strata, weights, sampling_weights = arrays["stratum"], arrays.get("weight"), None
+    if quotas.weights:
+        sampling_weights = quotas.weights_of(strata)
+        weights = sampling_weights if weights is None else weights * sampling_weights
     groups = np.unique(arrays["group"], return_inverse=True)[1] if "group" in arrays else None
     split_keys = SplitKeys(
         identities=arrays["identity"],
         strata=strata,
         times=arrays.get("time"),
         groups=groups,
-        given=strata // 3**label_count if "split" in keys.named else None,
+        given=keys.strata.split(strata) if "split" in keys.named else None,
     )
     identities = np.sort(arrays["identity"])
     return Sample(
         facts=SampleFacts(
-            input_rows=census.rows,
-            unlabelled=census.unlabelled,
+            input_rows=counts.rows,
+            usable_rows=sum(counts.strata.values()),
+            unlabelled=counts.unlabelled,
             cutoffs=cutoffs,
             files=tuple(files),
             repeated_share=np.count_nonzero(identities[1:] == identities[:-1]) / len(identities),
-            times_are_dates=census.times_are_dates,
+            times_are_dates=counts.times_are_dates,
         ),
-        labels={
-            label.name: (strata // 3**place % 3 - 1).astype(np.int8)
-            for place, label in enumerate(keys.labels)
-        },
+        labels=keys.strata.decode(strata),
         roles=assign_roles(split_keys, settings.shares),
         fingerprints=arrays["fingerprint"],
         identities=arrays["identity"],
-        weights=arrays.get("weight"),
+        weights=weights,
+        sampling_weights=sampling_weights,
+        group_hashes=arrays.get("group"),
         groups=None if groups is None else groups.astype(np.int32),
         times=arrays.get("time"),
         files=arrays.get("file"),

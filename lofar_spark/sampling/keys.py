@@ -1,4 +1,4 @@
-"""The few columns from which the sample is drawn, and by which a feeder finds its rows again."""
+"""The few columns from which the sample is drawn, and by which a reader finds its rows again."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,11 +13,17 @@ from lofar_spark.columns.fields import Field, Fields
 from lofar_spark.columns.labels import Label, Spelling, parse_label
 from lofar_spark.config.rank import SampleSettings
 from lofar_spark.errors import InputError, Problems, listed
-from lofar_spark.runs.sample import SPLIT_NAMES
+from lofar_spark.runs.sample import SPLIT_NAMES, UNLABELLED
+from lofar_spark.sampling.strata import Strata
 from lofar_spark.sources.source import FILE, POSITION, Source, content_hash
 from lofar_spark.sources.text.typed_text import number_pattern
 
 _OPTIONS = ("key", "weight", "time", "group", "split")
+_VALUES = dict.fromkeys(Spelling, UNLABELLED) | {
+    Spelling.ZERO: 0,
+    Spelling.MINUS_ONE: 0,
+    Spelling.ONE: 1,
+}
 
 
 class Mark(IntFlag):
@@ -55,9 +61,13 @@ class RowKeys:
         problems.raise_any()
         return cls(source, settings.seed, tuple(sorted(labels, key=lambda x: x.name)), named)
 
+    @property
+    def strata(self) -> Strata:
+        return Strata([label.name for label in self.labels])
+
     def columns(self) -> dict[str, Column]:
         """`identity` and `stratum`, then `weight`, `time` and `group` if they were asked for."""
-        columns = {"identity": self._identity(), "stratum": self._stratum()}
+        columns = {"identity": self._identity(), "stratum": self.stratum()}
         if "weight" in self.named:
             columns["weight"] = self._weight()
         if "time" in self.named:
@@ -77,17 +87,21 @@ class RowKeys:
         """A row of weight 0 counts for nothing, so it is left out like one that --where rejects."""
         return ~self._weight().eqNullSafe(0) if "weight" in self.named else F.lit(True)
 
+    def usable(self) -> Column:
+        """Whether a row counts, and has a value for some label."""
+        return self.counted() & (self.strata.label_part(self.stratum()) != 0)
+
     def within(self, cutoffs: Mapping[int, int]) -> Column:
         """Whether a row is in the sample, given the cutoffs of `SampleFacts`."""
         if not cutoffs:
-            has_a_label: Column = self._stratum() % 3 ** len(self.labels) != 0
-            return self.counted() & has_a_label
+            return self.usable()
         by_stratum = F.expr("map(" + ", ".join(f"{s}L, {c}L" for s, c in cutoffs.items()) + ")")
-        return self.counted() & (self._identity() <= F.try_element_at(by_stratum, self._stratum()))
+        return self.counted() & (self._identity() <= F.try_element_at(by_stratum, self.stratum()))
 
     def spellings(self) -> Column:
         """Each label's `Spelling`, as the digits of one number."""
-        return _digits([label.spelling for label in self.labels], len(Spelling))
+        digits = [label.spelling.cast("long") for label in self.labels]
+        return sum((digit * len(Spelling) ** i for i, digit in enumerate(digits)), F.lit(0))
 
     def marks(self) -> Column:
         raised = {}
@@ -115,11 +129,11 @@ class RowKeys:
             return self._hash(F.col(FILE), F.col(POSITION))
         return self._hash(content_hash(self.source))
 
-    def _stratum(self) -> Column:
-        """In base 3, a digit for each label (missing, no, yes). Above those, the split's index."""
-        digit_of = F.array(*map(F.lit, [0, 1, 2, 1, 1]))
-        digits = [digit_of[label.spelling] for label in self.labels]
-        return _digits([*digits, self._split()] if "split" in self.named else digits, 3)
+    def stratum(self) -> Column:
+        value_of = F.array(*(F.lit(_VALUES[spelling]).cast("long") for spelling in Spelling))
+        values = [value_of[label.spelling] for label in self.labels]
+        split = self._split().cast("long") if "split" in self.named else None
+        return self.strata.encode(values, split)
 
     def _split(self) -> Column:
         name = F.lower(F.trim(self.named["split"].column.cast("string")))
@@ -150,10 +164,6 @@ def as_number(field: Field) -> Column:
         return field.column.cast("double")
     text = F.trim(field.column)
     return F.when(text.rlike(number_pattern(".")), text).cast("double")
-
-
-def _digits(digits: list[Column], base: int) -> Column:
-    return sum((digit.cast("long") * base**place for place, digit in enumerate(digits)), F.lit(0))
 
 
 def _scalar(field: Field, option: str) -> Field:

@@ -44,7 +44,7 @@ def draw_row_groups(keys: RowKeys, size: int | None) -> RowGroups | None:
     wanted = size
     while (count := bisect_left(ends, wanted) + 1) < len(groups):
         drawn = RowGroups(spans=_spans(groups[:count]), of=len(groups))
-        usable = narrowed(source, drawn).frame.where(keys.within({})).count()
+        usable = narrowed(source, drawn).frame.where(keys.usable()).count()
         if usable >= size:
             return drawn
         # --where, null labels and zero weights take rows that the footers count.
@@ -60,7 +60,7 @@ def narrowed(source: Source, groups: RowGroups | None) -> Source:
     table = source.frame.sparkSession.range(1).select(
         F.inline(F.from_json(as_json, "array<struct<file: string, start: long, stop: long>>"))
     )
-    name, position = _file_name(), F.col(POSITION)
+    name, position = file_name(), F.col(POSITION)
     is_inside = (name == table.file) & (table.start <= position) & (position < table.stop)
     # Spark applies a condition on the path alone to its list of files, and opens no other. A join
     # is compiled, where a search of an array would be interpreted for each row.
@@ -70,7 +70,7 @@ def narrowed(source: Source, groups: RowGroups | None) -> Source:
     return replace(source, frame=frame, max_rows=rows)
 
 
-def _file_name() -> Column:
+def file_name() -> Column:
     """`FILE` is part of a URL, in which a plus is a plus. `url_decode` would make it a space."""
     return F.url_decode(F.replace(F.col(FILE), F.lit("+"), F.lit("%2B")))
 

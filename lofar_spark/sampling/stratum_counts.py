@@ -44,9 +44,8 @@ def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
     for place, label in enumerate(keys.labels):
         rows = dict.fromkeys(Spelling, 0)
         for cell in cells:
-            rows[Spelling(cell["spellings"] // len(Spelling) ** place % len(Spelling))] += cell[
-                "count"
-            ]
+            spelling = Spelling(cell["spellings"] // len(Spelling) ** place % len(Spelling))
+            rows[spelling] += cell["count"]
         unlabelled[label.name] = rows[Spelling.MISSING]
         negatives = rows[Spelling.ZERO] + rows[Spelling.MINUS_ONE]
         if rows[Spelling.OTHER] or (rows[Spelling.ZERO] and rows[Spelling.MINUS_ONE]):
@@ -70,7 +69,7 @@ def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
 
     strata: dict[int, int] = {}
     for cell in sorted(cells, key=lambda cell: cell["stratum"]):
-        if cell["stratum"] % 3 ** len(keys.labels):
+        if keys.strata.label_part(cell["stratum"]):
             strata[cell["stratum"]] = strata.get(cell["stratum"], 0) + cell["count"]
     return StratumCounts(
         sum(c["count"] for c in cells), strata, unlabelled, Mark.TIME_IS_DATE in marks

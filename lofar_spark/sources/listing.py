@@ -1,6 +1,7 @@
 """Finds what an INPUT names, before Spark starts: files, a Delta table, or a catalog table."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -16,7 +17,12 @@ from lofar_spark.runs.record import InputIdentity
 from lofar_spark.storage import Location
 
 CATALOG = "catalog"
+DATAFRAME = "DataFrame"
 DELTA_LOG = "_delta_log"
+CHANGED = (
+    "the input gave other rows when it was read again.\n"
+    "Rank a table that holds still, or store the DataFrame first."
+)
 
 _FORMAT_OF_SUFFIX = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
@@ -43,8 +49,17 @@ class StoredFile:
         return _COMPRESSION_OF_SUFFIX.get(PurePosixPath(self.location.name).suffix.lower())
 
     def check_unchanged(self) -> None:
-        if self != StoredFile.of(self.location, self.location.info()):
+        info = self.location.info()
+        if not info.is_file:
+            raise InputChangedError(f"{self.location} was part of the input, and is gone.")
+        if not self.is_same(StoredFile.of(self.location, info)):
             raise InputChangedError(f"{self.location} changed while it was being read.")
+
+    def is_same(self, other: "StoredFile") -> bool:
+        # An object store may list times in milliseconds, and yet give one file's in seconds.
+        unit = 1 if self.location.is_local else 10**9
+        times = {(file.mtime_ns or 0) // unit for file in (self, other)}
+        return self.size == other.size and len(times) == 1
 
 
 class InputChangedError(InputError):
@@ -69,6 +84,10 @@ class Listing:
         return InputIdentity(
             location=self.name, format=self.format, fingerprint=part_key(stamps), files=len(stamps)
         )
+
+    def check_unchanged(self) -> None:
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(StoredFile.check_unchanged, self.files.values()))
 
     def would_take_in(self, file: Location) -> bool:
         patterns, parts = _patterns(self.name), file.url.split("/")

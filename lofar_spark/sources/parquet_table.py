@@ -47,21 +47,26 @@ class ParquetTable:
     def of(cls, stored: Mapping[str, StoredFile]) -> "ParquetTable":
         """Reads the footers, and needs no Spark."""
         partitions, partition_types = _partitions(list(stored))
-        shapes: dict[_Shape, list[Location]] = defaultdict(list)
+        # Files are grouped by their schema's bytes, since hashing hundreds of types is slow.
+        alike: dict[tuple[bytes, tuple[str, ...], Location | None, int], list[Location]] = {}
         rows, problems = 0, Problems()
         with ThreadPoolExecutor(16) as pool:
             footers = {path: pool.submit(_footer, file) for path, file in stored.items()}
             for path, file in stored.items():
                 with problems.collecting():
-                    columns, file_rows = footers.pop(path).result()
+                    schema, file_rows = footers.pop(path).result()
                     rows += file_rows
-                    keys = tuple(partitions[path])
-                    columns = tuple(column for column in columns if column[0] not in keys)
-                    columns += tuple((key, partition_types[key]) for key in keys)
                     base = _partition_base(file.location, path)
                     depth = path.count("/") + 1 if path else 0
-                    shapes[_Shape(columns, keys, base, depth)].append(file.location)
+                    kind = schema, tuple(partitions[path]), base, depth
+                    alike.setdefault(kind, []).append(file.location)
         problems.raise_any()
+        shapes: dict[_Shape, list[Location]] = defaultdict(list)
+        for (schema, keys, base, depth), locations in alike.items():
+            fields = pa.ipc.read_schema(pa.py_buffer(schema))
+            columns = [(c.name, plain_type(c.type)) for c in fields if c.name not in keys]
+            columns += [(key, partition_types[key]) for key in keys]
+            shapes[_Shape(tuple(columns), keys, base, depth)] += locations
         files = {path: DataFile(file, partitions[path]) for path, file in stored.items()}
         return cls(files, dict(shapes), *_unify(list(shapes)), rows)
 
@@ -114,7 +119,8 @@ def without_globs(url: str) -> str:
     return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", url)
 
 
-def _footer(file: StoredFile) -> tuple[tuple[tuple[str, pa.DataType], ...], int]:
+def _footer(file: StoredFile) -> tuple[bytes, int]:
+    """The file's schema, serialized, and its number of rows."""
     name = file.location.name
     if name.startswith(("_", ".")) or (":" in name and file.location.is_local):
         raise InputError(
@@ -131,7 +137,7 @@ def _footer(file: StoredFile) -> tuple[tuple[tuple[str, pa.DataType], ...], int]
             "give --format."
         ) from None
     check_width(len(schema), file.location)
-    return tuple((column.name, plain_type(column.type)) for column in schema), rows
+    return schema.remove_metadata().serialize().to_pybytes(), rows
 
 
 def _partition_folders(path: str) -> tuple[list[str], int]:

@@ -1,15 +1,17 @@
-"""Starts Spark and names its stages. No other module goes beyond the DataFrame API."""
+"""Starts Spark or borrows the caller's session, with the settings that our results rest on."""
 
 import logging
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import Popen
 from tempfile import TemporaryFile
-from threading import Thread
+from threading import Thread, current_thread, main_thread
 
 import pyspark
 from pyspark import SparkConf, SparkContext
@@ -18,9 +20,9 @@ from pyspark.sql import SparkSession
 
 from lofar_spark.errors import LofarError
 from lofar_spark.sources.listing import Listing
+from lofar_spark.spark.local import local_settings
 from lofar_spark.storage import s3_endpoint
 
-_WORKER_DAEMON = "lofar_spark.ranking.worker_daemon"
 _DELTA_PACKAGES = {
     "3.5": "io.delta:delta-spark_2.12:3.3.3",
     "4.0": "io.delta:delta-spark_4.0_2.13:4.4.1",
@@ -31,11 +33,15 @@ DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
-SETTINGS = {
-    "spark.app.name": "lofar",
+_QUERY_SETTINGS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
+    # Under any lower limit, Spark 4 adds up the sizes of all columns after every row.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+}
+SETTINGS = {
+    "spark.app.name": "lofar",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     # Scoring frees and takes some megabytes for each feature. By default glibc hands them back
     # to the kernel each time, and faulting them in again costs as much as the scoring does.
@@ -44,6 +50,7 @@ SETTINGS = {
 }
 _SMALL_INPUT_BYTES = 10 * 10**9
 _stopping: list[Thread] = []
+_local_jvms: list[Popen[bytes]] = []
 
 
 def delta_package() -> str:
@@ -52,10 +59,7 @@ def delta_package() -> str:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a job needs of Spark. A connector is loaded only if it is used, since it is a download.
-
-    `is_light` says that the JVM will do little more than start, and leave the work to Python.
-    """
+    """What a job needs of Spark. A connector is a download, so it is loaded only if it is used."""
 
     delta: bool = False
     s3: bool = False
@@ -92,12 +96,13 @@ def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
     while _stopping:
         _stopping.pop().join()
     if active := SparkSession.getActiveSession():
-        yield active
+        with query_settings(active):
+            yield active
         return
     # PySpark logs each failed query as JSON, and we explain those ourselves.
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    is_local = False
+    is_local, on_interrupt = False, signal.getsignal(signal.SIGINT)
     if master and master.startswith("sc://"):
         spark = SparkSession.builder.remote(master).getOrCreate()
     elif "PYSPARK_GATEWAY_PORT" in os.environ:
@@ -105,8 +110,12 @@ def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
     else:
         spark = _launched(master or "local[*]", needs)
         is_local = (master or "local").partition("[")[0] == "local"
+    if current_thread() is main_thread():
+        # PySpark's own handler calls the JVM in the middle of another call, and prints a traceback.
+        signal.signal(signal.SIGINT, on_interrupt)
     try:
-        yield spark
+        with query_settings(spark):
+            yield spark
     finally:
         if is_local:
             # Stopping is mostly a sleep in PySpark. If we exit first, the JVM stops by itself.
@@ -116,9 +125,27 @@ def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
             _stop(spark)
 
 
-def class_archive() -> Path:
-    """Where `warm_up` stores Java's classes. Java ignores an archive of other jars or Javas."""
-    return Path(os.environ.get("LOFAR_CLASS_ARCHIVE") or Path(sys.prefix, "lofar.jsa")).absolute()
+@contextmanager
+def query_settings(spark: SparkSession) -> Iterator[None]:
+    """Makes queries mean the same in any session, and then gives the session its own back."""
+    before = {key: spark.conf.get(key, None) for key in _QUERY_SETTINGS}
+    for key, value in _QUERY_SETTINGS.items():
+        spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        # After a crash there may be no JVM left, and the first error is the one to show.
+        with suppress(Exception):
+            for key, own in before.items():
+                if own is None:
+                    spark.conf.unset(key)
+                else:
+                    spark.conf.set(key, own)
+
+
+def shares_our_disk(spark: SparkSession) -> bool:
+    """Whether the executors are sure to see this process's temporary files."""
+    return not _is_connect(spark) and str(spark.sparkContext.master).startswith("local")
 
 
 @contextmanager
@@ -128,8 +155,8 @@ def recording_classes(archive: Path) -> Iterator[None]:
     os.environ["SPARK_SUBMIT_OPTS"] = f'{others} "-XX:ArchiveClassesAtExit={archive}"'
     yield
     _stopping.pop().join()
-    assert SparkContext._gateway is not None
-    jvm = SparkContext._gateway.proc
+    jvm = _local_jvms.pop()
+    assert jvm.stdin is not None
     jvm.stdin.close()
     if jvm.wait() or not archive.exists():
         raise LofarError(
@@ -138,23 +165,14 @@ def recording_classes(archive: Path) -> Iterator[None]:
         )
 
 
-def start_workers_early(spark: SparkSession) -> None:
-    """A local Spark's workers take seconds to load, and can do so while the driver plans."""
-
-    def touch_a_worker() -> None:
-        # The real work will meet any failure again, and report it.
-        with suppress(Exception):
-            one_group = spark.range(0, 1, 1, 1).groupBy("id")
-            one_group.applyInPandas(lambda group: group, "id long").collect()
-
-    if spark.conf.get("spark.python.daemon.module", "") == _WORKER_DAEMON:
-        Thread(target=touch_a_worker, daemon=True).start()
-
-
 def name_stage(spark: SparkSession, title: str) -> None:
     """Labels the jobs that follow in Spark's UI. Spark Connect has no such label."""
-    if not type(spark).__module__.startswith("pyspark.sql.connect"):
+    if not _is_connect(spark):
         spark.sparkContext.setJobDescription(f"lofar: {title}")
+
+
+def _is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
 def _stop(spark: SparkSession) -> None:
@@ -180,7 +198,7 @@ def _launched(master: str, needs: Needs) -> SparkSession:
         )
     settings = SETTINGS | {"spark.master": master, "spark.ui.showConsoleProgress": "false"}
     if master.startswith("local"):
-        settings |= _local_settings(needs)
+        settings |= local_settings(needs.is_light)
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     settings |= needs.settings()
     if packages := needs.packages():
@@ -192,35 +210,14 @@ def _launched(master: str, needs: Needs) -> SparkSession:
     with TemporaryFile("w+") as jvm_log:
         quiet = {} if os.environ.get("LOFAR_SPARK_LOG") else {"stderr": jvm_log, "stdout": jvm_log}
         try:
-            context = SparkContext(conf=conf, gateway=launch_gateway(conf, quiet))
+            gateway = launch_gateway(conf, quiet)
+            _local_jvms.append(gateway.proc)
+            context = SparkContext(conf=conf, gateway=gateway)
         except Exception as error:
             jvm_log.seek(0)
             said = [line for line in jvm_log if line.strip() and not line.startswith("\tat ")]
             raise LofarError(f"Spark did not start: {error}\n{''.join(said[-8:])}") from None
     return SparkSession(context)
-
-
-def _local_settings(needs: Needs) -> dict[str, str]:
-    jvm = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages"
-    if needs.is_light:
-        # Spark's own start is not worth the optimising compiler's time, and a small young
-        # generation is used again where a large one would be faulted in page by page.
-        jvm += " -XX:TieredStopAtLevel=1 -Xmn128m"
-    if class_archive().is_file():
-        jvm += f' "-XX:SharedArchiveFile={class_archive()}"'
-    return {
-        "spark.ui.enabled": "false",
-        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", "3g"),
-        "spark.driver.maxResultSize": "0",
-        # A larger result is stored, and then fetched over a socket from this same process.
-        "spark.task.maxDirectResultSize": "100m",
-        "spark.driver.defaultJavaOptions": jvm,
-        "spark.python.daemon.module": _WORKER_DAEMON,
-        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
-        "spark.databricks.delta.snapshotPartitions": "2",
-        # Asking the local disk about a file is quicker than the job that would spread the asking.
-        "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
-    }
 
 
 def _with_defaults(conf: SparkConf, defaults: dict[str, str]) -> SparkConf:

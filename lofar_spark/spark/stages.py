@@ -1,8 +1,10 @@
 """Announces, names and times the stages of a job."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -15,47 +17,56 @@ _TITLES = {
     "start": "Starting Spark",
     "check": "Checking the input",
     "sample": "Drawing the sample",
+    "store": "Storing the sampled columns",
+    "count": "Counting IDs in the other rows",
     "score": "Scoring features",
-    "code": "Coding features for the joint search",
     JOINT: "Searching for the joint ranking",
     INCREMENTAL: "Searching for what adds to the base score",
     "history": "Updating the history table",
 }
-_SEARCH_STAGES = frozenset({"code", JOINT, INCREMENTAL})
+_SHARED_STAGES = ("start", "check", "sample", "store", "count", "score")
 
 
 class Stages:
-    def __init__(self) -> None:
+    """`earlier` is what the folder's results had taken before this job."""
+
+    def __init__(self, earlier: Mapping[str, Timing]) -> None:
         self.spark: SparkSession | None = None
-        self._timings: dict[str, Timing] = {}
+        self._earlier, self._timings = earlier, dict[str, Timing]()
 
     @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        log.info(_TITLES[stage])
+    def timed(self, stage: str) -> Iterator[list[float]]:
+        """Yields a list for the CPU seconds that tasks report."""
+        log.info(title := _TITLES.get(stage, f"Ranking by {stage}"))
         if self.spark:
-            name_stage(self.spark, _TITLES[stage])
-        stopwatch = Stopwatch()
-        yield
-        self._timings[stage] = stopwatch.read()
+            name_stage(self.spark, title)
+        stopwatch, of_tasks = Stopwatch(), list[float]()
+        yield of_tasks
+        timing = stopwatch.read()
+        # Local workers are our own children, and already counted. A cluster's are not.
+        if timing.cpu_seconds < sum(of_tasks):
+            timing = replace(timing, cpu_seconds=timing.cpu_seconds + sum(of_tasks))
+        self._timings[stage] = timing
 
-    def add_executor_cpu(self, stage: str, seconds: float) -> None:
-        """Local workers are our own children, and already counted. A cluster's are not."""
-        timing = self._timings[stage]
-        if timing.cpu_seconds < seconds:
-            self._timings[stage] = replace(timing, cpu_seconds=timing.cpu_seconds + seconds)
-
-    def after(self, earlier: Mapping[str, Timing], has_scored: bool) -> dict[str, Timing]:
+    def totals(self, has_scored: bool) -> dict[str, Timing]:
         """What the results took. Scores may be made a few at a time, but a search is made anew."""
-        timings = dict(earlier)
+        timings = dict(self._earlier)
         for name, now in self._timings.items():
-            if name in _SEARCH_STAGES:
+            if name not in _SHARED_STAGES:
                 timings[name] = now
-            elif has_scored or not earlier:
-                timings[name] = earlier.get(name, Timing()) + now
+            elif has_scored or not self._earlier:
+                timings[name] = self._earlier.get(name, Timing()) + now
         return timings
 
 
 def time_of(method: str, timings: Mapping[str, Timing]) -> Timing:
     """The stages that this method's ranking needs."""
-    own = {"code", method} if method in _SEARCH_STAGES else set()
-    return sum((t for name, t in timings.items() if name not in _SEARCH_STAGES - own), Timing())
+    return sum((timings.get(stage, Timing()) for stage in (*_SHARED_STAGES, method)), Timing())
+
+
+def with_cpu_seconds(work: Callable[..., Any]) -> Callable[..., tuple[Any, float]]:
+    def timed(*arguments: Any) -> tuple[Any, float]:
+        started = time.process_time()
+        return work(*arguments), time.process_time() - started
+
+    return timed

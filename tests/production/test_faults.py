@@ -1,11 +1,16 @@
 import json
 import os
+import signal
 import subprocess
+import time
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from tests.production.processes import BIN, kill_tree, started, wait_until
+from lofar_spark.sources.generated import AdLogs
+from lofar_spark.storage import Location
+from tests.production.processes import BIN, completed, kill_tree, started, wait_until
 from tests.ranked_runs import Run, assert_same_ranking
 
 pytestmark = pytest.mark.slow
@@ -82,3 +87,47 @@ def test_a_full_disk_is_named_and_the_run_goes_on_later(lofar, wide_logs, wide_r
     assert 0 < kept < 200
     assert f"{kept} reused, 0 failed" in rank_with("50m").out
     assert_same_ranking(run, wide_run)
+
+
+def test_ctrl_c_ends_with_status_130_and_one_line(wide_logs, tmp_path):
+    run, log = Run(tmp_path / "run"), tmp_path / "log"
+    for stage in ("Starting Spark", "Drawing the sample", "Scoring features"):
+        with started([BIN / "lofar", *arguments(wide_logs, run)], log) as driver:
+            wait_until(lambda stage=stage: stage in log.read_text())
+            time.sleep(0.3)
+            children = psutil.Process(driver.pid).children(recursive=True)
+            driver.send_signal(signal.SIGINT)
+            assert driver.wait(10) == 130
+        *progress, last = log.read_text().splitlines()
+        assert last.startswith("Interrupted.")
+        assert all(line[:4].isdigit() for line in progress)
+        wait_until(lambda children=children: not any(map(is_running, children)), 60)
+    assert_no_file_is_corrupt(run)
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_killed_count_goes_on_from_its_finished_tiles(ranked, tmp_path):
+    logs, run = tmp_path / "logs", Run(tmp_path / "run")
+    AdLogs(rows=250_000, features=16).write(Location.parse(logs))
+    for number in range(1, 24):
+        (logs / f"{number}.parquet").hardlink_to(logs / "part-00000.parquet")
+    command, log = [*arguments(logs, run), "--sample", 10_000], tmp_path / "log"
+
+    def tiles():
+        is_counting = "Counting IDs" in log.read_text()
+        return list(run.path.glob("_lofar/tiles/*/[!.]*")) if is_counting else []
+
+    with started([BIN / "lofar", *command], log) as driver:
+        wait_until(lambda: len(tiles()) >= 3)
+        kill_tree(driver.pid)
+    finished = len(tiles())
+    output = completed([BIN / "lofar", *command], log)
+    assert 3 <= finished < 24
+    assert f"other rows: {24 - finished}/{24 - finished}" in output
+    assert_same_ranking(run, ranked(logs, exclude="conversion", sample=10_000))

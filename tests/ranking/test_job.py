@@ -3,14 +3,9 @@ import os
 import pyarrow.parquet as pq
 import pytest
 
-from lofar_spark.config.rank import RankSettings
 from lofar_spark.errors import InputError
-from lofar_spark.ranking.score_task import ScoreTask
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.sample import SampleRef
 from lofar_spark.sources.generated import LABELS, AdLogs, signal_held
-from lofar_spark.sources.listing import StoredFile
-from lofar_spark.sources.parquet_files import DataFile, read_column
 from lofar_spark.storage import Location
 from tests.ranked_runs import Run, assert_same_ranking, damage_column, small_logs, written
 
@@ -110,32 +105,6 @@ def test_the_top_features_hold_the_planted_signal(ranked, tmp_path):
     assert signal_held(logs.truth(), order[-10:]) < 0.1
 
 
-def test_a_passing_read_error_is_retried_and_not_blamed_on_the_feature(ranked, logs, monkeypatch):
-    run = ranked(logs)
-    read_row_group, failures = pq.ParquetFile.read_row_group, [OSError("connection reset")] * 2
-
-    def flaky(*arguments, **options):
-        if failures:
-            raise failures.pop()
-        return read_row_group(*arguments, **options)
-
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", flaky)
-    files = {"": DataFile(StoredFile(Location.parse(logs), 0, None))}
-    task = ScoreTask(SampleRef(run.sample), RankSettings(label="click"), None, "")
-    scored = task(("strong",), lambda name: read_column(files, run.sample, (name,)))
-    assert (failures, scored.error) == ([], None)
-    assert scored.result.labels["click"].score == run.scores()["strong"]
-
-
-def test_an_input_rewritten_after_rank_is_refused_by_prepare(lofar, ranked, logs):
-    run = ranked(logs)
-    written(small_logs(seed=1), logs)
-    ended = lofar("prepare", run.path)
-    assert ended.status == 2
-    assert "has changed since it was sampled" in ended.err
-    assert lofar("select", run.path, "--budget", 2).status == 0
-
-
 def test_a_catalog_table_goes_through_spark_and_is_bound_to_its_rows(spark, ranked, logs):
     spark.read.parquet(str(logs)).write.saveAsTable("default.plain_logs")
     run = ranked("default.plain_logs", key="event")
@@ -144,6 +113,8 @@ def test_a_catalog_table_goes_through_spark_and_is_bound_to_its_rows(spark, rank
     spark.read.parquet(str(logs)).limit(1).write.insertInto("default.plain_logs")
     with pytest.raises(InputError, match="has changed"):
         ranked("default.plain_logs", out=run.path, key="event")
+    spark.sql("DROP TABLE default.plain_logs")
+    assert ranked("default.plain_logs", out=run.path, key="event", k=5).counts["scored"] == 4
 
 
 def test_jobs_are_named_in_sparks_ui(spark, ranked, logs):

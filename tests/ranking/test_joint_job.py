@@ -1,11 +1,17 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 from lofar_spark.errors import InputError
+from lofar_spark.estimator.joint.rounds import Search
+from lofar_spark.ranking.methods.joint import _scratch
 from lofar_spark.runs.folder import RunFolder
-from tests.ranked_runs import damage_column, small_logs, with_columns, written
+from lofar_spark.storage import Location
+from tests.ranked_runs import Run, damage_column, small_logs, with_columns, written
 from tests.searches import signs
 
 SETTINGS = {"key": "event", "methods": "joint"}
@@ -29,7 +35,7 @@ def test_joint_ranks_a_copy_last_and_alike_by_both_feeders(ranked, file):
     assert list(found.index) == ["strong", "tags", "weak", "noise", "twin"]
     assert found["covered_by"].dropna().to_dict() == {"twin": "strong"}
     assert list(run.of().index[:2]) == ["strong", "twin"]
-    assert not (run.path / "_lofar" / "shelf").exists()
+    assert not (run.path / "_lofar" / "scratch").exists()
     lofar, joint = (RunFolder.at(run.path).read_ranking(m).provenance for m in ("lofar", "joint"))
     assert joint.timing.cpu_seconds > lofar.timing.cpu_seconds
 
@@ -56,6 +62,36 @@ def test_a_failed_feature_comes_last_and_joins_on_a_rerun(ranked, file):
     mend()
     ranked(file, run.path, features="strong,weak", exclude="model", **SETTINGS)
     assert list(run.ranking("joint")["feature"]) == ["strong", "weak"]
+
+
+def test_a_failed_search_withholds_no_other_ranking(spark, lofar, file, tmp_path, monkeypatch):
+    def fail(*_):
+        raise MemoryError("the search needs more")
+
+    run = Run(tmp_path / "run")
+    command = ["rank", file, "--label", "click", "--methods", "joint", "--out", run.path]
+    with monkeypatch.context() as patch:
+        patch.setattr(Search, "run", fail)
+        ended = lofar(*command, "--features", "strong,weak")
+    assert (ended.status, run.record["status"]) == (3, "partial")
+    assert "joint failed, and is tried again on a rerun: MemoryError" in ended.err
+    assert list(run.of().index) == ["strong", "weak"]
+    assert lofar("select", run.path, "--budget", 1).status == 0
+    assert lofar(*command, "--features", "strong,weak").status == 0
+    assert list(run.ranking("joint")["feature"]) == ["strong", "weak"]
+
+
+def test_searches_that_overlap_on_an_object_store_keep_apart(tmp_path, monkeypatch):
+    context = SimpleNamespace(run=RunFolder.at(tmp_path))
+    monkeypatch.setattr(Location, "is_local", False)
+    with _scratch(context) as first:
+        Path(first.folder.url).mkdir(parents=True)
+        first.put("term", {"codes": np.arange(3)})
+        with _scratch(context) as second:
+            Path(second.folder.url).mkdir()
+            second.put("term", {"codes": np.arange(5)})
+        assert first.get("term")["codes"].tolist() == [0, 1, 2]
+    assert not first.folder.parent.files(recursive=True)
 
 
 def test_validation_and_test_rows_do_not_touch_the_ranking(ranked, tmp_path):

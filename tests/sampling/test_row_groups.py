@@ -87,7 +87,9 @@ def test_more_row_groups_are_taken_when_where_and_null_labels_leave_too_few_rows
 @pytest.mark.parametrize("size", ["all", 5900])
 def test_a_sample_that_needs_every_row_group_is_the_sample_by_row(ranked, logs, size):
     by_group = ranked(logs, **BY_GROUP | {"sample": size})
-    assert_same_ranking(by_group, ranked(logs, sample=size, features=BY_GROUP["features"]))
+    assert_same_ranking(
+        by_group, ranked(logs, sample=size, learn_from="sample", features=BY_GROUP["features"])
+    )
     assert "row groups" not in by_group.warnings
 
 

@@ -4,16 +4,10 @@ import pytest
 from chispa import assert_df_equality
 
 from lofar_spark import rank_features
-from lofar_spark.store.feeders import SCAN_WIDTH
-from tests.ranked_runs import assert_same_ranking, small_logs, with_columns, written
+from lofar_spark.store.spark_reader import SCAN_WIDTH
+from tests.ranked_runs import assert_same_ranking, in_files, small_logs, with_columns, written
 
 LOGS = with_columns(small_logs(), w=np.random.default_rng(0).uniform(0.5, 2, 3000))
-
-
-def in_files(table, folder, count):
-    for index, rows in enumerate(np.array_split(np.arange(len(table)), count)):
-        written(table.take(rows), folder / f"{index}.parquet", row_group_size=400)
-    return folder
 
 
 @pytest.fixture

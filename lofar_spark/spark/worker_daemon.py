@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from importlib import import_module
 
 
 def _prefer_installed_pyspark() -> None:
@@ -11,20 +12,11 @@ def _prefer_installed_pyspark() -> None:
         del sys.path_importer_cache[entry]
 
 
-def _load_estimator() -> None:
-    import numpy as np
-    import pyarrow as pa
+def _load_the_work() -> None:
     import pyspark.worker  # noqa: F401
 
-    from lofar_spark.config.rank import RankSettings
-    from lofar_spark.ranking.score_task import ScoreTask
-    from lofar_spark.runs.sample import Sample, SampleFacts, SampleRef
-
-    labels, roles = np.array([[0, 1, 0, 1], [0, 0, 1, 1]], np.int8)
-    facts = SampleFacts(input_rows=4, unlabelled={}, cutoffs={})
-    sample = SampleRef(Sample(facts, {"label": labels}, roles, fingerprints=np.arange(4)))
-    task = ScoreTask(sample, RankSettings(label=("label",)), None, "")
-    task(("feature",), lambda _: pa.chunked_array([[1, 2, 1, 2]]))
+    # By name, since this package lies below the one whose tasks it runs.
+    import_module("lofar_spark.ranking.score_task").load_kernels()
 
 
 if __name__ == "__main__":
@@ -32,7 +24,7 @@ if __name__ == "__main__":
     # and so copy its pages into every worker.
     gc.disable()
     _prefer_installed_pyspark()
-    _load_estimator()
+    _load_the_work()
     gc.freeze()
     gc.enable()
 

@@ -1,0 +1,40 @@
+"""Finds dense inputs that reveal the label. They would leave the features nothing to add."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from lofar_spark.config.rank import EstimatorSettings
+from lofar_spark.estimator.flags import Flag, flags_of
+from lofar_spark.estimator.results import FeatureScore
+from lofar_spark.metrics import Floats
+from lofar_spark.runs.sample import Sample
+from lofar_spark.runs.targets import rows_and_targets
+
+_QUANTILES = 256
+
+
+def score_dense(values: Floats, sample: Sample) -> FeatureScore:
+    """Scores a dense input like a feature whose IDs are its quantiles."""
+    # Imported here, since the driver has no use for the compiler.
+    from lofar_spark.estimator.lists import binned
+    from lofar_spark.estimator.score import score_feature
+
+    rows, targets = rows_and_targets(sample)
+    return score_feature(binned(values, rows.fit, _QUANTILES), rows, targets, EstimatorSettings())
+
+
+def dense_leak_warnings(
+    dense: Mapping[str, FeatureScore], feature_scores: Mapping[str, Sequence[float]]
+) -> Iterator[str]:
+    """Applies the `leak` flag to each, as if it were ranked among that label's `feature_scores`."""
+    for label, sparse in feature_scores.items():
+        for name, alone in dense.items():
+            result = alone.labels[label]
+            others = [*sparse, *(one.labels[label].score for n, one in dense.items() if n != name)]
+            next_score = max((score for score in others if score <= result.score), default=None)
+            if Flag.LEAK in flags_of(alone.profile, result, next_score):
+                yield (
+                    f"The dense input {name!r} may leak label {label!r}: alone it scores "
+                    f"{result.score:.3f}, with an AUC of {result.quality.auc:.3f}. That would "
+                    "spoil a joint ranking and every retrain. If it is not known before the "
+                    "outcome, leave it out with --exclude."
+                )

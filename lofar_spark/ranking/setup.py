@@ -1,0 +1,138 @@
+"""The first steps of a ranking: opens the input, draws the sample and fills the store."""
+
+import platform
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+
+import pyspark
+from pyspark.sql import SparkSession
+
+from lofar_spark.columns.value_checks import faults_in_first_rows
+from lofar_spark.config.rank import RankConfig
+from lofar_spark.errors import InputError, Problems
+from lofar_spark.progress import log
+from lofar_spark.ranking import binding, diagnostics
+from lofar_spark.ranking.context import Context
+from lofar_spark.ranking.plan import choose_feeder, make_plan
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.record import InputIdentity, RunRecord
+from lofar_spark.runs.sample import LostSampleError, Sample, SampleRef, read_sample
+from lofar_spark.sampling.draw import draw_sample
+from lofar_spark.sampling.folds import folds_of
+from lofar_spark.sources.listing import InputChangedError
+from lofar_spark.spark.stages import Stages
+from lofar_spark.store.columns import ColumnStore, Read, Unit, extraction_of
+from lofar_spark.store.shuffled import ShuffledColumns
+from lofar_spark.store.snapshot import LazySource
+
+Opened = tuple[LazySource, InputIdentity]
+
+
+def set_up(
+    spark: SparkSession,
+    run: RunFolder,
+    config: RankConfig,
+    previous: RunRecord | None,
+    stages: Stages,
+    open_source: Callable[[], Opened],
+    is_shared: bool = True,
+) -> Context:
+    """`is_shared` says that the executors can see the run folder."""
+    with stages.timed("check"):
+        origin, identity = open_source()
+        plan = make_plan(origin.described(spark), config, config.base_score)
+        feeder = choose_feeder(plan.keys.source, config.feeder)
+    with stages.timed("sample"):
+        sample_id = previous.sample_id if previous else binding.sample_id(config, identity)
+        sample, is_new = _sample(run, sample_id, origin, plan, config)
+        labels = diagnostics.summarize_labels(sample, plan.keys)
+        if is_new:
+            sample.write(run.sample_file(sample_id))
+        if origin.is_open:
+            origin.snapshot.write(run, sample_id)
+
+    resolved = {
+        "input": identity.location,
+        "out": str(run),
+        "table_version": identity.version,
+        # A Spark Connect address may carry a token.
+        "master": config.master and config.master.partition(";")[0],
+    }
+    record = RunRecord(
+        status="running",
+        config=config.model_copy(update=resolved),
+        input=identity,
+        sample_id=sample_id,
+        input_rows=sample.facts.input_rows,
+        sample_rows=len(sample),
+        labels=labels,
+        columns=plan.columns,
+        tables=plan.choice.tables,
+        feeder=feeder,
+        warnings=(*plan.warnings, *diagnostics.sample_warnings(sample, labels, config.folds)),
+        versions=_versions(),
+        **({"created_at": previous.created_at, "stages": previous.stages} if previous else {}),
+    )
+    if not previous:
+        run.write_record(record)
+    log.info(
+        "%s of %s rows; %s features by the %s feeder, since %s",
+        *(f"{n:,}" for n in (len(sample), record.input_rows, len(plan.columns.features))),
+        *(feeder.name, feeder.reason),
+    )
+
+    where = SampleRef(run.sample_file(sample_id) if is_shared else sample)
+    kind = ColumnStore if is_shared else ShuffledColumns
+    store = kind(spark, extraction_of(run, record, where), origin, feeder.name == "direct")
+    return Context(run, record, plan, store, stages)
+
+
+def _sample(
+    run: RunFolder, sample_id: str, origin: LazySource, plan: Plan, config: RankConfig
+) -> tuple[Sample, bool]:
+    """The stored sample or, if that is missing or damaged, the same one drawn again."""
+    sample = None
+    with suppress(LostSampleError):
+        sample = read_sample(run.sample_file(sample_id))
+    is_new = sample is None
+    if sample is None:
+        keys = origin.keys
+        try:
+            sample = draw_sample(keys, config)
+        except InputError as error:
+            # There is no sample to check, but one message should name all that is wrong.
+            faults = faults_in_first_rows(keys.source.frame, plan.fields, plan.value_checks)
+            raise InputError("\n".join([str(error), *faults])) from None
+    if config.folds:
+        folds_of(sample, config.folds)
+    return sample, is_new
+
+
+def fill_store(context: Context, needs_copy: bool) -> None:
+    """Stores every column that a method or `lofar prepare` will need, and checks their values."""
+    store, plan = context.store, context.plan
+    with context.stages.timed("store"):
+        if needs_copy or not store.points_at_source:
+            store.fill([*plan.columns.features, *plan.columns.dense, *plan.base_scores.values()])
+        checks = plan.value_checks
+
+        def check(unit: Unit, read: Read) -> list[str]:
+            try:
+                return list(checks[unit[0]](unit[0], read(unit[0])))
+            except InputChangedError:
+                raise
+            except InputError:
+                # A column that cannot be read fails alone, when it is scored.
+                return []
+
+        problems = Problems()
+        for faults in store.map(check, list(zip(checks))):
+            for fault in faults:
+                problems.add(fault)
+        problems.raise_any()
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "pyspark": pyspark.__version__}
+    return versions | {name: version(name) for name in ("lofar-spark", "pyarrow", "numba", "numpy")}

@@ -1,0 +1,54 @@
+"""Tuning for a Spark that `lofar` starts on this machine. None of it reaches a cluster."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+
+from pyspark.sql import SparkSession
+
+from lofar_spark.spark.spread import spread
+
+_WORKER_DAEMON = "lofar_spark.spark.worker_daemon"
+
+
+def local_settings(is_light: bool) -> dict[str, str]:
+    """`is_light` says that the JVM will do little more than start, and leave the work to Python."""
+    jvm = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages"
+    if is_light:
+        # Spark's own start is not worth the optimising compiler's time, and a small young
+        # generation is used again where a large one would be faulted in page by page.
+        jvm += " -XX:TieredStopAtLevel=1 -Xmn128m"
+    if class_archive().is_file():
+        jvm += f' "-XX:SharedArchiveFile={class_archive()}"'
+    return {
+        "spark.ui.enabled": "false",
+        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", "3g"),
+        "spark.driver.maxResultSize": "0",
+        # A larger result is stored, and then fetched over a socket from this same process.
+        "spark.task.maxDirectResultSize": "100m",
+        "spark.driver.defaultJavaOptions": jvm,
+        "spark.python.daemon.module": _WORKER_DAEMON,
+        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+        "spark.databricks.delta.snapshotPartitions": "2",
+        # Asking the local disk about a file is quicker than the job that would spread the asking.
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
+    }
+
+
+def class_archive() -> Path:
+    """Where `warm_up` stores Java's classes. Java ignores an archive of other jars or Javas."""
+    return Path(os.environ.get("LOFAR_CLASS_ARCHIVE") or Path(sys.prefix, "lofar.jsa")).absolute()
+
+
+def start_workers_early(spark: SparkSession) -> None:
+    """Python workers take seconds to load, and can do so while the driver plans."""
+
+    def touch_a_worker() -> None:
+        # The real work will meet any failure again, and report it.
+        with suppress(Exception):
+            spread(spark, str, [0])
+
+    if spark.conf.get("spark.python.daemon.module", "") == _WORKER_DAEMON:
+        Thread(target=touch_a_worker, daemon=True).start()

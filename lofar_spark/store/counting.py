@@ -1,0 +1,126 @@
+"""The scan that counts each sampled ID in the background rows. It runs on workers.
+
+Only IDs of the `fit` and `score` rows can affect a score. So a tile loads those, looks each
+occurrence up as it decodes, and writes its counts once.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.config.rank import ColumnSettings
+from lofar_spark.errors import InputError
+from lofar_spark.estimator.background import Background
+from lofar_spark.estimator.counts import IdCounts
+from lofar_spark.estimator.lists import PLACEHOLDER, encode
+from lofar_spark.runs.fingerprints import Fingerprint
+from lofar_spark.runs.sample import Role
+from lofar_spark.sampling.background import class_column
+from lofar_spark.storage import Location
+from lofar_spark.store.arrays import arrays_in, as_table
+from lofar_spark.store.arrow_reader import Wanted
+from lofar_spark.store.background_rows import RowClasses
+from lofar_spark.store.columns import Read, Unit
+from lofar_spark.store.id_counter import IdCounter, distinct_count
+from lofar_spark.store.pieces import Batch, Failure, Pieces, pack, read_packed, unpack
+from lofar_spark.store.tiles import Block
+
+
+@dataclass(frozen=True)
+class Counting:
+    """For each column, `folder` gets its sampled IDs, and then their counts."""
+
+    classes: RowClasses
+    folder: Location
+    fingerprint: Fingerprint
+    settings: ColumnSettings
+
+    def file(self, name: str) -> Location:
+        return self.folder / f"{self.fingerprint.key(name)}.arrow"
+
+    def ids_file(self, name: str) -> Location:
+        return self.folder / f"{self.fingerprint.key(name, 'ids')}.arrow"
+
+    def write_ids(self, unit: Unit, read: Read) -> int | Failure:
+        """Stores the IDs to count, the placeholder first, and returns how many they are."""
+        (name,) = unit
+        rows = np.flatnonzero(self.classes.rule.sample.load().roles <= Role.SCORE).astype(np.int32)
+        try:
+            coded = encode(
+                id_lists(read(name), self.settings.list_separator, self.settings.list_cap)
+            )
+        except (InputError, pa.ArrowException, MemoryError) as error:
+            return Failure.of(error)
+        ids = coded.ids[np.bincount(coded.explode(rows).codes, minlength=len(coded.ids)) > 0]
+        ids = np.append(PLACEHOLDER, np.sort(ids[ids != PLACEHOLDER]))
+        self.ids_file(name).write_bytes(pack(pa.table({"id": ids})))
+        return len(ids)
+
+    def wanted(self, files: Sequence[str]) -> Wanted:
+        return self.classes.wanted(files)
+
+    def identified(self, keys: pa.Table) -> pa.Table:
+        return self.classes.rule.classify(keys)
+
+    def reduce(self, block: Block, batches: Iterable[Batch]) -> Iterator[list[Pieces]]:
+        counters: dict[str, IdCounter | Failure] = {}
+        labels, settings = self.classes.rule.strata.labels, self.settings
+        for batch in batches:
+            classes = [batch.rows[class_column(label)].to_numpy() for label in labels]
+            is_weighted = "weight" in batch.rows.column_names
+            weights = batch.rows["weight"].to_numpy() if is_weighted else None
+            for name, column in batch.columns.items():
+                if name not in counters:
+                    counters[name] = self._counter(name, is_weighted)
+                if isinstance(column, Failure):
+                    counters[name] = column
+                elif isinstance(counter := counters[name], IdCounter):
+                    try:
+                        lists = id_lists(column, settings.list_separator, settings.list_cap)
+                        counter.add(lists, classes, weights)
+                    except (InputError, pa.ArrowException, MemoryError) as error:
+                        counters[name] = Failure.of(error)
+        if counters:
+            yield [_piece(counters.pop(name)) for name in block]
+
+    def merge(self, pieces: Iterable[pa.Buffer]) -> pa.Table:
+        totals: dict[str, np.ndarray] = {}
+        for piece in pieces:
+            for name, values in arrays_in(unpack(piece)).items():
+                combine = np.maximum if name == "registers" else np.add
+                totals[name] = combine(totals[name], values) if name in totals else values
+        return as_table(totals)
+
+    def read(self, name: str) -> tuple[Background, int]:
+        """A column's counts, and about how many distinct IDs all the rows that were read hold."""
+        ids = read_packed(self.ids_file(name))["id"].to_numpy()
+        arrays, labels = arrays_in(read_packed(self.file(name))), self.classes.rule.strata.labels
+
+        def by_fold(values: np.ndarray) -> np.ndarray:
+            """[label, fold, n or p, code], from cells that count negatives and positives."""
+            cells = values.reshape(len(labels), len(ids) + 1, -1, 2).transpose(0, 2, 3, 1)
+            return np.stack([cells.sum(axis=2), cells[:, :, 1]], axis=2)
+
+        counts = by_fold(arrays["counts"])
+        weighted = by_fold(arrays["weights"]) if "weights" in arrays else counts.astype(np.float64)
+        by_label = {
+            label: tuple(IdCounts(*plain, *heavy) for plain, heavy in zip(*both, strict=True))
+            for label, *both in zip(labels, counts, weighted, strict=True)
+        }
+        return Background(ids, by_label), len(ids) - 1 + distinct_count(arrays["registers"])
+
+    def _counter(self, name: str, is_weighted: bool) -> IdCounter:
+        ids, rule = read_packed(self.ids_file(name))["id"].to_numpy(), self.classes.rule
+        return IdCounter(ids, len(rule.strata.labels), 1 + 2 * rule.parts, is_weighted)
+
+
+def _piece(counter: IdCounter | Failure) -> Pieces:
+    """Leaves out the class of barred rows, which were counted only to spare a branch."""
+    if isinstance(counter, Failure):
+        return counter
+    cells = {"counts": counter.counts, "weights": counter.weights}
+    arrays = {name: own[:, :, 1:].ravel() for name, own in cells.items() if own is not None}
+    return [pack(as_table(arrays | {"registers": counter.registers}))]

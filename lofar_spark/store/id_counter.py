@@ -1,0 +1,122 @@
+"""Counts given IDs in a stream of lists, and sketches how many other IDs go by."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofar_spark.estimator.compiled import compiled
+from lofar_spark.estimator.lists import PLACEHOLDER, PLACEHOLDER_CODE, IdLists
+from lofar_spark.metrics import Floats, Ints
+
+Registers = NDArray[np.uint8]
+
+_SKETCH_BITS = 14
+"""HyperLogLog with 2^14 registers has a standard error of 0.8%."""
+_EXPONENT_OF_ONE = 1023
+
+
+class IdCounter:
+    """`counts[label, code, class]` and `weights`, where the code after the last pools other IDs."""
+
+    def __init__(self, ids: Ints, labels: int, classes: int, is_weighted: bool) -> None:
+        self._keys, self._codes = _table(ids)
+        self.counts = np.zeros((labels, len(ids) + 1, classes), np.int64)
+        self.weights = np.zeros(self.counts.shape) if is_weighted else None
+        self.registers: Registers = np.zeros(1 << _SKETCH_BITS, np.uint8)
+
+    def add(self, lists: IdLists, classes: list[Ints], weights: Floats | None) -> None:
+        """`classes` has, for each label, the class of each row."""
+        codes = _look_up(lists.ids, self._keys, self._codes, self.registers)
+        for label, of_rows in enumerate(classes):
+            _count(lists.offsets, codes, of_rows, self.counts[label])
+            if self.weights is not None and weights is not None:
+                _weigh(lists.offsets, codes, of_rows, weights, self.weights[label])
+
+
+def distinct_count(registers: Registers) -> int:
+    """Ertl's improved HyperLogLog estimator, which needs no correction for small counts."""
+    size, filled = len(registers), np.bincount(registers)
+    if filled[0] == size:
+        return 0
+    doublings = 2.0 ** np.arange(1, 64)
+    empty = filled[0] / size
+    for_empty = size * (empty + (empty**doublings * doublings / 2).sum())
+    harmonic = for_empty + (filled[1:] / doublings[: len(filled) - 1]).sum()
+    return round(float(size**2 / (2 * np.log(2) * harmonic)))
+
+
+# Indexes below are unsigned, which spares each lookup numba's check for a negative one.
+
+
+@compiled
+def _mixed(value: int) -> np.uint64:
+    """SplitMix64's finaliser. A sketch needs every bit to be random, also for consecutive IDs."""
+    mixed = np.uint64(value) + np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+@compiled
+def _slot(keys: Ints, value: int, mixed: np.uint64) -> np.uint64:
+    mask = np.uint64(len(keys) - 1)
+    slot = mixed & mask
+    while keys[slot] != value and keys[slot] != PLACEHOLDER:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@compiled
+def _table(ids: Ints) -> tuple[Ints, Ints]:
+    """Open addressing. An empty slot holds the placeholder as its key, and the code of the rest."""
+    size = 1024
+    while size < 3 * len(ids):
+        size *= 2
+    keys, codes = np.full(size, PLACEHOLDER, np.int64), np.full(size, len(ids), np.int32)
+    for code in range(PLACEHOLDER_CODE + 1, len(ids)):
+        slot = _slot(keys, ids[code], _mixed(ids[code]))
+        keys[slot], codes[slot] = ids[code], code
+    return keys, codes
+
+
+@compiled
+def _look_up(values: Ints, keys: Ints, table_codes: Ints, registers: Registers) -> Ints:
+    """Each value's code. Values that the table lacks go into the sketch."""
+    codes = np.empty(len(values), np.int32)
+    for at in range(len(values)):
+        value = values[at]
+        if value == PLACEHOLDER:
+            codes[at] = PLACEHOLDER_CODE
+            continue
+        mixed = _mixed(value)
+        slot = _slot(keys, value, mixed)
+        codes[at] = table_codes[slot]
+        if keys[slot] != value:
+            rest = np.int64(mixed & np.uint64((1 << (64 - _SKETCH_BITS)) - 1)) | 1
+            # A float's exponent gives the place of the highest bit that is set.
+            highest = (np.float64(rest).view(np.int64) >> 52) - _EXPONENT_OF_ONE
+            register = mixed >> np.uint64(64 - _SKETCH_BITS)
+            registers[register] = max(registers[register], 64 - _SKETCH_BITS - highest)
+    return codes
+
+
+@compiled
+def _count(offsets: Ints, codes: Ints, classes: Ints, cells: Ints) -> None:
+    # A loop over each list would stall at every row, since its length cannot be predicted. So the
+    # first place of each list is marked with its class, and one flat loop carries that along.
+    marks = np.full(len(codes) + 1, -1, np.int8)
+    for row in range(len(classes)):
+        marks[np.uint32(offsets[row])] = classes[row]
+        cells[PLACEHOLDER_CODE, np.uint8(classes[row])] += offsets[row] == offsets[row + 1]
+    current = np.int8(0)
+    for at in range(len(codes)):
+        current = current if marks[at] < 0 else marks[at]
+        cells[np.uint32(codes[at]), np.uint8(current)] += 1
+
+
+@compiled
+def _weigh(offsets: Ints, codes: Ints, classes: Ints, weights: Floats, cells: Floats) -> None:
+    for row in range(len(classes)):
+        if offsets[row] == offsets[row + 1]:
+            cells[PLACEHOLDER_CODE, classes[row]] += weights[row]
+        for at in range(offsets[row], offsets[row + 1]):
+            cells[np.uint32(codes[at]), np.uint8(classes[row])] += weights[row]

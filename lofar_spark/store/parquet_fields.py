@@ -1,0 +1,121 @@
+"""Reads columns, and the struct fields below them, from the row groups of one Parquet file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lofar_spark.metrics import Ints
+from lofar_spark.sources.arrow_types import plain_type
+from lofar_spark.sources.listing import StoredFile
+from lofar_spark.sources.parquet_files import FieldPath, group_starts, open_parquet
+from lofar_spark.storage import retry_io
+
+_TEXT_LIST = pa.list_(pa.string())
+_MIN_ROWS_FOR_DICTIONARIES = 32_768
+_TEXT_BYTES, _NUMBER_BYTES = 24, 8
+
+
+@dataclass(frozen=True)
+class FieldReader:
+    """`has_views` says that some texts are views, from which Arrow cannot take rows."""
+
+    parquet: pq.ParquetFile
+    schema: pa.Schema
+    group_starts: Ints
+    has_views: bool
+
+    @staticmethod
+    @retry_io
+    def open(file: StoredFile, stays_open: bool = False) -> "FieldReader":
+        if file.mtime_ns is not None:
+            file.check_unchanged()
+        source = file.location.open()
+        # Buffering joins the requests for neighbouring columns, but holds on to their bytes.
+        is_buffered = not (file.location.is_local or stays_open)
+        parquet = open_parquet(source, pre_buffer=is_buffered)
+        schema = parquet.schema_arrow
+        if parquet.metadata.num_rows >= _MIN_ROWS_FOR_DICTIONARIES and (
+            leaves := _text_list_leaves(parquet, schema)
+        ):
+            # Texts in lists stay in Parquet's dictionary, so that each is hashed only once.
+            parquet = open_parquet(
+                source, pre_buffer=is_buffered, metadata=parquet.metadata, read_dictionary=leaves
+            )
+        has_views = "_view" in schema.to_string(show_field_metadata=False)
+        return FieldReader(parquet, schema, group_starts(parquet), has_views)
+
+    @retry_io
+    def read(
+        self, group: int, paths: Sequence[FieldPath], rows: Ints | None
+    ) -> dict[FieldPath, pa.ChunkedArray]:
+        """These rows of the row group, or all of them. Fields that the file lacks are left out."""
+        names = {path: name for path in paths if (name := self._stored_name(path))}
+        if not names:
+            return {}
+        table = self.parquet.read_row_group(group, list(names.values()), use_threads=False)
+        if self.has_views:
+            table = table.cast(pa.schema({c.name: plain_type(c.type) for c in table.schema}))
+        if rows is not None:
+            table = table.take(rows)
+        columns = dict(zip(table.schema.names, table.columns, strict=True))
+        return {
+            path: columns[path[0]]
+            if len(path) == 1
+            else pa.chunked_array(_descend(chunk, path[1:]) for chunk in columns[path[0]].chunks)
+            for path in names
+        }
+
+    def row_bytes(self) -> Counter[str]:
+        """Roughly what a row of each column takes in memory, from the first row group's counts."""
+        sizes: Counter[str] = Counter()
+        if not self.parquet.num_row_groups:
+            return sizes
+        group = self.parquet.metadata.row_group(0)
+        for leaf, path in enumerate(self.parquet.reader.column_paths):
+            chunk = group.column(leaf)
+            each = _TEXT_BYTES if chunk.physical_type == "BYTE_ARRAY" else _NUMBER_BYTES
+            size = max(chunk.num_values * each, chunk.total_uncompressed_size)
+            sizes[path[0]] += size // max(group.num_rows, 1) + 1
+        return sizes
+
+    def _stored_name(self, path: FieldPath) -> str | None:
+        """The narrowest part of the file that holds this field, or None if the file lacks it."""
+        if (index := self.schema.get_field_index(path[0])) < 0:
+            return None
+        if len(path) == 1:
+            return path[0]
+        kind, name, is_in_list = self.schema.field(index).type, path[0], False
+        for part in path[1:]:
+            if not pa.types.is_struct(kind) and hasattr(kind, "value_type"):
+                kind, is_in_list = kind.value_type, True
+            if not pa.types.is_struct(kind) or kind.get_field_index(part) < 0:
+                return None
+            kind = kind.field(part).type
+            name += "" if is_in_list else f".{part}"
+        return name
+
+
+def _text_list_leaves(parquet: pq.ParquetFile, schema: pa.Schema) -> list[int]:
+    """Arrow cannot read into a dictionary the delta encodings that version 2 writers use."""
+    names = {column.name for column in schema if column.type == _TEXT_LIST}
+    groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
+    return [
+        leaf
+        for leaf, path in enumerate(parquet.reader.column_paths)
+        if path[0] in names
+        and not any("DELTA" in way for group in groups for way in group.column(leaf).encodings)
+    ]
+
+
+def _descend(array: pa.Array, path: FieldPath) -> pa.Array:
+    if not path:
+        return array
+    if pa.types.is_struct(array.type):
+        return _descend(pc.struct_field(array, [path[0]]), path[1:])
+    offsets = np.append(0, np.cumsum(pc.list_value_length(array).fill_null(0)))
+    return pa.ListArray.from_arrays(offsets, _descend(array.flatten(), path))

@@ -1,0 +1,61 @@
+"""The reader for what only Spark can read: a tile is a partition of a block's scan."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+
+from lofar_spark.columns.fields import Fields
+from lofar_spark.store.pieces import Batch
+from lofar_spark.store.tiles import Block, even_parts
+
+# Spark walks a scan row by row, and over many columns each step misses the CPU's cache. So files
+# are scanned a few columns at a time. Any other source may be costly to compute, and is read once.
+SCAN_WIDTH = 24
+_MAX_SCANS = 64
+_BATCH_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class SparkReader:
+    """Reads columns of `frame`, beside the `row_columns` that say which rows they are."""
+
+    frame: DataFrame
+    fields: Fields
+    row_columns: Mapping[str, Column]
+    is_in_files: bool
+
+    def blocks(self, names: Block) -> list[Block]:
+        count = min(-(-len(names) // SCAN_WIDTH), _MAX_SCANS) if self.is_in_files else 1
+        return even_parts(dict.fromkeys(names, 1), count)
+
+    def scan(
+        self, block: Block
+    ) -> tuple[DataFrame, Callable[[Iterable[pa.RecordBatch]], Iterator[Batch]]]:
+        """The query, and the function that makes batches of one of its partitions on a worker."""
+        keys = list(self.row_columns)
+        query = self.frame.select(
+            *(column.alias(name) for name, column in self.row_columns.items()),
+            *(self.fields[name].column.alias(str(place)) for place, name in enumerate(block)),
+        )
+
+        def batches(partition: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
+            for table in buffered(partition):
+                columns = dict(zip(block, table.columns[len(keys) :], strict=True))
+                yield Batch(table.select(keys), columns)
+
+        return query, batches
+
+
+def buffered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Joins Spark's small batches, so that Python's cost for each is paid seldom."""
+    held, size = [], 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= _BATCH_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
