@@ -46,6 +46,8 @@ def select(
     settings = load_section(SelectConfig, "select", config, **flags)
     evidence = Evidence.read(RunFolder.at(settings.run))
     selection = select_features(evidence, settings)
+    for result in evidence.left_out:
+        log.warning("%s", result.sentence(evidence.run))
     for warning in selection.warnings:
         log.warning("%s", warning)
     show_selection(selection, evidence, export_selection(evidence, selection))

@@ -27,7 +27,9 @@ def show_selection(selection: Selection, evidence: Evidence, written: Sequence[L
 
     run, file = (shlex.quote(str(path)) for path in (evidence.run, selection_file(evidence.run)))
     if not check.is_complete:
-        if not evidence.retrains.sets:
+        if check.needs_tables:
+            _say(f"  lofar rank INPUT --out {run} --tables FILE, with the run's other settings")
+        if check.needs_tables or not evidence.results.shards:
             _say(f"  lofar prepare {run}")
         _say(f"  lofar-train retrain {run} --selection {file} --repeats 3")
     _say(f"  lofar report {run}")

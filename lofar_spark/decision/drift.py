@@ -12,7 +12,6 @@ from lofar_spark.decision.overlap import jaccard
 from lofar_spark.decision.scores import ROUNDING, SIGNIFICANT, Scores
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import Exit, InputError, LofarError, listed
-from lofar_spark.runs.selection import stored_selection
 
 COLLAPSE = 0.5
 """Coverage has collapsed when it falls below this share of what it was."""
@@ -66,7 +65,10 @@ class Drift:
 
 
 def compare_runs(a: Evidence, b: Evidence, method: str | None, budget: int | None) -> Drift:
-    method = method or next((name for name in b.rankings if name in a.rankings), b.scores().method)
+    if not method:
+        # Either call refuses a run whose default ranking is left out.
+        _, default = a.scores().method, b.scores().method
+        method = next((name for name in b.rankings if name in a.rankings), default)
     before, after = a.scores(method), b.scores(method)
     labels = [label for label in after.labels if label in before.labels]
     if not labels:
@@ -74,6 +76,14 @@ def compare_runs(a: Evidence, b: Evidence, method: str | None, budget: int | Non
             f"the runs share no label: {a.run} has {listed(before.labels)}, "
             f"and {b.run} has {listed(after.labels)}."
         )
+    left_out = [
+        f"In {run.run}, {result.sentence(run.run)}"
+        for run in (a, b)
+        for result in (
+            *run.results.rankings.left_out.values(),
+            *(() if budget else run.selection.left_out.values()),
+        )
+    ]
     budget = budget or _default_budget(a, b)
     sizes = TableSizes.of(a, a.record.tables), TableSizes.of(b, b.record.tables)
     return Drift(
@@ -88,13 +98,16 @@ def compare_runs(a: Evidence, b: Evidence, method: str | None, budget: int | Non
         },
         added=sorted(set(b.features) - set(a.features)),
         removed=sorted(set(a.features) - set(b.features)),
-        warnings=_warnings(a, b, {*before.labels} ^ {*after.labels}, sorted(after.failed)),
+        warnings=[
+            *dict.fromkeys(left_out),
+            *_warnings(a, b, {*before.labels} ^ {*after.labels}, sorted(after.failed)),
+        ],
     )
 
 
 def _default_budget(a: Evidence, b: Evidence) -> int:
     """As many features as were last selected, or else the paper's tightest share."""
-    selection = stored_selection(b.run) or stored_selection(a.run)
+    selection = b.selection.current or a.selection.current
     if selection and selection.keep:
         return len(selection.keep)
     return math.ceil(PAPER_BUDGETS[0] * len(b.features))

@@ -1,4 +1,4 @@
-"""All that a run folder knows, read once."""
+"""The current results of a run folder, in the form that decisions use."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,10 +8,12 @@ from lofar_spark.decision.retrained import Retrains
 from lofar_spark.decision.scores import Scores
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.estimator.flags import Flag
+from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results, without_selection
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.rankings import Ranking
+from lofar_spark.runs.rankings import Ranking, Stage
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.searches import JOINT
+from lofar_spark.runs.selection import Selection
 
 PREFERRED_METHODS = (JOINT, "lofar")
 """A decision follows the first of these that the run has, unless `--method` names another."""
@@ -21,30 +23,51 @@ PREFERRED_METHODS = (JOINT, "lofar")
 class Evidence:
     """`rankings` starts with the method that a decision follows by default."""
 
-    run: RunFolder
-    record: RunRecord
+    results: Results
     rankings: dict[str, Ranking]
 
     @classmethod
     def read(cls, run: RunFolder) -> "Evidence":
-        record, methods = run.read_record(), run.methods()
-        if not methods:
+        results = Results.of(run)
+        current, left_out = results.rankings.current, results.rankings.left_out
+        if not current and left_out:
+            raise InputError("\n".join(ranking.sentence(run) for ranking in left_out.values()))
+        if not current:
             raise InputError(f"{run} has no ranking yet.\nRun lofar rank again to finish it.")
-        in_order = dict.fromkeys([m for m in PREFERRED_METHODS if m in methods] + methods)
-        return cls(run, record, {method: run.read_ranking(method) for method in in_order})
+        return cls(results, {m: current[m] for m in PREFERRED_METHODS if m in current} | current)
+
+    @property
+    def run(self) -> RunFolder:
+        return self.results.run
+
+    @property
+    def record(self) -> RunRecord:
+        return self.results.record
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        """The rankings and retrains that are stale or damaged. A command should show them."""
+        results = self.results
+        return [*results.rankings.left_out.values(), *results.retrains.left_out.values()]
 
     @cached_property
     def all_scores(self) -> dict[str, Scores]:
         by_method = {method: Scores.of(ranking) for method, ranking in self.rankings.items()}
-        # shufflegate@lofar-200 ranked the top 200 of lofar. A first stage has the shorter name.
+        # A first stage has a shorter name than the ranking that is staged on it.
         for method in sorted(by_method, key=len):
-            first_stage = method.partition("@")[2].rpartition("-")[0]
-            if first_stage in by_method:
-                by_method[method] = by_method[method].after(by_method[first_stage])
+            if stage := Stage.of(method):
+                by_method[method] = by_method[method].after(by_method[stage.first])
         return by_method
 
     def scores(self, method: str | None = None) -> Scores:
-        method = method or next(iter(self.rankings))
+        left_out = self.results.rankings.left_out
+        if not method:
+            # `joint` may give way to `lofar`, but neither to a baseline such as `coverage`.
+            candidates = (m for m in PREFERRED_METHODS if m in left_out)
+            first = next(iter(self.rankings))
+            method = first if first in PREFERRED_METHODS else next(candidates, first)
+        if method in left_out:
+            raise InputError(left_out[method].sentence(self.run))
         if method not in self.rankings:
             hint = suggestion(method, self.rankings) or f" It has {listed(self.rankings)}."
             raise InputError(f"{self.run} has no ranking by {method!r}.{hint}")
@@ -52,17 +75,29 @@ class Evidence:
 
     @cached_property
     def retrains(self) -> Retrains:
-        return Retrains.of(self.run.read_retrains())
+        return Retrains.of(self.results.retrains.current)
+
+    @cached_property
+    def selection(self) -> Checked[Selection | None]:
+        """The stored selection, if it is current and its ranking still has the same order."""
+        stored = self.results.selection
+        if stored.current and stored.current.ranking_id != self.scores(stored.current.method).id:
+            return without_selection(EARLIER_RANKING)
+        return stored
 
     @cached_property
     def features(self) -> list[str]:
-        """The run's candidates, and any other feature that a ranking holds."""
-        ranked = (feature for scores in self.all_scores.values() for feature in scores.features)
-        return list(dict.fromkeys([*self.record.columns.features, *ranked]))
+        return list(self.record.columns.features)
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
         return {feature: int(max(sizes)) for feature, sizes in self._values("vocabulary").items()}
+
+    @cached_property
+    def source_vocabulary(self) -> dict[str, int]:
+        """The distinct IDs in all the rows that were read, for the features that have a count."""
+        counts = self._values("source_vocabulary")
+        return {feature: int(max(sizes)) for feature, sizes in counts.items()}
 
     @cached_property
     def coverage(self) -> dict[str, float]:

@@ -78,7 +78,8 @@ class Scores:
         return list(self.ranks.index)
 
     @property
-    def fingerprint(self) -> str:
+    def id(self) -> str:
+        """A hash of the ranks."""
         return part_key(self.labels, self.features, self.ranks.fillna(0).to_numpy().tolist())
 
     def only(self, label: str) -> "Scores":
@@ -86,12 +87,12 @@ class Scores:
         relations = {name: own for name, own in self.relations.items() if name == label}
         return replace(self, ranks=ranks, scores=scores, errors=errors, relations=relations)
 
-    def with_stand_ins(self, favoured: Collection[str], allowed: Collection[str]) -> "Scores":
-        """Lets a covered feature swap places with the one that covers it.
+    def with_substitutes(self, favoured: Collection[str], allowed: Collection[str]) -> "Scores":
+        """Swaps a covered feature with the one that covers it, where it should take that place.
 
-        It does so if that one is not allowed. It also does if it is, alone, not clearly the weaker,
-        and is favoured or has a better place for another label. Otherwise a copy would displace its
-        twin on a coin's toss, or two labels would each take one of them.
+        They swap if the cover is not allowed. They also swap if the covered feature is not clearly
+        weaker alone, and is favoured or ranks higher for another label. Without this, noise would
+        decide between near copies, and two labels could each keep one of them.
         """
         ranks, scores, errors = (frame.copy() for frame in (self.ranks, self.scores, self.errors))
 
@@ -100,13 +101,15 @@ class Scores:
 
         for label, relations in self.relations.items():
             for cover, covered in relations.covered().items():
-                heirs = [feature for feature in covered if feature in allowed]
+                substitutes = [feature for feature in covered if feature in allowed]
                 if cover in allowed:
                     least = relations.alone[cover] - SIGNIFICANT * 2**0.5 * errors[label][cover]
-                    equals = [feature for feature in heirs if relations.alone[feature] >= least]
-                    heirs = [min([cover, *equals], key=standing)]
-                if heirs and heirs[0] != cover:
-                    swapped = [cover, heirs[0]]
+                    equals = [
+                        feature for feature in substitutes if relations.alone[feature] >= least
+                    ]
+                    substitutes = [min([cover, *equals], key=standing)]
+                if substitutes and substitutes[0] != cover:
+                    swapped = [cover, substitutes[0]]
                     for frame in (ranks, scores, errors):
                         frame.loc[swapped, label] = frame.loc[swapped[::-1], label].to_numpy()
         return replace(self, ranks=ranks, scores=scores, errors=errors)
@@ -116,20 +119,21 @@ class Scores:
         return list(self.ranks[label].dropna().sort_values().index)
 
     def with_signal(self) -> list[str]:
-        """The features whose score stands clear of its error for at least one label."""
+        """The features whose score exceeds two standard errors for at least one label."""
         is_clear = self.scores > SIGNIFICANT * self.errors + ROUNDING
         return list(self.scores.index[is_clear.any(axis=1)])
 
     def order(self, incumbents: Collection[str] = ()) -> list[str]:
         """Features by best rank over the labels, then mean rank, then name.
 
-        An incumbent stands just ahead of the first feature that does not clearly beat it.
+        An incumbent, which is a feature of `--previous`, is placed just ahead of the first feature
+        that does not beat it by two standard errors.
         """
         standing = self.ranks.copy()
         if incumbents:
             is_incumbent = self.ranks.index.isin(list(incumbents))
             for label in self.labels:
-                standing.loc[is_incumbent, label] = self._defended_ranks(label, is_incumbent)
+                standing.loc[is_incumbent, label] = self._incumbent_ranks(label, is_incumbent)
         keys = (standing.min(axis=1), self.ranks.min(axis=1), self.ranks.mean(axis=1))
         in_order = sorted(zip(*(key.fillna(np.inf) for key in keys), self.features, strict=True))
         return [entry[-1] for entry in in_order]
@@ -137,14 +141,14 @@ class Scores:
     def worth(self, incumbents: Collection[str] = ()) -> "pd.Series[float]":
         """The sum over labels of a feature's share of that label's positive scores.
 
-        An incumbent's score counts with the margin that a newcomer has to clear.
+        An incumbent's score counts two standard errors higher.
         """
         margins = self.errors.mul(self.scores.index.isin(list(incumbents)), axis=0) * SIGNIFICANT
         totals = self.scores.clip(lower=0).sum()
         return ((self.scores + margins).clip(lower=0) / totals.where(totals > 0)).sum(axis=1)
 
     def carried(self, features: Collection[str], label: str) -> dict[str, float]:
-        """How much of each feature's signal these have: all their own, and some of a cover's."""
+        """The share of each feature's signal that these have: 1 for their own, less for a cover."""
         of_covers = self.relations[label].carried(features) if self.relations else {}
         return of_covers | dict.fromkeys(features, 1.0)
 
@@ -154,12 +158,12 @@ class Scores:
         held = positive * pd.Series(self.carried(features, label), dtype=float)
         return float(held.sum() / total) if (total := positive.sum()) else None
 
-    def _defended_ranks(self, label: str, is_incumbent: Bools) -> Sequence[float]:
+    def _incumbent_ranks(self, label: str, is_incumbent: Bools) -> Sequence[float]:
         ranks, scores, errors = (
             frame[label].to_numpy() for frame in (self.ranks, self.scores, self.errors)
         )
-        defended = []
+        adjusted = []
         for own in np.flatnonzero(is_incumbent):
             is_close = scores - scores[own] <= SIGNIFICANT * np.hypot(errors, errors[own])
-            defended.append(ranks[is_close].min(initial=ranks[own]) - 0.5)
-        return defended
+            adjusted.append(ranks[is_close].min(initial=ranks[own]) - 0.5)
+        return adjusted

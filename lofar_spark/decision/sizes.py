@@ -10,6 +10,8 @@ from lofar_spark.config.tables import DEFAULT_DIM, Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError, listed
 
+_SAMPLE_BASIS = "the sample's vocabulary", "A sample understates the largest tables most"
+
 
 @dataclass(frozen=True)
 class TableSizes:
@@ -22,14 +24,15 @@ class TableSizes:
     def of(cls, evidence: Evidence, given: Sequence[Table]) -> "TableSizes":
         """The user's tables, and a table of its own for each ranked feature that is in none."""
         tables = _spelled_as_in_the_run(given, Names(evidence.features, "feature"))
-        housed = {feature for table in tables for feature in table.features}
+        has_table = {feature for table in tables for feature in table.features}
         taken = {table.name for table in tables}
-        typical = median_high(evidence.vocabulary.values() or [0])
+        vocabulary = evidence.vocabulary | evidence.source_vocabulary
+        typical = median_high(vocabulary.values() or [0])
         estimates = []
         for feature in evidence.features:
-            if feature not in housed:
-                # One more row serves the empty list and the IDs that the sample did not hold.
-                rows = evidence.vocabulary.get(feature, typical) + 1
+            if feature not in has_table:
+                # One more row serves the empty list and the IDs that were not seen.
+                rows = vocabulary.get(feature, typical) + 1
                 name = unused_name(feature, taken)
                 estimates.append(Table(name=name, rows=rows, features=(feature,)))
         return cls((*tables, *estimates), tuple(table.name for table in estimates))
@@ -60,6 +63,30 @@ class TableSizes:
             if (features := tuple(feature for feature in table.features if feature in kept))
         ]
 
+    def unlike_the_retrains(self, evidence: Evidence) -> list[str]:
+        """The names of the tables that differ from those with which the run retrains.
+
+        Retrains use the tables given to `lofar rank`. Any other feature gets a default table of
+        its own, with a row for each ID.
+        """
+        trained, features = TableSizes(evidence.record.tables).table_of, set(evidence.features)
+
+        def is_alike(table: Table, feature: str) -> bool:
+            rows = max(table.rows, evidence.vocabulary.get(feature, 0))
+            other = trained.get(feature) or Table(name=feature, rows=rows, features=(feature,))
+            shapes = [
+                (t.rows, t.dim, t.pooling, features.intersection(t.features))
+                for t in (table, other)
+            ]
+            return shapes[0] == shapes[1]
+
+        return [
+            table.name
+            for table in self.tables
+            if table.name not in self.estimated or table.features[0] in trained
+            if not all(is_alike(table, f) for f in table.features if f in features)
+        ]
+
     def warnings(self, evidence: Evidence) -> list[str]:
         if not self.estimated:
             return []
@@ -70,19 +97,40 @@ class TableSizes:
             if len(names) == len(self.tables)
             else f"--tables has no table for {listed(features)}, so those sizes are"
         )
+        counted = [feature for feature in features if feature in evidence.source_vocabulary]
+        basis, caveat = _basis(evidence.record.unread_rows) if counted else _SAMPLE_BASIS
         warnings = [
-            f"{subject} estimated from the sample's vocabulary, at {DEFAULT_DIM} float32 values "
-            "a row. A sample understates the largest tables most: list the real ones in --tables."
+            f"{subject} estimated from {basis}, at {DEFAULT_DIM} float32 values a row. "
+            f"{caveat}: list the real ones in --tables."
         ]
-        if unknown := [feature for feature in features if feature not in evidence.vocabulary]:
+        others = [feature for feature in features if feature not in evidence.source_vocabulary]
+        if counted and (sampled := [f for f in others if f in evidence.vocabulary]):
+            warnings.append(
+                f"For {listed(sampled)}, only the sample's IDs were counted, so expect more."
+            )
+        if unknown := [feature for feature in others if feature not in evidence.vocabulary]:
             warnings.append(
                 f"The vocabulary of {listed(unknown)} is unknown, and is counted as the median."
             )
         return warnings
 
 
+def _basis(unread_rows: int | None) -> tuple[str, str]:
+    """What the distinct IDs were counted in, and why the count may be too low."""
+    if unread_rows == 0:
+        return (
+            "the distinct IDs in all of the source's usable rows",
+            "A longer log needs larger tables",
+        )
+    unread = (
+        "Some rows may not have been" if unread_rows is None else f"{unread_rows:,} rows were not"
+    )
+    caveat = f"{unread} read, which understates the largest tables most"
+    return "the distinct IDs in the rows that were read", caveat
+
+
 def unused_name(name: str, taken: set[str]) -> str:
-    """Takes the name, with as many underscores after it as make it new."""
+    """Appends underscores until the name is not in `taken`, and adds it there."""
     while name in taken:
         name += "_"
     taken.add(name)

@@ -13,6 +13,7 @@ class Flag(StrEnum):
     LEAK = "leak"
     COVERAGE_SHIFT = "coverage_shift"
     LONG_LISTS = "long_lists"
+    UNSEEN_IDS = "unseen_ids"
 
 
 def stands_out(score: float, next_score: float) -> bool:

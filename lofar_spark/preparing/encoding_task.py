@@ -1,6 +1,7 @@
 """What a worker does with one table's features, or one dense column, for `lofar prepare`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,14 +15,15 @@ from lofar_spark.estimator.lists import binned, encode
 from lofar_spark.estimator.score import score_feature
 from lofar_spark.metrics import Ints
 from lofar_spark.preparing.encoding import (
-    ENCODING_VERSION,
     ROW_LISTS,
     Vocabulary,
     distinct_ids,
     scaled,
 )
+from lofar_spark.runs.column_files import is_whole, read_shard, write_column
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.keys import ColumnKeys
+from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.sample import Role, SampleRef
 from lofar_spark.runs.shards import (
     EncodedDense,
@@ -30,8 +32,6 @@ from lofar_spark.runs.shards import (
     Split,
     column_file,
     column_key,
-    read_shard,
-    write_column,
 )
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.sources.listing import InputChangedError
@@ -39,6 +39,7 @@ from lofar_spark.storage import Location
 from lofar_spark.store.columns import Read, Unit
 
 _QUANTILES = 256
+_CHECKING_THREADS = 8
 
 
 class _BadColumnError(InputError):
@@ -52,6 +53,7 @@ class EncodingTask:
     run: RunFolder
     sample: SampleRef
     order: RowOrder
+    key: ColumnKeys
     dense: frozenset[str]
     separator: str | None
     cap: int | None
@@ -65,20 +67,18 @@ class EncodingTask:
     def dense_columns(self) -> Parts[EncodedDense]:
         return self.run.parts("dense", EncodedDense)
 
-    def key(self, unit: Unit) -> str:
-        of_lists = self.separator, self.cap, self.min_count
-        settings = "dense" if unit[0] in self.dense else of_lists
-        return part_key(ENCODING_VERSION, self.order.key, unit, settings)
+    def missing(self, units: Sequence[Unit]) -> list[Unit]:
+        """The units whose record or columns are absent or damaged."""
+        keys = [self.key(unit) for unit in units]
+        recorded = self.tables.read(keys).keys() | self.dense_columns.read(keys).keys()
 
-    def missing(self, units: Iterable[Unit]) -> list[Unit]:
-        recorded = self.tables.stored_keys() | self.dense_columns.stored_keys()
-        files = self.run.private("shards").files()
-        return [
-            unit
-            for unit in units
-            if self.key(unit) not in recorded
-            or any(self._file(unit, name).name not in files for name in unit)
-        ]
+        def is_stored(unit: Unit) -> bool:
+            files = (self._file(unit, name) for name in unit)
+            return self.key(unit) in recorded and all(is_whole(f, self.order.count) for f in files)
+
+        with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
+            stored = list(pool.map(is_stored, units))
+        return [unit for unit, found in zip(units, stored, strict=True) if not found]
 
     def __call__(self, unit: Unit, read: Read) -> str | None:
         """Returns what is wrong with the unit's values, if anything is."""

@@ -1,6 +1,5 @@
 """`lofar prepare`: writes a run's sample as training shards."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
@@ -11,11 +10,15 @@ from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.errors import Problems
 from lofar_spark.estimator.flags import Flag, flags_of
 from lofar_spark.metrics import Ints
+from lofar_spark.preparing.encoding import ENCODING_VERSION
 from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.progress import log
+from lofar_spark.runs.column_files import is_whole, write_column
+from lofar_spark.runs.current import current_rankings
+from lofar_spark.runs.fingerprints import vocabulary_groups
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
+from lofar_spark.runs.keys import ColumnKeys, order_key
+from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
 from lofar_spark.runs.shards import (
     EncodedDense,
@@ -23,9 +26,6 @@ from lofar_spark.runs.shards import (
     RowOrder,
     Split,
     column_file,
-    columns_id,
-    vocabulary_groups,
-    write_column,
 )
 from lofar_spark.store.columns import ColumnStore
 from lofar_spark.store.reopening import reopened
@@ -36,15 +36,17 @@ def prepare(config: PrepareConfig) -> Manifest:
 
 
 def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnStore]) -> Manifest:
-    """Encodes the columns that are not stored yet. If there are none, Spark is not started."""
+    """Encodes the columns that are missing or damaged. If there are none, Spark is not started."""
     run = RunFolder.at(config.run)
     record = run.read_record()
     groups, dense = vocabulary_groups(record), [(name,) for name in sorted(record.columns.dense)]
     with run.exclusive("prepare"):
+        order = _write_order(run, record, config.shard_rows)
         task = EncodingTask(
             run=run,
             sample=SampleRef(run.sample_file(record.sample_id)),
-            order=_shuffled_order(run, record, config.shard_rows),
+            order=order,
+            key=ColumnKeys.of(record, ENCODING_VERSION, order.key, config.min_count),
             dense=frozenset(record.columns.dense),
             separator=record.config.list_separator,
             cap=record.config.list_cap,
@@ -59,19 +61,14 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
             problems.raise_any()
 
         columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
-        manifest = Manifest(
-            columns_id=columns_id(record),
-            order=task.order,
-            tables=tuple(task.tables.read(map(task.key, groups)).values()),
-            dense=columns,
-            warnings=tuple(_leak_warnings(run, record, columns)),
-        )
+        tables = task.tables.read(map(task.key, groups)).values()
+        manifest = Manifest.of(record, order, tables, columns, _leak_warnings(run, record, columns))
         manifest.write(run)
     return manifest
 
 
-def _shuffled_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder:
-    """Its key hashes the order itself, so columns written under different orders never mix."""
+def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder:
+    """Shuffles each split's rows, cuts them into shards, and stores that order."""
     sample = read_sample(run.sample_file(record.sample_id))
     shards: list[Ints] = []
     numbers = {}
@@ -82,11 +79,8 @@ def _shuffled_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOr
         numbers[split] = tuple(range(len(shards), len(shards) + len(pieces)))
         shards += pieces
 
-    digest = hashlib.sha256(np.concatenate(shards).tobytes()).hexdigest()
-    order = RowOrder(
-        key=part_key(FORMAT_VERSION, record.sample_id, digest, numbers), shards=numbers
-    )
-    if not column_file(run, order.key).exists():
+    order = RowOrder(key=order_key(record, shards, numbers), shards=numbers)
+    if not is_whole(column_file(run, order.key), order.count):
         write_column(column_file(run, order.key), pa.int32(), map(pa.array, shards))
     return order
 
@@ -95,7 +89,7 @@ def _leak_warnings(
     run: RunFolder, record: RunRecord, dense: Sequence[EncodedDense]
 ) -> Iterator[str]:
     """Applies the `leak` flag to dense columns, as if they were ranked among the features."""
-    ranking = run.read_ranking("lofar") if "lofar" in run.methods() else None
+    ranking = current_rankings(run, record).get("lofar")
     for label in record.label_names:
         sparse = ranking.of(label)["score"].dropna().tolist() if ranking else []
         for column in dense:

@@ -17,12 +17,14 @@ from lofar_spark.decision.selection import verdict
 from lofar_spark.decision.selection.select import leak_warnings, select_features
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import InputError, listed
+from lofar_spark.progress import log
 from lofar_spark.report import quality_charts, ranking_charts
 from lofar_spark.report.feature_table import feature_columns
+from lofar_spark.runs.current import LeftOut
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
-from lofar_spark.runs.selection import Selection, stored_selection
+from lofar_spark.runs.selection import Selection
 from lofar_spark.storage import Location
 
 SUGGESTED_RETAINED_GAIN = 0.99
@@ -32,12 +34,15 @@ CONCLUSIVE_SCORE = 0.9
 def write_report(run: RunFolder, prices: Prices | None = None) -> Location:
     """Writes `report.html`. The same run folder always gives the same bytes."""
     file = run.root / "report.html"
-    file.write_bytes(render_report(Evidence.read(run), prices or Prices()).encode())
+    evidence = Evidence.read(run)
+    file.write_bytes(render_report(evidence, prices or Prices()).encode())
+    for result in _left_out(evidence):
+        log.warning("%s", result.sentence(run))
     return file
 
 
 def render_report(evidence: Evidence, prices: Prices) -> str:
-    stored, set_aside = _current_selection(evidence)
+    stored, left_out = evidence.selection.current, [r.sentence() for r in _left_out(evidence)]
     selection = stored or _suggestion(evidence)
     scores = evidence.scores(selection.method)
     sizes = TableSizes(selection.tables, selection.estimated_tables)
@@ -56,7 +61,7 @@ def render_report(evidence: Evidence, prices: Prices) -> str:
             basis=verdict.basis(selection, evidence),
             check=verdict.check(selection, evidence),
             leaks=leaks,
-            warnings=_warnings(evidence, [*set_aside, *selection.warnings]),
+            warnings=_warnings(evidence, [*left_out, *selection.warnings]),
             scores=scores,
             sizes=sizes,
             ranking=ranking_charts.ranking_charts(scores, selection),
@@ -75,29 +80,12 @@ def render_report(evidence: Evidence, prices: Prices) -> str:
     )
 
 
-def _current_selection(evidence: Evidence) -> tuple[Selection | None, list[str]]:
-    """The stored selection if it follows from today's ranking, or else why it is set aside."""
-    try:
-        selection = stored_selection(evidence.run)
-    except InputError:
-        problem = "cannot be read"
-    else:
-        if selection is None or _follows_from(selection, evidence):
-            return selection, []
-        problem = "was made from an earlier ranking"
-    return None, [f"selection.json {problem}, so this page leaves it out. Run lofar select again."]
-
-
-def _follows_from(selection: Selection, evidence: Evidence) -> bool:
-    return (
-        selection.method in evidence.rankings
-        and selection.ranking_id == evidence.scores(selection.method).fingerprint
-        and selection.reasons.keys() >= set(evidence.features)
-    )
+def _left_out(evidence: Evidence) -> list[LeftOut]:
+    return [*evidence.left_out, *evidence.selection.left_out.values()]
 
 
 def _suggestion(evidence: Evidence) -> Selection:
-    """Before any `lofar select`: go by the retrains if they are conclusive, else by the noise."""
+    """Selects by the retrains if they are conclusive, and otherwise by the noise floor."""
     with suppress(InputError):
         by_gain = select_features(evidence, SelectSettings(retain_gain=SUGGESTED_RETAINED_GAIN))
         if by_gain.drop and not by_gain.inconclusive:

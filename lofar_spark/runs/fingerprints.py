@@ -1,6 +1,6 @@
 """Fingerprints: the inputs that made a result, so that a stale one is never taken for a new one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Self
 
@@ -17,40 +17,73 @@ class Input(StrEnum):
     DENSE = "dense inputs"
     LISTS = "list settings"
     TABLES = "tables"
+    SHARING = "sharing of tables"
     ESTIMATOR = "estimator settings"
     BASE_SCORE = "base score"
 
     def hash_in(self, record: RunRecord) -> str:
+        return part_key(*self.values_in(record))
+
+    def values_in(self, record: RunRecord) -> tuple[object, ...]:
+        """Stored fingerprints hash these, so leave out a new setting at its default."""
         config = record.config
         match self:
             case Input.SAMPLE:
-                return record.sample_id
+                return (record.sample_id,)
             case Input.FEATURES:
-                return part_key(sorted(record.columns.features))
+                return (sorted(record.columns.features),)
             case Input.DENSE:
-                return part_key(sorted(record.columns.dense))
+                return (sorted(record.columns.dense),)
             case Input.LISTS:
-                return part_key(config.list_separator, config.list_cap)
+                return config.list_separator, config.list_cap
             case Input.TABLES:
-                return part_key(sorted(record.tables, key=lambda table: table.name))
+                tables = sorted(record.tables, key=lambda table: table.name)
+                return ([table.model_dump(exclude_defaults=True) for table in tables],)
+            case Input.SHARING:
+                return ([group for group in vocabulary_groups(record) if len(group) > 1],)
             case Input.ESTIMATOR:
-                return part_key(
-                    config.model_dump(include={*EstimatorSettings.model_fields, "folds"})
-                )
+                names = {*EstimatorSettings.model_fields, "folds"}
+                return (config.model_dump(include=names, exclude_defaults=True),)
             case Input.BASE_SCORE:
-                return part_key(sorted(config.base_score))
+                return (sorted(config.base_score),)
+
+
+SHARD_INPUTS = (Input.SAMPLE, Input.FEATURES, Input.DENSE, Input.LISTS, Input.SHARING)
+NETWORK_INPUTS = (*SHARD_INPUTS, Input.TABLES)
+SELECTION_INPUTS = (Input.SAMPLE, Input.FEATURES, Input.LISTS, Input.ESTIMATOR)
+"""Whichever ranking a selection follows, its flags and vocabularies depend on these."""
+
+
+def vocabulary_groups(record: RunRecord) -> list[tuple[str, ...]]:
+    """The run's features, with those that share a table together."""
+    table_of = {feature: table.name for table in record.tables for feature in table.features}
+    groups: dict[tuple[bool, str], list[str]] = {}
+    for feature in sorted(record.columns.features):
+        groups.setdefault((feature in table_of, table_of.get(feature, feature)), []).append(feature)
+    return [tuple(group) for group in groups.values()]
+
+
+def in_words(inputs: Sequence[Input]) -> str:
+    *others, last = inputs
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 class Fingerprint(Record):
-    """`inputs` has a hash of each input that a result declares. `own` hashes all else in it."""
+    """`inputs` has a hash of each input that a result declares. `own` hashes all else in it.
+
+    `shards` is the ID of the training shards, for a result that was trained on them.
+    """
 
     inputs: dict[Input, str]
     own: str
+    shards: str | None = None
 
     @classmethod
     def of(cls, record: RunRecord, inputs: Iterable[Input], *own: object) -> Self:
         """`own` is what the run does not know: the result's kind, its version and its settings."""
-        return cls(inputs={input: input.hash_in(record) for input in inputs}, own=part_key(own))
+        declared = set(inputs)
+        hashes = {input: input.hash_in(record) for input in Input if input in declared}
+        return cls(inputs=hashes, own=part_key(own))
 
     def key(self, *part: object) -> str:
         """The name under which the result, or one part of it such as a feature's, is stored."""

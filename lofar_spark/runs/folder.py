@@ -2,19 +2,30 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from lofar_spark.errors import InputError, listed, suggestion
+from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Fingerprint
 from lofar_spark.runs.parts import Parts, R
-from lofar_spark.runs.rankings import Ranking
-from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
-from lofar_spark.runs.retrains import RETRAIN_COLUMNS
+from lofar_spark.runs.rankings import Ranking, ranking_command
+from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, RunRecord, read_versioned
+from lofar_spark.runs.retrains import (
+    RETRAIN_COLUMNS,
+    checked_retrains,
+    retrain_command,
+    with_fingerprint,
+)
 from lofar_spark.storage import Location
+
+T = TypeVar("T")
 
 SCORES = "scores"
 _PRIVATE = "_lofar"
@@ -31,32 +42,44 @@ class RunFolder:
     def __str__(self) -> str:
         return str(self.root)
 
+    @property
+    def record_file(self) -> Location:
+        return self.root / "run.json"
+
     def exists(self) -> bool:
-        return (self.root / "run.json").exists()
+        return self.record_file.exists()
 
     def read_record(self) -> RunRecord:
-        file = self.root / "run.json"
+        file = self.record_file
         if not file.exists():
             raise InputError(
                 f"{self} is not a run folder: it has no run.json.\n"
                 f"Make one with: lofar rank INPUT --label LABEL --out {self}"
             )
-        try:
-            document = json.loads(file.read_bytes())
-            if (version := document["format_version"]) <= FORMAT_VERSION:
-                return RunRecord.model_validate(document)
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{file} is damaged, or was not written by lofar rank.") from None
-        raise InputError(
-            f"{self} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}.\nUpgrade lofar-spark to open it."
-        )
+        return read_versioned(file, RunRecord, "Rank into a new folder with --out.")
 
     def write_record(self, record: RunRecord) -> None:
-        (self.root / "run.json").write_bytes(record.model_dump_json(indent=2).encode() + b"\n")
+        record = record.model_copy(update={"format_version": FORMAT_VERSION})
+        self.replace_json(self.record_file, record.model_dump_json(indent=2).encode() + b"\n")
+
+    def replace_json(self, file: Location, content: bytes) -> None:
+        """Writes a file, after keeping a copy of the one that format 1 wrote there, if it did."""
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            if json.loads(earlier := file.read_bytes())["format_version"] == 1:
+                self._format_1_copy(file).write_bytes(earlier)
+        file.write_bytes(content)
+
+    def format_1(self, file: Location, record: type[R]) -> R | None:
+        """What format 1 wrote to this file, even if `replace_json` has replaced it since."""
+        for candidate in (file, self._format_1_copy(file)):
+            with suppress(FileNotFoundError, InputError):
+                stored = read_versioned(candidate, record, "")
+                if getattr(stored, "format_version", None) == 1:
+                    return stored
+        return None
 
     def methods(self) -> list[str]:
-        """The methods that have a ranking here."""
+        """The methods that have a ranking file here. `runs.current` says which are current."""
         names = (self.root / "rankings").files()
         return [name.removesuffix(".parquet") for name in names if name.endswith(".parquet")]
 
@@ -65,18 +88,24 @@ class RunFolder:
         if method not in methods:
             hint = suggestion(method, methods) or f" It has {listed(methods) or 'none yet'}."
             raise InputError(f"{self} has no ranking by {method!r}.{hint}")
-        return Ranking.from_stored(self._ranking_file(method).read_table())
+        command = ranking_command(method, shlex.quote(str(self)))
+        return _read_parquet(self._ranking_file(method), Ranking.from_stored, command)
 
     def write_ranking(self, ranking: Ranking) -> None:
-        self._ranking_file(ranking.method).write_table(ranking.stored())
+        self._ranking_file(ranking.method).write_table(ranking.stored(), write_page_checksum=True)
 
     def read_retrains(self) -> pa.Table:
-        """It has no rows when nothing has been retrained."""
+        """All stored rows, current or not. There are none when nothing has been retrained."""
         file = self.root / "retrains.parquet"
-        return file.read_table() if file.exists() else RETRAIN_COLUMNS.empty_table()
+        if not file.exists():
+            return RETRAIN_COLUMNS.empty_table()
+        return _read_parquet(file, checked_retrains, retrain_command([], shlex.quote(str(self))))
 
-    def write_retrains(self, retrains: pa.Table) -> None:
-        (self.root / "retrains.parquet").write_table(retrains.cast(RETRAIN_COLUMNS))
+    def write_retrains(self, retrains: pa.Table, fingerprint: Fingerprint | None = None) -> None:
+        """With no `fingerprint`, the rows count as trained under the stored settings."""
+        fingerprint = fingerprint or Fingerprint.of(self.read_record(), NETWORK_INPUTS)
+        table = with_fingerprint(retrains, fingerprint)
+        (self.root / "retrains.parquet").write_table(table, write_page_checksum=True)
 
     def private(self, name: str) -> Location:
         """A file or folder that only this package reads."""
@@ -105,7 +134,7 @@ class RunFolder:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """Holds the folder for `lofar rank`. A new run that fails early leaves no trace."""
+        """Locks the folder for `lofar rank`, and removes a new run that fails early."""
         was_missing = not self.root.exists()
         if self.root.info().is_file:
             raise InputError(f"--out names {self}, which is a file. Give a folder.")
@@ -118,7 +147,7 @@ class RunFolder:
             except BaseException as error:
                 can_resume = self.exists() and not isinstance(error, InputError)
                 if is_new and not can_resume and not self.private(SCORES).files():
-                    (self.root / "run.json").delete()
+                    self.record_file.delete()
                     (self.root / _PRIVATE).delete()
                     if was_missing and not self.root.files(recursive=True):
                         self.root.delete()
@@ -126,3 +155,16 @@ class RunFolder:
 
     def _ranking_file(self, method: str) -> Location:
         return self.root / "rankings" / f"{method}.parquet"
+
+    def _format_1_copy(self, file: Location) -> Location:
+        return self.private("format-1") / file.name
+
+
+def _read_parquet(file: Location, parse: Callable[[pa.Table], T], command: str) -> T:
+    content = pa.BufferReader(file.read_bytes())
+    try:
+        table = pq.ParquetFile(content, page_checksum_verification=True).read()
+        table.validate(full=True)
+        return parse(table)
+    except (pa.ArrowException, OSError, ValueError, KeyError):
+        raise DamagedError(f"{file} is damaged.\nRun: {command}") from None

@@ -1,7 +1,4 @@
-"""Results stored under a hash of all that made them.
-
-Resuming, caching and never serving a stale result are then one mechanism.
-"""
+"""Results stored under a hash of their inputs, which serves both to cache and to resume."""
 
 import hashlib
 import json
@@ -32,18 +29,26 @@ class Parts(Generic[R]):
     record: type[R]
 
     def stored_keys(self) -> set[str]:
+        """The keys that have a file. Only `read` can tell whether that file is whole."""
         names = self.folder.files()
         return {name.removesuffix(".json") for name in names if name.endswith(".json")}
 
     def read(self, keys: Iterable[str]) -> dict[str, R]:
-        """The results that are stored under any of these keys."""
+        """The results under any of these keys. A damaged one counts as missing."""
         stored = self.stored_keys()
         present = [key for key in keys if key in stored]
         with ThreadPoolExecutor(16) as pool:
-            return dict(zip(present, pool.map(self._read_one, present), strict=True))
+            results = zip(present, pool.map(self._read_one, present), strict=True)
+            return {key: result for key, result in results if result is not None}
 
     def write(self, key: str, result: R) -> None:
-        (self.folder / f"{key}.json").write_bytes(result.model_dump_json().encode())
+        self.file(key).write_bytes(result.model_dump_json().encode())
 
-    def _read_one(self, key: str) -> R:
-        return self.record.model_validate_json((self.folder / f"{key}.json").read_bytes())
+    def file(self, key: str) -> Location:
+        return self.folder / f"{key}.json"
+
+    def _read_one(self, key: str) -> R | None:
+        try:
+            return self.record.model_validate_json(self.file(key).read_bytes())
+        except (ValueError, FileNotFoundError):
+            return None

@@ -1,8 +1,10 @@
 """The ranking file that every method writes."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -24,10 +26,44 @@ COMMON_COLUMNS = pa.schema(
     }
 )
 _METADATA_KEY = b"lofar"
+_CPU_METHODS = ("lofar", "coverage", "joint", "incremental")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`shufflegate@lofar-200` is `method` run on the best `count` features of the `first`."""
+
+    method: str
+    first: str
+    count: int
+
+    @classmethod
+    def of(cls, name: str) -> Self | None:
+        method, _, candidates = name.partition("@")
+        first, _, count = candidates.rpartition("-")
+        return cls(method, first, int(count)) if first and count.isdecimal() else None
+
+    def __str__(self) -> str:
+        return f"{self.method}@{self.first}-{self.count}"
+
+
+def is_trained(method: str) -> bool:
+    """Whether `lofar-train` makes this ranking. It goes by name, as a damaged file has no more."""
+    return method not in _CPU_METHODS
+
+
+def ranking_command(method: str, run: str) -> str:
+    """The command that makes this ranking again."""
+    if not is_trained(method):
+        return f"lofar rank INPUT --out {run}, with the run's settings"
+    if stage := Stage.of(method):
+        candidates = shlex.quote(f"{stage.first}:{stage.count}")
+        return f"{ranking_command(stage.method, run)} --candidates {candidates}"
+    return f"lofar-train rank {run} --methods {shlex.quote(method)}"
 
 
 class Provenance(Record):
-    """How a ranking was made. It travels in the Parquet footer, so the two never disagree.
+    """How a ranking was made. It is stored in the ranking's own Parquet footer.
 
     `timing` covers all labels. `notes` holds what is particular to a method, by label.
     """
@@ -71,7 +107,10 @@ class Ranking:
 
     @classmethod
     def from_stored(cls, table: pa.Table) -> "Ranking":
-        return cls(table, Provenance.model_validate_json(table.schema.metadata[_METADATA_KEY]))
+        """Raises `KeyError` or `ValueError` for a table that is no ranking."""
+        table.select(COMMON_COLUMNS.names)
+        stored = (table.schema.metadata or {})[_METADATA_KEY]
+        return cls(table, Provenance.model_validate_json(stored))
 
     def stored(self) -> pa.Table:
         metadata = {_METADATA_KEY: self.provenance.model_dump_json()}
@@ -84,6 +123,18 @@ class Ranking:
     @property
     def labels(self) -> list[str]:
         return list(self.table["label"].unique().to_pylist())
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        return frozenset(self.table["feature"].to_pylist())
+
+    @cached_property
+    def orders(self) -> dict[str, list[str]]:
+        """Each label's features, best first, with failed features last."""
+        orders: dict[str, list[str]] = {label: [] for label in self.labels}
+        for row in self.table.select(["label", "feature", "rank"]).sort_by("rank").to_pylist():
+            orders[row["label"]].append(row["feature"])
+        return orders
 
     def of(self, label: str) -> pd.DataFrame:
         """One label's rows, best first, with failed features last."""

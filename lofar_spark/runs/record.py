@@ -1,15 +1,38 @@
-"""What `run.json` holds."""
+"""What `run.json` holds, and how versioned JSON is read."""
 
+import json
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
+from lofar_spark.errors import InputError
+from lofar_spark.storage import Location
 from lofar_spark.timing import Timing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+R = TypeVar("R", bound=BaseModel)
+
+
+class DamagedError(InputError):
+    """A stored file is truncated or garbled."""
+
+
+def read_versioned(file: Location, record: type[R], remedy: str) -> R:
+    """Reads JSON of this format version or an earlier one. `remedy` says how to make it again."""
+    try:
+        document = json.loads(file.read_bytes())
+        if (version := document["format_version"]) <= FORMAT_VERSION:
+            return record.model_validate(document)
+    except (ValueError, KeyError, TypeError):
+        raise DamagedError(f"{file} is damaged, or was not written by lofar.\n{remedy}") from None
+    raise InputError(
+        f"{file} has format version {version}, and this release reads up to "
+        f"{FORMAT_VERSION}.\nUpgrade lofar-spark to open it."
+    )
 
 
 class Record(BaseModel):

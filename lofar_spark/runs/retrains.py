@@ -1,13 +1,21 @@
 """The columns of `retrains.parquet`: one row for each label, method, budget and seed."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import pyarrow as pa
 
+from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.record import FORMAT_VERSION
 
 DENSE_ONLY = "dense_only"
 ALL_FEATURES = "all_features"
 RANDOM = "random"
 SELECTION = "selection"
+UNRANKED_METHODS = (DENSE_ONLY, ALL_FEATURES, RANDOM, SELECTION)
+"""The values of `method` whose features come from no ranking."""
+
+_FINGERPRINT = b"fingerprint"
 
 # `ne_vs_all` is this model's NE minus that of all features under the same seed, and each `_se`
 # is the paired standard error over rows of that difference. Figures are on test rows, unless
@@ -33,3 +41,37 @@ RETRAIN_COLUMNS = pa.schema(
     },
     metadata={"format_version": str(FORMAT_VERSION)},
 )
+
+
+def with_fingerprint(retrains: pa.Table, fingerprint: Fingerprint) -> pa.Table:
+    """The table as it is stored. One fingerprint covers it, as every sweep rebuilds all rows."""
+    metadata = RETRAIN_COLUMNS.metadata | {_FINGERPRINT: fingerprint.model_dump_json()}
+    return retrains.cast(RETRAIN_COLUMNS).replace_schema_metadata(metadata)
+
+
+def stored_fingerprint(retrains: pa.Table) -> Fingerprint | None:
+    """None for format 1."""
+    stored = (retrains.schema.metadata or {}).get(_FINGERPRINT)
+    return Fingerprint.model_validate_json(stored) if stored else None
+
+
+def checked_retrains(retrains: pa.Table) -> pa.Table:
+    """Raises `KeyError` or `ValueError` for a table that holds no retrains."""
+    retrains.select(RETRAIN_COLUMNS.names)
+    stored_fingerprint(retrains)
+    return retrains
+
+
+def retrain_command(rows: Iterable[Mapping[str, Any]], run: str) -> str:
+    """The command that makes these rows again."""
+    rows = list(rows)
+    pruned = (row for row in rows if row["method"] not in (DENSE_ONLY, ALL_FEATURES, SELECTION))
+    flags = []
+    if budgets := sorted({row["budget"] for row in pruned}):
+        flags.append(f"--budgets {','.join(map(str, budgets))}")
+    if any(row["method"] == SELECTION for row in rows):
+        flags.append(f"--selection {run}/selection.json")
+    flags = flags or ["--budgets 25%,50%"]
+    if (seeds := len({row["seed"] for row in rows})) > 1:
+        flags.append(f"--repeats {seeds}")
+    return f"lofar-train retrain {run} {' '.join(flags)}"

@@ -1,12 +1,13 @@
 """What a joint search leaves in the run folder, beside its ranking."""
 
+import shlex
 from collections.abc import Mapping
 
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import Parts
-from lofar_spark.runs.rankings import Provenance
+from lofar_spark.runs.rankings import Provenance, ranking_command
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 
 JOINT, INCREMENTAL = "joint", "incremental"
@@ -26,15 +27,15 @@ def searches(run: RunFolder) -> Parts[Searched]:
 def read_searches(run: RunFolder, keys: Mapping[str, str]) -> dict[str, JointResult]:
     """Each label's search, by its key."""
     stored = searches(run).read(keys.values())
-    if len(stored) < len(keys):
+    if lost := [key for key in keys.values() if key not in stored]:
         raise InputError(
-            f"{run} has lost the private files behind its joint ranking.\n"
-            "Copy the folder whole, or run lofar rank again."
+            f"{searches(run).file(lost[0])} is missing or damaged: {run} has lost the private "
+            f"files behind its joint ranking.\nRun: {ranking_command(JOINT, shlex.quote(str(run)))}"
         )
     return {label: stored[key].result for label, key in keys.items()}
 
 
 def searches_behind(run: RunFolder, provenance: Provenance) -> dict[str, JointResult]:
-    """A ranking by another method has none."""
+    """Each label's joint search. It is empty for a method that runs none."""
     notes = provenance.notes.items()
     return read_searches(run, {label: n[SEARCH_NOTE] for label, n in notes if SEARCH_NOTE in n})

@@ -1,12 +1,15 @@
-"""What `selection.json` holds."""
+"""What `selection.json` holds, and how a user's list of kept features is read."""
 
 import json
+import re
+from dataclasses import dataclass
 
 from lofar_spark.config.decision import Goal
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
+from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.runs.record import FORMAT_VERSION, Record, read_versioned
 from lofar_spark.storage import Location
 
 
@@ -45,6 +48,7 @@ class Selection(Record):
     warnings: tuple[str, ...] = ()
     reasons: dict[str, str]
     ranking_id: str
+    fingerprint: Fingerprint | None = None
     tables: tuple[Table, ...]
     estimated_tables: tuple[str, ...] = ()
 
@@ -55,19 +59,7 @@ class Selection(Record):
     def read(cls, file: Location) -> "Selection":
         if not file.info().is_file:
             raise InputError(f"there is no selection at {file}.\nMake one with lofar select.")
-        try:
-            document = json.loads(file.read_bytes())
-            if (version := document["format_version"]) <= FORMAT_VERSION:
-                return cls.model_validate(document)
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{file} is damaged, or was not written by lofar select.\n"
-                "Run lofar select to replace it."
-            ) from None
-        raise InputError(
-            f"{file} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}.\nUpgrade lofar-spark to open it."
-        )
+        return read_versioned(file, cls, "Run lofar select to replace it.")
 
 
 def selection_file(run: RunFolder) -> Location:
@@ -77,3 +69,42 @@ def selection_file(run: RunFolder) -> Location:
 def stored_selection(run: RunFolder) -> Selection | None:
     file = selection_file(run)
     return Selection.read(file) if file.exists() else None
+
+
+@dataclass(frozen=True)
+class KeptNames:
+    """`in_tables` are the features of a `selection.json`'s tables. A plain list has none."""
+
+    file: Location
+    names: tuple[str, ...]
+    in_tables: frozenset[str]
+
+
+def read_kept_names(path: str, option: str) -> KeptNames:
+    """Reads a `selection.json`, its run folder, a JSON list, or text with a name on each line."""
+    forms = (
+        f"Give {option} a selection.json, its run folder, or UTF-8 text with a name on each line."
+    )
+    file = Location.parse(path)
+    if not file.info().is_file and file.exists():
+        file = selection_file(RunFolder(file))
+        path = str(file)
+    if not file.info().is_file:
+        raise InputError(f"there is no file at {path}.\n{forms}")
+    try:
+        text = file.read_bytes().decode("utf-8-sig")
+        if file.name.lower().endswith(".json") or re.match(r'\s*\{\s*"', text):
+            document = json.loads(text)
+        else:
+            document = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
+        document = document if isinstance(document, dict) else {"keep": document}
+        names = document["keep"]
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            in_tables = (f for table in document.get("tables", ()) for f in table["features"])
+            return KeptNames(file, tuple(dict.fromkeys(names)), frozenset(in_tables))
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise InputError(
+        f"{file} names no features: it is neither a selection nor a list of names.\n"
+        f"{forms} lofar select writes a damaged selection.json again."
+    )

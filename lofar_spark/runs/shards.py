@@ -5,7 +5,6 @@ record batch for each shard, so writing needs no Spark shuffle, a model reads on
 features, and a new feature adds a file without touching the others.
 """
 
-import json
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,11 +19,19 @@ from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.results import FeatureScore
 from lofar_spark.metrics import Ints
+from lofar_spark.runs.column_files import read_shard
+from lofar_spark.runs.fingerprints import (
+    SHARD_INPUTS,
+    Fingerprint,
+    Input,
+    in_words,
+    vocabulary_groups,
+)
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.record import FORMAT_VERSION, Record, RunRecord
+from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record, RunRecord, read_versioned
 from lofar_spark.runs.sample import Role, Sample, read_sample
-from lofar_spark.storage import Location, retry_io
+from lofar_spark.storage import Location
 
 RARE_ROW = 0
 """The embedding row that rare and unseen IDs share."""
@@ -46,6 +53,10 @@ class RowOrder(Record):
 
     key: str
     shards: dict[Split, tuple[int, ...]]
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.shards.values()))
 
 
 class EncodedTable(Record):
@@ -70,33 +81,63 @@ class EncodedDense(Record):
 
 
 class Manifest(Record):
-    """Written last, so it names only columns that are whole."""
+    """Lists the columns of a set of shards. It is written last, when they are all whole."""
 
     format_version: int = FORMAT_VERSION
     columns_id: str
+    fingerprint: Fingerprint | None = None
     order: RowOrder
     tables: tuple[EncodedTable, ...]
     dense: tuple[EncodedDense, ...]
     warnings: tuple[str, ...] = ()
 
+    @property
+    def id(self) -> str:
+        """A hash of all the columns, which also covers the settings of `lofar prepare`."""
+        keys = [table.key for table in self.tables] + [column.key for column in self.dense]
+        return part_key(self.order.key, keys)
+
+    def fingerprint_in(self, record: RunRecord) -> Fingerprint:
+        """The stored fingerprint. That of format 1 is derived from the columns that are listed."""
+        if self.fingerprint:
+            return self.fingerprint
+        groups = [table.features for table in self.tables]
+        dense = sorted(column.name for column in self.dense)
+        # Format 1 stored the list settings only within this hash.
+        has_same_lists = self.columns_id == _columns_id(record, groups, dense)
+        inputs = {
+            Input.SAMPLE: Input.SAMPLE.hash_in(record),
+            Input.FEATURES: part_key(sorted(feature for group in groups for feature in group)),
+            Input.DENSE: part_key(dense),
+            Input.LISTS: Input.LISTS.hash_in(record) if has_same_lists else self.columns_id,
+            Input.SHARING: part_key([group for group in groups if len(group) > 1]),
+        }
+        return Fingerprint(inputs=inputs, own=self.id)
+
+    @classmethod
+    def of(
+        cls,
+        record: RunRecord,
+        order: RowOrder,
+        tables: Iterable[EncodedTable],
+        dense: Iterable[EncodedDense],
+        warnings: Iterable[str],
+    ) -> Self:
+        return cls(
+            columns_id=_columns_id(record, vocabulary_groups(record), sorted(record.columns.dense)),
+            fingerprint=Fingerprint.of(record, SHARD_INPUTS, "shards"),
+            order=order,
+            tables=tuple(tables),
+            dense=tuple(dense),
+            warnings=tuple(warnings),
+        )
+
     def write(self, run: RunFolder) -> None:
-        _manifest_file(run).write_bytes(self.model_dump_json().encode())
+        run.replace_json(manifest_file(run), self.model_dump_json().encode())
 
 
-def vocabulary_groups(record: RunRecord) -> list[tuple[str, ...]]:
-    """The run's features, with those that share a table together."""
-    table_of = {feature: table.name for table in record.tables for feature in table.features}
-    groups: dict[tuple[bool, str], list[str]] = {}
-    for feature in sorted(record.columns.features):
-        groups.setdefault((feature in table_of, table_of.get(feature, feature)), []).append(feature)
-    return [tuple(group) for group in groups.values()]
-
-
-def columns_id(record: RunRecord) -> str:
-    """Changes when a later `lofar rank` changes what the shards should hold."""
-    groups, dense = vocabulary_groups(record), sorted(record.columns.dense)
-    of_lists = record.config.list_separator, record.config.list_cap
-    return part_key(record.sample_id, groups, dense, of_lists)
+def _columns_id(record: RunRecord, groups: list[tuple[str, ...]], dense: list[str]) -> str:
+    return part_key(record.sample_id, groups, dense, Input.LISTS.values_in(record))
 
 
 def column_key(unit_key: str, name: str) -> str:
@@ -108,23 +149,6 @@ def column_file(run: RunFolder, column: str) -> Location:
     return run.private("shards") / f"{column}.arrow"
 
 
-def write_column(file: Location, kind: pa.DataType, shards: Iterable[pa.Array]) -> None:
-    schema = pa.schema({"values": kind}, metadata={"format_version": str(FORMAT_VERSION)})
-    sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_file(sink, schema, options=options) as writer:
-        for shard in shards:
-            writer.write_batch(pa.record_batch([shard], schema=schema))
-    file.write_bytes(sink.getvalue())
-
-
-@retry_io
-def read_shard(file: Location, number: int) -> pa.Array:
-    with file.open() as source:
-        reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
-        return reader.get_batch(number).column(0)
-
-
 @dataclass(frozen=True)
 class Shards:
     """A prepared run."""
@@ -134,21 +158,21 @@ class Shards:
     manifest: Manifest
 
     @classmethod
-    def of(cls, run: RunFolder) -> Self:
-        record, file = run.read_record(), _manifest_file(run)
+    def of(cls, run: RunFolder, record: RunRecord | None = None) -> Self:
+        """Raises an error that says what to run, unless the shards match the run's settings."""
+        record, file = record or run.read_record(), manifest_file(run)
         if not file.exists():
             raise _needs_prepare(run, f"{run} has no training shards yet.")
-        try:
-            document = json.loads(file.read_bytes())
-            is_current = document["format_version"] == FORMAT_VERSION
-            manifest = Manifest.model_validate(document) if is_current else None
-        except (ValueError, KeyError, TypeError):
-            raise _needs_prepare(run, f"{file} is damaged.") from None
-        if manifest is None:
-            raise _needs_prepare(run, f"another release wrote the training shards of {run}.")
-        if manifest.columns_id != columns_id(record):
-            raise _needs_prepare(run, f"the columns of {run} have changed since it was prepared.")
+        manifest = read_versioned(file, Manifest, _prepare_remedy(run))
+        if changed := manifest.fingerprint_in(record).changed_in(record):
+            cause = f"the {in_words(changed)} of {run} have changed since it was prepared."
+            raise _needs_prepare(run, cause)
         return cls(run, record, manifest)
+
+    def fingerprint(self, inputs: Iterable[Input], *own: object) -> Fingerprint:
+        """The fingerprint of a result that is trained on these shards."""
+        fingerprint = Fingerprint.of(self.record, inputs, *own)
+        return fingerprint.model_copy(update={"shards": self.manifest.id})
 
     @cached_property
     def sample(self) -> Sample:
@@ -179,13 +203,17 @@ class Shards:
             return read_shard(file, shard)
         except FileNotFoundError:
             raise _needs_prepare(self.run, f"{file} is missing.") from None
-        except pa.ArrowInvalid:
-            raise _needs_prepare(self.run, f"{file} is damaged. Delete it.") from None
+        except DamagedError as error:
+            raise _needs_prepare(self.run, str(error)) from None
 
 
-def _manifest_file(run: RunFolder) -> Location:
+def manifest_file(run: RunFolder) -> Location:
     return run.private("shards.json")
 
 
+def _prepare_remedy(run: RunFolder) -> str:
+    return f"Run: lofar prepare {shlex.quote(str(run))}"
+
+
 def _needs_prepare(run: RunFolder, cause: str) -> InputError:
-    return InputError(f"{cause}\nRun: lofar prepare {shlex.quote(str(run))}")
+    return InputError(f"{cause}\n{_prepare_remedy(run)}")

@@ -68,7 +68,7 @@ def test_select_leads_with_the_recommendation_and_says_that_it_is_unchecked(lofa
         ("--budget 2 --max-bytes 50%", "exactly one of"),
         ("", "exactly one of"),
         ("--budget 2 --method lofra", "Did you mean 'lofar'?"),
-        ("--budget 2 --previous nowhere.json", "there is no selection there"),
+        ("--budget 2 --previous nowhere.json", "there is no file at nowhere.json"),
         ("--budget 2 --tables nowhere.yaml", "there is no file at nowhere.yaml"),
     ],
 )

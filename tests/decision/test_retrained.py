@@ -3,7 +3,7 @@ import pytest
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.selection.verdict import LAST_WORD, check, recommendation
 from lofar_spark.errors import InputError
-from tests.made_runs import add_references, add_retrains, made_run, select
+from tests.made_runs import add_ranking, add_references, add_retrains, made_run, select
 
 SCORES = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}
 A, AB, ABC = ("a",), ("a", "b"), ("a", "b", "c")
@@ -78,7 +78,7 @@ def test_features_that_gain_nothing_at_all_leave_the_choice_inconclusive(tmp_pat
 
 
 def test_two_labels_get_the_union_which_itself_is_not_checked(tmp_path):
-    run = made_run(tmp_path, {"click": SCORES, "like": SCORES | {"d": 0.9}})
+    run = made_run(tmp_path, {"click": SCORES, "like": SCORES | {"d": 0.9, "b": 0.5}})
     for label, nes in {
         "click": {A: 0.9, AB: 0.89},
         "like": {("d",): 0.95, ("b", "d"): 0.9},
@@ -98,10 +98,12 @@ def test_a_feature_ranked_after_the_retrains_is_not_dropped_by_them(run):
     add_retrains(run, "lofar", {A: 0.9})
     made_run(run.root.url, SCORES | {"new": 0.01})
 
-    assert select(run, retain_gain=0.99).undecided == ("new",)
+    with pytest.raises(InputError, match=r"features changed.*lofar-train retrain"):
+        select(run, retain_gain=0.99)
 
 
 def test_retrains_of_another_method_are_pointed_out(run):
+    add_ranking(run, "shuffle", SCORES)
     add_retrains(run, "shuffle", {A: 0.9})
 
     with pytest.raises(InputError, match="some of 'shuffle'"):

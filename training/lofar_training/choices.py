@@ -1,17 +1,17 @@
 """Which features a retrain is given: the top of a ranking, a random draw or a user's list."""
 
-import json
 from collections.abc import Iterable
 
 from lofar_spark.config.names import Names
 from lofar_spark.errors import InputError, Problems
 from lofar_spark.progress import log
+from lofar_spark.runs.current import Results
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RANDOM, SELECTION
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
+from lofar_spark.runs.selection import read_kept_names, selection_file
 from lofar_spark.runs.shards import Shards
-from lofar_spark.storage import Location
 from lofar_training.config import RetrainConfig
 
 
@@ -29,14 +29,15 @@ class Choice(Record):
 
 
 def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
-    """All that a sweep asks for. A seed's references come first, so any part of it is of use."""
+    """The sets to train. Each seed's references come first, so a cut-off sweep has figures."""
     counts = sorted({budget.count(len(shards.features)) for budget in config.budgets})
-    methods = (config.methods or (*_prunable(shards), RANDOM)) if counts else ()
-    orders = {method: ranked_features(shards, method) for method in methods if method != RANDOM}
+    results = Results(shards.run, shards.record)
+    methods = (config.methods or (*_default_methods(results), RANDOM)) if counts else ()
+    orders = {method: ranked_features(results, method) for method in methods if method != RANDOM}
     _note_large_budgets(counts, len(shards.features), orders)
     fixed = {DENSE_ONLY: (), ALL_FEATURES: shards.features}
     if config.selection is not None:
-        fixed[SELECTION] = read_selection(config.selection, shards)
+        fixed[SELECTION] = _selected_features(config.selection, results)
 
     wanted: list[Choice] = []
     for seed in range(config.seed, config.seed + config.repeats):
@@ -51,8 +52,7 @@ def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
 
 def still_true(shards: Shards, earlier: Iterable[Choice]) -> list[Choice]:
     """Leaves out the choices that a ranking, or the run's set of features, no longer makes."""
-    orders = {method: ranked_features(shards, method) for method in _prunable(shards)}
-    known = set(shards.features)
+    results, known = Results(shards.run, shards.record), set(shards.features)
 
     def holds(choice: Choice) -> bool:
         chosen = set(choice.features)
@@ -62,58 +62,43 @@ def still_true(shards: Shards, earlier: Iterable[Choice]) -> list[Choice]:
             return chosen == known
         if choice.method == RANDOM:
             return chosen == set(random_order(shards, choice.seed)[: len(chosen)])
-        return chosen == set(orders.get(choice.method, {}).get(choice.label, [])[: len(chosen)])
+        return results.picks(choice.method, choice.label, choice.features)
 
     return [choice for choice in earlier if holds(choice)]
 
 
-def ranked_features(shards: Shards, method: str) -> dict[str, list[str]]:
-    """Each label's features, best first, without those that have left the run since."""
+def ranked_features(results: Results, method: str) -> dict[str, list[str]]:
+    """Each label's features, best first. A stale or damaged ranking is an error."""
     if method == INCREMENTAL:
         raise InputError(
             f"{INCREMENTAL} says only what is worth adding to your model, so its best features "
             f"are no set to train on.\nName another ranking, such as {JOINT}."
         )
-    ranking, known = shards.run.read_ranking(method), set(shards.features)
-    return {
-        label: [feature for feature in ranking.of(label)["feature"] if feature in known]
-        for label in shards.record.label_names
-    }
+    orders = results.ranking(method).orders
+    return {label: orders.get(label, []) for label in results.record.label_names}
 
 
 def random_order(shards: Shards, seed: int) -> list[str]:
-    """Another for each seed, so the spread over seeds includes the luck of the draw."""
+    """Each seed has its own order, so the spread over seeds includes that of the draw."""
     return sorted(shards.features, key=lambda feature: part_key(seed, feature))
 
 
-def read_selection(file: str, shards: Shards) -> tuple[str, ...]:
-    """Reads `keep` from a `selection.json`, or a text file with one name on each line."""
-    location = Location.parse(file)
-    if not location.info().is_file:
-        raise InputError(f"there is no file at {file}.")
-    tabled = {feature for table in shards.record.tables for feature in table.features}
-    try:
-        text = location.read_bytes().decode("utf-8-sig")
-        if location.name.lower().endswith(".json"):
-            document = json.loads(text)
-            names = document["keep"] if isinstance(document, dict) else document
-            if isinstance(document, dict):
-                tabled.update(f for table in document.get("tables", ()) for f in table["features"])
-        else:
-            names = [line for line in text.splitlines() if line.strip()]
-    except (ValueError, KeyError, TypeError):
-        names = None
-    if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
-        raise InputError(
-            f"{file} names no features.\n"
-            "Give a selection.json, or UTF-8 text with one name on each line."
-        )
+def _selected_features(file: str, results: Results) -> tuple[str, ...]:
+    """The features of `--selection` that the run has, as the run spells them."""
+    kept, record = read_kept_names(file, "--selection"), results.record
+    names, features = kept.names, sorted(record.columns.features)
+    if not names:
+        raise InputError(f"{file} names no features, so there is nothing to retrain.")
+    if kept.file == selection_file(results.run):
+        for stale in results.selection.left_out.values():
+            log.warning("%s %s. Run lofar select again.", stale.subject, stale.problem)
 
     # `select` keeps the features that --tables lists but the run did not rank.
-    unranked = tabled - set(shards.features)
+    in_tables = kept.in_tables.union(f for table in record.tables for f in table.features)
+    unranked = in_tables.difference(features)
     if left_out := unranked.intersection(names):
         log.warning("%d selected features were not ranked, and are not retrained.", len(left_out))
-    known, problems, chosen = Names(shards.features, "feature"), Problems(), set()
+    known, problems, chosen = Names(features, "feature"), Problems(), set()
     for name in names:
         if name not in unranked:
             with problems.collecting():
@@ -122,8 +107,11 @@ def read_selection(file: str, shards: Shards) -> tuple[str, ...]:
     return tuple(sorted(chosen))
 
 
-def _prunable(shards: Shards) -> list[str]:
-    return [method for method in shards.run.methods() if method != INCREMENTAL]
+def _default_methods(results: Results) -> list[str]:
+    """The current rankings that can be pruned by. It warns of those that are left out."""
+    for left_out in results.rankings.left_out.values():
+        log.warning("%s", left_out.sentence(results.run))
+    return [method for method in results.rankings.current if method != INCREMENTAL]
 
 
 def _note_large_budgets(

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from lofar_spark.config.file import validated
 from lofar_spark.errors import InputError, Problems, listed, suggestion
 from lofar_spark.progress import log
-from lofar_spark.runs.rankings import Provenance, Ranking
+from lofar_spark.runs.current import Results
+from lofar_spark.runs.fingerprints import Fingerprint
+from lofar_spark.runs.rankings import Provenance, Ranking, Stage
 from lofar_spark.runs.shards import Shards, Split
 from lofar_spark.timing import Timing
 from lofar_training.choices import ranked_features
 from lofar_training.config import ModelConfig, TrainRankConfig
 from lofar_training.methods import METHODS
 from lofar_training.methods.base import Method
-from lofar_training.retraining import forget_outdated
+from lofar_training.retraining import remove_outdated_rows
 from lofar_training.searches import Search, swept, tuned
-from lofar_training.task import Task, outcomes_of
+from lofar_training.task import TRAINER_VERSION, Task, outcomes_of
 from lofar_training.workers import Workers
 
 
@@ -22,7 +24,7 @@ def rank(
     shards: Shards, workers: Workers, model: ModelConfig, config: TrainRankConfig
 ) -> list[Ranking]:
     trials = _trials(config)
-    suffix, candidates = workers.once(lambda: _candidates(shards, config))
+    first_stage, candidates = workers.once(lambda: _candidates(shards, config))
     for label in candidates:
         for split in (Split.TRAIN, Split.VALIDATION):
             outcomes_of(shards, label, split)
@@ -36,9 +38,13 @@ def rank(
             searches[label] = _best_search(task, name, trials[name], config)
             for warning in searches[label].scores.warnings:
                 log.warning("%s, label %r: %s", name, label, warning)
-        rankings.append(_ranking(name + suffix, METHODS[name], searches))
+        method, full_name = METHODS[name], str(Stage(name, *first_stage)) if first_stage else name
+        settings = [trial.identity() for trial in trials[name]], model.identity(), config.seed
+        versions = TRAINER_VERSION, method.version
+        fingerprint = shards.fingerprint(method.inputs, full_name, versions, settings)
+        rankings.append(_ranking(full_name, method, searches, fingerprint))
         workers.once(lambda: shards.run.write_ranking(rankings[-1]))
-        workers.once(lambda: forget_outdated(shards))
+        workers.once(lambda: remove_outdated_rows(shards, rankings[-1].method))
     return rankings
 
 
@@ -63,14 +69,16 @@ def _trials(config: TrainRankConfig) -> dict[str, list[Method]]:
     return trials
 
 
-def _candidates(shards: Shards, config: TrainRankConfig) -> tuple[str, dict[str, Sequence[str]]]:
-    """What a staged ranking adds to its name, and each label's features."""
+def _candidates(
+    shards: Shards, config: TrainRankConfig
+) -> tuple[tuple[str, int] | None, dict[str, Sequence[str]]]:
+    """The first stage's method and count, if there is one, and each label's features."""
     labels, stage = shards.record.label_names, config.candidates
     if stage is None:
-        return "", dict.fromkeys(labels, shards.features)
+        return None, dict.fromkeys(labels, shards.features)
     count = min(stage.budget.count(len(shards.features)), len(shards.features))
-    orders = ranked_features(shards, stage.method)
-    return f"@{stage.method}-{count}", {label: order[:count] for label, order in orders.items()}
+    orders = ranked_features(Results(shards.run, shards.record), stage.method)
+    return (stage.method, count), {label: order[:count] for label, order in orders.items()}
 
 
 def _best_search(task: Task, name: str, trials: list[Method], config: TrainRankConfig) -> Search:
@@ -79,9 +87,12 @@ def _best_search(task: Task, name: str, trials: list[Method], config: TrainRankC
     return tuned(task, name, trials, config.tuning_budgets)
 
 
-def _ranking(name: str, method: type[Method], searches: dict[str, Search]) -> Ranking:
+def _ranking(
+    name: str, method: type[Method], searches: dict[str, Search], fingerprint: Fingerprint
+) -> Ranking:
     provenance = Provenance(
         method=name,
+        fingerprint=fingerprint,
         timing=sum((search.timing for search in searches.values()), Timing()),
         hardware=", ".join(sorted({search.hardware for search in searches.values()})),
         interaction_aware=method.interaction_aware,

@@ -1,6 +1,6 @@
 """`lofar-train retrain`: trains each chosen set from scratch, once, and tabulates the results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -9,15 +9,18 @@ import pyarrow as pa
 
 from lofar_spark.metrics import Floats, Outcomes, evaluate, ne_difference
 from lofar_spark.progress import log
+from lofar_spark.runs.column_files import is_whole, read_shard, write_column
+from lofar_spark.runs.current import Results
+from lofar_spark.runs.fingerprints import NETWORK_INPUTS
 from lofar_spark.runs.parts import Parts
-from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS
-from lofar_spark.runs.shards import Shards, Split, read_shard, write_column
+from lofar_spark.runs.shards import Shards, Split
 from lofar_spark.storage import Location
 from lofar_spark.timing import Stopwatch, Timing
 from lofar_training.choices import Choice, still_true
 from lofar_training.config import ModelConfig
-from lofar_training.task import Task, outcomes_of
+from lofar_training.task import TRAINER_VERSION, Task, outcomes_of
 from lofar_training.trainer import Trainer
 from lofar_training.workers import Workers
 
@@ -45,7 +48,7 @@ class Sweep:
         distinct: dict[str, Choice] = {}
         for choice in wanted:
             distinct.setdefault(self._task(choice).key, choice)
-        stored = self.workers.once(self._parts.stored_keys)
+        stored = self.workers.once(lambda: self._stored(distinct))
         missing = [choice for key, choice in distinct.items() if key not in stored]
         log.info("%d sets to train, %d already trained", len(missing), len(distinct) - len(missing))
 
@@ -70,6 +73,14 @@ class Sweep:
     def _parts(self) -> Parts[Retrain]:
         return self.shards.run.parts("retrains", Retrain)
 
+    def _stored(self, keys: Iterable[str]) -> dict[str, Retrain]:
+        """The retrains under these keys whose record and predictions are both whole."""
+        return {
+            key: retrain
+            for key, retrain in self._parts.read(keys).items()
+            if is_whole(self._predictions_file(key), len(_HELD_OUT))
+        }
+
     def _task(self, choice: Choice) -> Task:
         chosen = frozenset(choice.features)
         return Task(self.shards, self.workers, self.model, choice.label, chosen, choice.seed)
@@ -92,12 +103,15 @@ class Sweep:
 
     def _tabulate(self, wanted: Sequence[Choice]) -> None:
         """Rebuilds the file from the stored results that match the present run and model."""
-        earlier = [
-            Choice.model_validate(row) for row in self.shards.run.read_retrains().to_pylist()
-        ]
+        try:
+            earlier = list(map(Choice.model_validate, self.shards.run.read_retrains().to_pylist()))
+            is_damaged = False
+        except DamagedError:
+            log.warning("retrains.parquet was damaged, and now holds only this sweep's rows.")
+            earlier, is_damaged = [], True
         by_slot = {choice.slot: choice for choice in [*still_true(self.shards, earlier), *wanted]}
         keys = {choice: self._task(choice).key for choice in by_slot.values()}
-        results = self._parts.read(keys.values())
+        results = self._stored(set(keys.values()))
         trained = sorted((c for c in keys if keys[c] in results), key=lambda c: (c.label, c.seed))
 
         rows = []
@@ -123,9 +137,11 @@ class Sweep:
                     }
                 )
         if left := {choice.slot for choice in earlier} - {choice.slot for choice in trained}:
-            log.info("%d earlier rows had another model or other features, and are out", len(left))
-        if rows or earlier:
-            self.shards.run.write_retrains(pa.Table.from_pylist(rows, RETRAIN_COLUMNS))
+            log.info("%d earlier rows are removed, since they are stale or damaged", len(left))
+        if rows or earlier or is_damaged:
+            own = "retrains", TRAINER_VERSION, self.model.identity()
+            fingerprint = self.shards.fingerprint(NETWORK_INPUTS, *own)
+            self.shards.run.write_retrains(pa.Table.from_pylist(rows, RETRAIN_COLUMNS), fingerprint)
 
     def _predictions(self, key: str) -> dict[Split, Floats]:
         file = self._predictions_file(key)
@@ -160,10 +176,17 @@ def _figures(
     return figures
 
 
-def forget_outdated(shards: Shards) -> None:
-    """Takes out the rows of `retrains.parquet` that a new ranking has made untrue."""
-    table = shards.run.read_retrains()
-    rows = [Choice.model_validate(row) for row in table.to_pylist()]
-    true = set(still_true(shards, rows))
-    if len(true) < len(rows):
-        shards.run.write_retrains(table.filter([row in true for row in rows]))
+def remove_outdated_rows(shards: Shards, method: str) -> None:
+    """Removes the rows of `retrains.parquet` whose sets this method's ranking no longer picks."""
+    results = Results(shards.run, shards.record)
+    try:
+        table = shards.run.read_retrains()
+    except DamagedError:
+        return  # Every reader names the file, and the next sweep replaces it.
+    keep = [
+        row["method"] != method or results.picks(method, row["label"], row["features"])
+        for row in table.to_pylist()
+    ]
+    if not all(keep) and (fingerprint := results.retrains_fingerprint(table)):
+        log.warning("%s picks other features now. Run lofar-train retrain again.", method)
+        shards.run.write_retrains(table.filter(keep), fingerprint)

@@ -6,7 +6,8 @@ from functools import partial
 from statistics import fmean
 from typing import Any, TypeVar
 
-from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.keys import search_key
+from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.rankings import best_first
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.timing import Stopwatch, Timing
@@ -51,7 +52,7 @@ class Check(Record):
 
 
 def tuned(task: Task, name: str, trials: Sequence[Method], budgets: Sequence[Budget]) -> Search:
-    """The search whose best features retrain to the lowest validation NE, at the cost of all."""
+    """Returns the search whose best features retrain to the lowest validation NE."""
     searches = [searched(task, name, method) for method in trials]
     if len(searches) == 1:
         return searches[0]
@@ -69,7 +70,7 @@ def tuned(task: Task, name: str, trials: Sequence[Method], budgets: Sequence[Bud
         {"settings": method.model_dump(), "validation_ne": ne}
         for method, ne in zip(trials, validation_nes, strict=True)
     ]
-    return _at_full_cost(best, tried, [*searches, *checks.values()])
+    return _with_total_timing(best, tried, [*searches, *checks.values()])
 
 
 def swept(task: Task, name: str, trials: Sequence[Method], tolerance: float) -> Search:
@@ -90,10 +91,10 @@ def swept(task: Task, name: str, trials: Sequence[Method], tolerance: float) -> 
         }
         for method, search in zip(trials, searches, strict=True)
     ]
-    return _at_full_cost(best, tried, searches)
+    return _with_total_timing(best, tried, searches)
 
 
-def _at_full_cost(
+def _with_total_timing(
     best: Search, tried: list[dict[str, Any]], work: Sequence[Search | Check]
 ) -> Search:
     notes = best.scores.notes | {"trials": tried, "search_cpu_seconds": best.timing.cpu_seconds}
@@ -115,8 +116,8 @@ def searched(task: Task, name: str, method: Method) -> Search:
             hardware=task.workers.hardware,
         )
 
-    key = part_key(task.key, name, method.version, method.identity())
-    return _stored(task.workers, task.shards.run.parts("searches", Search), key, run)
+    key = search_key(task.key, name, method.version, method.identity())
+    return _read_or_compute(task.workers, task.shards.run.parts("searches", Search), key, run)
 
 
 def _check(task: Task) -> Check:
@@ -124,10 +125,10 @@ def _check(task: Task) -> Check:
         stopwatch = Stopwatch()
         return Check(validation_ne=Trainer(task).fit(), timing=task.workers.elapsed(stopwatch))
 
-    return _stored(task.workers, task.shards.run.parts("checks", Check), task.key, run)
+    return _read_or_compute(task.workers, task.shards.run.parts("checks", Check), task.key, run)
 
 
-def _stored(workers: Workers, parts: Parts[R], key: str, compute: Callable[[], R]) -> R:
+def _read_or_compute(workers: Workers, parts: Parts[R], key: str, compute: Callable[[], R]) -> R:
     result = workers.once(lambda: parts.read([key]).get(key))
     if result is None:
         result = compute()

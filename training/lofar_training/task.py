@@ -6,7 +6,7 @@ from functools import cached_property
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
-from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.keys import model_key
 from lofar_spark.runs.shards import EncodedTable, Shards, Split
 from lofar_training.config import ModelConfig
 from lofar_training.networks import source_id
@@ -44,16 +44,9 @@ class Task:
     @cached_property
     def key(self) -> str:
         """A hash of all that makes the trained model."""
-        manifest = self.shards.manifest
-        return part_key(
-            TRAINER_VERSION,
-            self.model.identity(),
-            source_id(self.model.network),
-            manifest.order.key,
-            [column.key for column in manifest.dense],
-            [(encoded.key, t.features, t.dim, t.pooling) for encoded, t in self.tables],
-            self.label,
-            self.seed,
+        trainer = TRAINER_VERSION, self.model.identity(), source_id(self.model.network)
+        return model_key(
+            self.shards.manifest, self.tables, trainer=trainer, label=self.label, seed=self.seed
         )
 
     def outcomes(self, split: Split) -> Outcomes:

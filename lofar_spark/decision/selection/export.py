@@ -34,7 +34,7 @@ _MODULE_ATTRIBUTES = """
 
 
 def export_selection(evidence: Evidence, selection: Selection) -> list[Location]:
-    """`selection.json` goes last, so that it never speaks of exports that are not there."""
+    """`selection.json` goes last, so that its exports are always there."""
     run = evidence.run
     exports = {
         "keep.txt": _name_list(selection.keep),
@@ -45,6 +45,8 @@ def export_selection(evidence: Evidence, selection: Selection) -> list[Location]
     with run.exclusive("select"):
         for file, content in files.items():
             file.write_bytes(content)
+        for method in evidence.results.rankings.left_out:
+            (run.root / "export" / f"{method}.csv").delete()
         selection.write(selection_file(run))
     return [selection_file(run), *files]
 

@@ -20,7 +20,7 @@ from lofar_spark.runs.searches import searches_behind
 
 @dataclass(frozen=True)
 class Pool:
-    """`fixed` features are kept and paid for whatever the goal, which chooses among the `free`."""
+    """The candidates. `fixed` features are always kept, and a goal chooses among the `free`."""
 
     sizes: TableSizes
     pinned: tuple[str, ...]
@@ -55,14 +55,24 @@ class Choice:
 def chooser(goal: Goal, evidence: Evidence) -> Callable[[Scores, Pool], Choice]:
     def choose(scores: Scores, pool: Pool) -> Choice:
         favoured, allowed = pool.incumbents.union(pool.fixed), pool.free.union(pool.fixed)
-        scores = scores.with_stand_ins(favoured, allowed)
+        scores = scores.with_substitutes(favoured, allowed)
         if goal.budget is not None:
             return by_count(scores, pool, goal.budget)
         if goal.max_bytes is not None:
             searches = searches_behind(evidence.run, scores.provenance)
             return by_bytes(scores, pool, goal.max_bytes, searches)
         if goal.retain_gain is not None:
-            return by_retained_gain(scores, pool, evidence.retrains, goal.retain_gain)
+            # With a set missing, the smallest one that is left may not be the smallest that does.
+            stale = evidence.results.retrains.left_out.get("retrains")
+            if stale and (not evidence.retrains.sets or scores.method in stale.methods):
+                raise InputError(f"--retain-gain needs retrains. {stale.sentence(evidence.run)}")
+            choice = by_retained_gain(scores, pool, evidence.retrains, goal.retain_gain)
+            if unlike := pool.sizes.unlike_the_retrains(evidence):
+                choice.warnings.append(
+                    f"--retain-gain rests on retrains with other tables than {listed(unlike)} of "
+                    "--tables. Give that file to lofar rank, then prepare and retrain again."
+                )
+            return choice
         return by_signal(scores, pool)
 
     return choose
@@ -93,7 +103,7 @@ def by_bytes(
     warnings = []
     if searches:
         signals = [Signals.of(searches[label], pool.incumbents) for label in scores.labels]
-        taken = ByteBudget(signals, sizes, limit, pool.fixed, pool.free).best_basket()
+        taken = ByteBudget(signals, sizes, limit, pool.fixed, pool.free).best_set()
     else:
         worths = [sum(worth[feature] for feature in table.features) for table in offers]
         bought = [offers[index] for index in best_fit(prices, worths, limit - paid)]

@@ -1,4 +1,4 @@
-"""The most worth that fits in a number of bytes.
+"""An approximate 0/1 knapsack over table sizes in bytes.
 
 Sizes stay integers throughout. A MILP solver's tolerance would let a selection pass its limit by
 a few bytes, and a table indexed by size cannot span bytes to terabytes.
@@ -63,7 +63,7 @@ def _search(sizes: Ints, worths: Floats, capacity: int) -> list[int]:
         worth = np.append(worth[is_open], worth[fits] + worths[item])
         taken = np.append(taken[is_open], taken[fits] | 1 << item)
 
-        # A choice lives on only if it is worth more than every smaller one.
+        # Dominance pruning: a choice is kept only if it is worth more than every smaller one.
         by_size = np.lexsort((-worth, used))
         alive = by_size[np.diff(np.maximum.accumulate(worth[by_size]), prepend=-1) > 0]
         used, worth, taken = used[alive], worth[alive], taken[alive]

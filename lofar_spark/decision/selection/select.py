@@ -1,6 +1,5 @@
 """Makes one selection that serves every label, and says why each feature is where it is."""
 
-import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
@@ -13,11 +12,9 @@ from lofar_spark.decision.selection.goals import Choice, Pool, chooser
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.flags import Flag
-from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.retrains import ALL_FEATURES
+from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
 from lofar_spark.runs.searches import INCREMENTAL
-from lofar_spark.runs.selection import LabelShare, Selection, selection_file
-from lofar_spark.storage import Location
+from lofar_spark.runs.selection import LabelShare, Selection, read_kept_names
 
 _NEARLY_ALL = 0.9
 
@@ -34,10 +31,10 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     sizes = TableSizes.of(evidence, tables)
     features = list(dict.fromkeys([*scores.order(), *sizes.table_of]))
     pinned, banned = _pins(Names(features, "feature"), settings)
-    previous = _read_previous(settings.previous) if settings.previous else None
+    previous = read_kept_names(settings.previous, "--previous").names if settings.previous else None
 
     named = dict.fromkeys(pinned, "named by --keep") | dict.fromkeys(banned, "named by --drop")
-    doubts = _doubts(evidence, scores, features, settings)
+    doubts = _doubts(evidence, scores, features)
     settled = {feature: f"undecided: {doubt}" for feature, doubt in doubts.items()} | named
     pool = Pool(
         sizes=sizes,
@@ -66,7 +63,8 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
         labels={label: _share(choose, scores.only(label), pool, kept) for label in scores.labels},
         warnings=tuple(_warnings(evidence, scores, pool, choice)),
         reasons={feature: reasons[feature] for feature in features},
-        ranking_id=scores.fingerprint,
+        ranking_id=scores.id,
+        fingerprint=_fingerprint(evidence, scores.method, settings),
         tables=sizes.tables,
         estimated_tables=sizes.estimated,
     )
@@ -96,36 +94,29 @@ def _pins(names: Names, settings: SelectSettings) -> tuple[list[str], list[str]]
     return pinned, banned
 
 
-def _read_previous(path: str) -> list[str]:
-    """The kept features of a `selection.json`, of its run folder, or of a plain list of names."""
-    file = Location.parse(path)
-    if not file.info().is_file and file.exists():
-        file = selection_file(RunFolder(file))
-    if not file.info().is_file:
-        raise InputError(f"--previous names {path}, but there is no selection there.")
-    try:
-        text = file.read_bytes().decode("utf-8-sig")
-        if file.name.endswith(".json") or text.lstrip().startswith("{"):
-            names = json.loads(text)["keep"]
-        else:
-            names = [line for line in text.replace("\r\n", "\n").split("\n") if line.strip()]
-        if isinstance(names, list) and all(isinstance(name, str) for name in names):
-            return list(dict.fromkeys(names))
-    except (ValueError, KeyError, TypeError):
-        pass
-    raise InputError(f"--previous names {file}, which is neither a selection nor a list of names.")
+def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> Fingerprint:
+    """A selection has the inputs of its ranking, its flags and sizes, and any retrains it used."""
+    results = evidence.results
+    sources = [results.ranking_fingerprint(evidence.rankings[method])]
+    if settings.retain_gain is not None:
+        sources.append(results.retrains_fingerprint(results.retrains.current))
+    used = [source for source in sources if source]
+    inputs = {*SELECTION_INPUTS, *(input for source in used for input in source.inputs)}
+    if not settings.tables:
+        inputs.add(Input.TABLES)
+    request = settings.model_dump(include={*Goal.model_fields, "keep", "drop"})
+    fingerprint = Fingerprint.of(evidence.record, inputs, "selection", method, request)
+    shards = next((source.shards for source in used if source.shards), None)
+    return fingerprint.model_copy(update={"shards": shards})
 
 
-def _doubts(evidence: Evidence, scores: Scores, features: list[str], goal: Goal) -> dict[str, str]:
+def _doubts(evidence: Evidence, scores: Scores, features: list[str]) -> dict[str, str]:
     """The features that the run could not judge, each with the cause."""
-    doubts: dict[str, str] = {}
-    if goal.retain_gain is not None:
-        for label in scores.labels:
-            for full in evidence.retrains.by(ALL_FEATURES, label):
-                doubts |= dict.fromkeys(set(features) - full.features, "no retrain has seen it")
     unranked = set(features) - set(scores.features)
-    doubts |= dict.fromkeys(unranked, f"{scores.method} has not ranked it")
+    doubts = dict.fromkeys(unranked, f"{scores.method} has not ranked it")
     doubts |= dict.fromkeys(evidence.flagged(Flag.COVERAGE_SHIFT), "its coverage shifted")
+    unseen = "most of its IDs were not seen in the rows that were read"
+    doubts |= dict.fromkeys(evidence.flagged(Flag.UNSEEN_IDS), unseen)
     if (group := evidence.record.columns.group) in features:
         doubts[group] = "--group kept its IDs out of the held-out rows"
     return doubts | dict.fromkeys(scores.failed, "it failed to score")

@@ -20,7 +20,7 @@ MIN_NEW_SHARE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Signals:
-    """One label's. `gains` are shares of its whole gain, as is `faint`."""
+    """One label's signals. `gains` and the threshold `faint` are shares of its whole gain."""
 
     names: list[Name]
     gains: Floats
@@ -31,7 +31,7 @@ class Signals:
 
     @classmethod
     def of(cls, search: JointResult, incumbents: Collection[str]) -> "Signals":
-        """An incumbent's gain counts with the margin that a newcomer has to clear."""
+        """The gain of a feature of `--previous` counts two standard errors higher."""
         entries = {entry.feature: entry for entry in search.entries}
         known = {feature for signal in search.signals for feature in signal.features}
         # A feature can gain nothing alone, and yet something beside others.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes, format_share
 from lofar_spark.errors import listed
 from lofar_spark.runs.record import LabelSummary
@@ -14,10 +15,14 @@ LAST_WORD = "Your own model has the last word: retrain it on this selection firs
 
 @dataclass(frozen=True)
 class Check:
-    """`is_complete` means that exactly the kept features were retrained, for every label."""
+    """`is_complete` means that exactly the kept features were retrained, for every label.
+
+    `needs_tables` means that no retrain can check them until `lofar rank` has their tables.
+    """
 
     is_complete: bool
     sentences: list[str]
+    needs_tables: bool = False
 
 
 def recommendation(selection: Selection) -> str:
@@ -62,18 +67,25 @@ def basis(selection: Selection, evidence: Evidence) -> str:
 
 
 def check(selection: Selection, evidence: Evidence) -> Check:
-    """A retrain counts if it had exactly the kept features, whichever method chose them."""
+    """A retrain counts if it had exactly the kept features and their tables, whoever chose them."""
+    unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
     sentences, unchecked = [], []
     # A feature that only --tables names has no column here, so no retrain can include it.
     trainable = set(selection.keep) & set(evidence.features)
     for label in evidence.record.labels:
-        if retrained := evidence.retrains.exactly(trainable, label.name):
+        retrained = evidence.retrains.exactly(trainable, label.name)
+        if retrained and not unlike:
             sentences.append(
                 f"Checked by a retrain for {label.name!r}: {_result(retrained, label)}"
             )
             continue
         unchecked.append(label.name)
-        if part := _retrained_part(selection, evidence, label.name):
+        if retrained:
+            sentences.append(
+                f"For {label.name!r}, the kept features were retrained with other tables: "
+                + _result(retrained, label)
+            )
+        elif part := _retrained_part(selection, evidence, label.name):
             sentences.append(
                 f"For {label.name!r}, only {len(part.features):,} of the kept features were "
                 f"retrained together: {_result(part, label)}"
@@ -83,7 +95,13 @@ def check(selection: Selection, evidence: Evidence) -> Check:
         rows = evidence.record.sample_rows
         support = "." if sentences else f": it rests on a ranking of {rows:,} rows."
         sentences.insert(0, f"Not checked by a retrain{which}{support}")
-    return Check(not unchecked, [*sentences, LAST_WORD])
+    if unlike:
+        sentences.append(
+            f"Retrains use the tables given to lofar rank, and this selection has other ones: "
+            f"{listed(unlike)}. Run lofar rank again with the same --tables, then prepare and "
+            "retrain."
+        )
+    return Check(not unchecked, [*sentences, LAST_WORD], needs_tables=bool(unlike))
 
 
 def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> RetrainedSet | None:

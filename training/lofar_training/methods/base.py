@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Input
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.shards import Split
 from lofar_training.batches import Batch
@@ -44,6 +45,8 @@ class Method(HashedSection):
 
     version: ClassVar[int] = 1
     """Raise it when a change to the method would change a stored score."""
+    inputs: ClassVar[tuple[Input, ...]] = NETWORK_INPUTS
+    """The parts of the run whose change makes its ranking stale."""
     interaction_aware: ClassVar[bool] = True
     needs_training: ClassVar[bool] = True
     predicts_ne: ClassVar[bool] = False

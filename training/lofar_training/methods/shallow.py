@@ -10,6 +10,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from lofar_spark.errors import InputError, LofarError
 from lofar_spark.metrics import Floats
+from lofar_spark.runs.fingerprints import SHARD_INPUTS
 from lofar_training.methods.base import Method, Scores
 from lofar_training.methods.tabular import Encoding, tabular
 from lofar_training.task import Task
@@ -21,6 +22,7 @@ class Shallow(Method):
     Every worker fits the same model: waiting for one could outlast NCCL's timeout.
     """
 
+    inputs = SHARD_INPUTS
     needs_training = False
     precision: ClassVar[type] = np.float32
 
