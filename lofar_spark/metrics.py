@@ -13,6 +13,11 @@ Singles = NDArray[np.float32]
 Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 
+MIN_WEIGHT_RATIO = 1e-9
+"""A smaller share of the largest weight would be lost to rounding in sums over many rows."""
+_FEW_ROWS = 100
+"""With fewer effective rows in a class, the error of its rate is far from normal."""
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -48,13 +53,16 @@ class Outcomes:
 
     def standard_error(self, values: Floats) -> float:
         """The standard error of `mean(values)`, from the sums of rows or of groups."""
+        # Squares of raw weights could overflow. A power of two changes no digit of the result.
+        scale = _power_of_two(self.total_weight)
         residuals = (values - self.mean(values)) * self.weights
+        residuals /= scale
         if self.groups is not None:
             sums = np.bincount(self.groups, residuals)
             residuals = sums[np.bincount(self.groups) > 0].astype(np.float64)
         units = len(residuals)
         variance = float(np.square(residuals).sum()) * units / max(units - 1, 1)
-        return math.sqrt(variance) / self.total_weight
+        return math.sqrt(variance) / (self.total_weight / scale)
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,42 @@ def ne_difference(losses: Floats, reference: Floats, outcomes: Outcomes) -> tupl
     difference = losses - reference
     entropy = outcomes.entropy
     return outcomes.mean(difference) / entropy, outcomes.standard_error(difference) / entropy
+
+
+def bounded(weights: Floats) -> Floats:
+    """Scales the largest weight to about 1, and raises any below `MIN_WEIGHT_RATIO` to that."""
+    if not len(weights):
+        return weights
+    scaled = weights / _power_of_two(float(weights.max()))
+    return np.where(weights > 0, np.maximum(scaled, MIN_WEIGHT_RATIO), 0)
+
+
+def effective_rows(weights: Floats) -> float:
+    """Kish's effective sample size: how many equal rows would give as precise a mean."""
+    shares = weights / weights.max()
+    return float(shares.sum() ** 2 / np.square(shares).sum())
+
+
+def weight_error(fit: Outcomes, scored: Outcomes, reference_losses: Floats) -> float:
+    """The error of a gain in NE that comes from uneven weights, and that the rows cannot show.
+
+    A few heavy rows decide the positive rate, so a feature can beat the reference by predicting
+    another level, and their residuals are too few to reveal that. The first term is four times the
+    expected loss from the variance that the weights add to the log odds. The second is all that a
+    better level could gain, and fades as the effective rows grow. Both are 0 if weights are equal
+    within each class.
+    """
+    classes = [o.weights[o.positive == label] for o in (fit, scored) for label in (False, True)]
+    variance = sum(max(1 / effective_rows(w) - 1 / len(w), 0) for w in classes if len(w))
+    rate, entropy = scored.positive_rate, scored.entropy
+    miscalibration = max(scored.mean(reference_losses) - entropy, 0)
+    error = 2 * variance * rate * (1 - rate) + min(_FEW_ROWS * variance, 1) * miscalibration
+    return error / entropy
+
+
+def _power_of_two(value: float) -> float:
+    """The largest power of two that is at most this positive value."""
+    return math.ldexp(1, math.frexp(value)[1] - 1)
 
 
 def _ordering(predictions: Floats, outcomes: Outcomes) -> tuple[float, float]:
@@ -103,4 +147,5 @@ def _in_order(
     if outcomes.is_unweighted:
         return np.sort(values), np.arange(len(values) + 1, dtype=np.float64)
     order = np.argsort(values, kind="stable")
-    return values[order], np.append(0.0, np.cumsum(outcomes.weights.compress(chosen)[order]))
+    weights = outcomes.weights.compress(chosen)[order] / _power_of_two(outcomes.total_weight)
+    return values[order], np.append(0.0, np.cumsum(weights))

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.estimator.joint.inputs import put_column
 from lofar_spark.estimator.joint.prediction import Training
 from lofar_spark.estimator.joint.rounds import Search
-from lofar_spark.estimator.joint.tasks import SearchTasks, chances_key, term_key
-from lofar_spark.estimator.joint.terms import packed
-from lofar_spark.estimator.lists import binned, encode
+from lofar_spark.estimator.joint.tasks import SearchTasks, probabilities_key
+from lofar_spark.estimator.lists import binned
 
 
 class ArrayStore(dict):
@@ -23,23 +23,28 @@ def signs(ids):
     return 2.0 * (np.asarray(ids) % 2) - 1
 
 
-def searched(features, labels, dense=None, base_score=None, weights=None):
+def searched(features, labels, dense=None, base_score=None, weights=None, backgrounds=None):
     """The first four fifths of the rows are fitted."""
     rows, fit_rows, dense = (
         np.arange(len(labels), dtype=np.int32),
         len(labels) * 4 // 5,
         dense or {},
     )
-    shelf, numbers = ArrayStore(), dict(dense)
+    store, numbers = ArrayStore(), dict(dense)
     if base_score is not None:
-        shelf[chances_key("base")], numbers["base"] = {"chances": base_score}, base_score
+        store[probabilities_key("base")], numbers["base"] = (
+            {"probabilities": base_score},
+            base_score,
+        )
     lists = {name: binned(values, rows[:fit_rows], 32) for name, values in numbers.items()}
     lists |= {name: id_lists(pa.chunked_array([column])) for name, column in features.items()}
     for name, ids in lists.items():
-        shelf[term_key(name)] = packed(encode(ids).explode(rows), fit_rows)
+        put_column(store, name, ids, rows, fit_rows, (backgrounds or {}).get(name))
 
     weights = np.ones(len(labels)) if weights is None else weights
-    search = Search(SearchTasks(shelf, "y"), lambda _, work, units: list(map(work, units)))
+    search = Search(
+        SearchTasks(store, "search", "y"), lambda _, work, units: list(map(work, units))
+    )
     training = Training.of(labels, weights, None, fit_rows)
     return search.run(training, list(features), list(dense), None if base_score is None else "base")
 

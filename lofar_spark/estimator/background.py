@@ -1,10 +1,13 @@
 """A feature's counts in the background rows: those outside the sample that may be learned from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from lofar_spark.estimator.counts import IdCounts
-from lofar_spark.metrics import Ints
+from lofar_spark.estimator.lists import IdLists, encode
+from lofar_spark.metrics import Bools, Ints
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,50 @@ class Background:
 
     ids: Ints
     counts: Mapping[str, tuple[IdCounts, ...]]
+
+    def in_order_of(self, ids: Ints) -> "Background":
+        """The same counts for these distinct IDs, which include all of its own. Others count 0."""
+        known = len(self.ids)
+        places = encode(IdLists(np.zeros(1, np.int32), np.append(self.ids, ids))).codes[known:]
+        places = np.append(np.where(places < known, places, known + 1), known)
+
+        def moved(counts: IdCounts) -> IdCounts:
+            n, p = (np.append(a, 0).astype(np.int64)[places] for a in (counts.n, counts.p))
+            weighted = (np.append(a, 0.0)[places] for a in (counts.weighted_n, counts.weighted_p))
+            return IdCounts(n, p, *weighted)
+
+        return Background(ids, {label: tuple(map(moved, c)) for label, c in self.counts.items()})
+
+    def occurs(self) -> Bools:
+        """Whether each of `ids` is in any background row."""
+        found = np.zeros(len(self.ids), np.bool_)
+        for parts in self.counts.values():
+            for counts in parts:
+                found |= counts.n[:-1] > 0
+        return found
+
+    def of(self, label: str) -> IdCounts | None:
+        """A label's counts, or None if no background row has that label."""
+        if len(self.counts[label]) != 1:
+            raise ValueError("Counts by fold hold rows of scored groups, so choose folds first.")
+        (counts,) = self.counts[label]
+        return counts if counts.n.any() else None
+
+    def outside_fold(self, label: str, fold: int, folds: int) -> IdCounts | None:
+        """The counts that one of so many folds may learn from, or None if there are none."""
+        parts = self.counts[label]
+        if len(parts) == 1:
+            return self.of(label)
+        if len(parts) != folds:
+            raise ValueError(f"There are {folds} folds, but background counts for {len(parts)}.")
+        counts = self._sum(part for index, part in enumerate(parts) if index != fold)
+        return counts if counts.n.any() else None
+
+    def of_folds(self, folds: Sequence[int]) -> "Background":
+        """The counts of these folds alone, summed."""
+        sums = {label: (self._sum(c[i] for i in folds),) for label, c in self.counts.items()}
+        return Background(self.ids, sums)
+
+    def _sum(self, parts: Iterable[IdCounts]) -> IdCounts:
+        zeros = np.zeros(len(self.ids) + 1, np.int64)
+        return sum(parts, IdCounts.plain(zeros, zeros))

@@ -6,7 +6,7 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import Exploded
-from lofar_spark.metrics import Floats, Ints
+from lofar_spark.metrics import MIN_WEIGHT_RATIO, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,21 @@ class IdCounts:
     def plain(cls, n: Ints, p: Ints) -> "IdCounts":
         return cls(n, p, n.astype(np.float64), p.astype(np.float64))
 
+    def __add__(self, more: "IdCounts") -> "IdCounts":
+        weighted = self.weighted_n + more.weighted_n, self.weighted_p + more.weighted_p
+        return IdCounts(self.n + more.n, self.p + more.p, *weighted)
+
+    def over(self, unit: float) -> "IdCounts":
+        """The counts with their weights in this unit, and bounded so that sums stay finite."""
+        n = np.clip(self.weighted_n, self.n * MIN_WEIGHT_RATIO * unit, None)
+        with np.errstate(over="ignore"):
+            scaled = np.minimum(n / unit, self.n / MIN_WEIGHT_RATIO)
+        rates = np.divide(self.weighted_p, n, out=np.zeros(len(n)), where=n > 0)
+        return IdCounts(self.n, self.p, scaled, scaled * rates)
+
     def __sub__(self, part: "IdCounts") -> "IdCounts":
         n, p = self.n - part.n, self.p - part.p
-        # Where nothing remains, rounding must not leave a speck of weight.
+        # Where nothing remains, rounding must not leave any weight.
         weighted_n = (self.weighted_n - part.weighted_n) * (n > 0)
         return IdCounts(n, p, weighted_n, (self.weighted_p - part.weighted_p) * (p > 0))
 
@@ -43,7 +55,8 @@ def count_ids(lists: Exploded, labels: Ints, weights: Floats | None) -> IdCounts
 
 @compiled
 def _count(rows: Ints, codes: Ints, code_count: int, labels: Ints) -> tuple[Ints, Ints]:
-    # One 64-bit cell holds both counts, so an occurrence costs a single write.
+    # One 64-bit cell holds both counts, so an occurrence costs a single write. A sample
+    # has fewer than 2**31 occurrences, so neither half overflows.
     steps = np.array([0, 1 << 32, (1 << 32) + 1])
     cells = np.zeros(code_count, np.int64)
     for at in range(len(codes)):

@@ -2,7 +2,12 @@
 
 from enum import StrEnum
 
-from lofar_spark.estimator.results import LabelScore, Profile
+from lofar_spark.estimator.results import LabelScore, Profile, has_signal
+
+_STEEP_RISE = 0.2
+"""The generator's Zipf features rise by about a tenth when a million rows are doubled."""
+_MIN_ROW_IDS = 1000
+"""So many IDs with no repeat rule out a vocabulary of 100,000, which would give five."""
 
 
 class Flag(StrEnum):
@@ -14,23 +19,36 @@ class Flag(StrEnum):
     COVERAGE_SHIFT = "coverage_shift"
     LONG_LISTS = "long_lists"
     UNSEEN_IDS = "unseen_ids"
+    STILL_RISING = "still_rising"
 
 
 def stands_out(score: float, next_score: float) -> bool:
-    """Whether a score is too far above the next to be honest."""
+    """Whether a score is so far above the next that it suggests a leak."""
     return score > max(0.1, 3 * next_score)
 
 
-def flags_of(profile: Profile, result: LabelScore, next_score: float | None) -> list[Flag]:
-    """`next_score` is that of the feature ranked just below, if there is one."""
+def flags_of(
+    profile: Profile, result: LabelScore, next_score: float | None, rows_unread: bool | None = None
+) -> list[Flag]:
+    """`next_score` is that of the feature ranked just below, if there is one.
+
+    `rows_unread` says whether the source has rows to learn from that were not counted. If that is
+    not known, neither `unseen_ids` nor `still_rising` is raised.
+    """
     is_outlier = next_score is not None and stands_out(result.score, next_score)
+    rests_on_heavy_rows = result.weight_error > 0 and result.score <= 2 * result.weight_error
+    has_repeats = profile.single_row_share < 1
+    may_repeat = has_repeats or profile.vocabulary < _MIN_ROW_IDS
+    is_unseen = bool(rows_unread) and result.unseen_share > 0.5 and may_repeat
     raised = {
         Flag.EMPTY: profile.vocabulary == 0,
         Flag.CONSTANT: profile.is_constant,
-        Flag.NO_SIGNAL: result.score <= 2 * result.ne_se + 1e-9,
-        Flag.ROW_ID: profile.single_row_share >= 0.99,
-        Flag.LEAK: result.quality.auc >= 0.99 or is_outlier,
+        Flag.NO_SIGNAL: not has_signal(result.score, result.ne_se),
+        Flag.ROW_ID: profile.single_row_share >= 0.99 and not (is_unseen and has_repeats),
+        Flag.LEAK: (result.quality.auc >= 0.99 or is_outlier) and not rests_on_heavy_rows,
         Flag.COVERAGE_SHIFT: profile.shift is not None,
         Flag.LONG_LISTS: profile.p99_length >= 5,
+        Flag.UNSEEN_IDS: is_unseen,
+        Flag.STILL_RISING: rows_unread is False and result.rise_on_doubling >= _STEEP_RISE,
     }
     return [flag for flag, is_raised in raised.items() if is_raised]

@@ -88,7 +88,7 @@ def encode(lists: IdLists) -> CodedLists:
     ids[PLACEHOLDER_CODE] = PLACEHOLDER
     done, distinct, bits = 0, 1, 16
     while done < len(codes):
-        done, distinct = _encode_until_crowded(lists.ids, codes, ids, done, distinct, bits)
+        done, distinct = _encode_until_full(lists.ids, codes, ids, done, distinct, bits)
         bits += 2
     return CodedLists(lists.offsets, codes, ids[:distinct])
 
@@ -106,7 +106,7 @@ def _slot(table: Ints, ids: Ints, value: int, bits: int) -> np.uint64:
 
 
 @compiled
-def _encode_until_crowded(
+def _encode_until_full(
     values: Ints, codes: Ints, ids: Ints, done: int, distinct: int, bits: int
 ) -> tuple[int, int]:
     table = np.full(1 << bits, -1, np.int32)

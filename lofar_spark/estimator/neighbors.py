@@ -5,6 +5,9 @@ import numpy as np
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.metrics import Floats, Ints
 
+_MAX_TABLE = 1 << 24
+"""The largest count that is looked up in a table, which then takes 128 MB of address space."""
+
 
 class FrequencyNeighbors:
     """IDs are near when they occur about equally often. All ties are neighbours."""
@@ -17,6 +20,11 @@ class FrequencyNeighbors:
         self._p = _running_total(np.bincount(self.level_of, counts.weighted_p))
 
     def pooled_rates(self, frequencies: Ints, k: int) -> Floats:
+        p, n, _ = self.pools(frequencies, k)
+        return p / n
+
+    def pools(self, frequencies: Ints, k: int) -> tuple[Floats, Floats, Ints]:
+        """For each frequency, its neighbours' weighted `p` and `n`, and the farthest's distance."""
         k = min(k, len(self._sorted))
         first = _nearest_window(self._sorted, frequencies, k)
         radius = np.maximum(
@@ -24,8 +32,7 @@ class FrequencyNeighbors:
         )
         low = np.searchsorted(self.levels, frequencies - radius, "left")
         high = np.searchsorted(self.levels, frequencies + radius, "right")
-        rates: Floats = (self._p[high] - self._p[low]) / (self._n[high] - self._n[low])
-        return rates
+        return self._p[high] - self._p[low], self._n[high] - self._n[low], radius
 
 
 def pooled_by_frequency(counts: IdCounts, k: int) -> Floats:
@@ -44,8 +51,10 @@ def pooled_by_id(counts: IdCounts, ids: Ints, k: int) -> Floats:
 
 
 def distinct(counts: Ints, in_order: Ints) -> tuple[Ints, Ints]:
-    """`np.unique` with its inverse, for small whole numbers, without the slow argsort."""
+    """`np.unique` with its inverse, for counts, without the slow argsort."""
     levels = in_order[np.append(True, in_order[1:] != in_order[:-1])]
+    if levels[-1] > _MAX_TABLE:
+        return levels, np.searchsorted(levels, counts)
     index = np.empty(levels[-1] + 1, np.intp)
     index[levels] = np.arange(len(levels))
     return levels, index[counts]

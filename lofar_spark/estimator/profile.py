@@ -8,12 +8,15 @@ from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded
 from lofar_spark.estimator.results import CoverageShift, Profile
 from lofar_spark.estimator.rows import Rows
-from lofar_spark.metrics import Ints
+from lofar_spark.metrics import Bools, Ints
 
-_BEYOND_CHANCE = 4.0
+_MIN_SHIFT_Z = 4.0
+"""Chance gives a shift of four standard errors to fewer than one feature in 10,000."""
 
 
-def profile(lists: CodedLists, fit: Exploded, rows: Rows) -> Profile:
+def profile(
+    lists: CodedLists, fit: Exploded, rows: Rows, in_background: Bools | None = None
+) -> Profile:
     lengths = np.diff(lists.offsets_without_placeholder())
     rows_by_length = _histogram(lengths, rows.fit)
     plain_coverage = 1 - int(rows_by_length[0]) / len(rows.fit)
@@ -27,12 +30,15 @@ def profile(lists: CodedLists, fit: Exploded, rows: Rows) -> Profile:
     # Sorted, so that the sum does not depend on which ID came first.
     seen = np.sort(occurrences[occurrences > 0])
     shares = seen / max(seen.sum(), 1)
+    in_one_row = rows_with_id == 1
+    if in_background is not None:
+        in_one_row &= ~in_background
     return Profile(
         coverage=coverage,
         vocabulary=len(seen),
         entropy=abs(float((shares * np.log(shares)).sum())),
         p99_length=int(np.searchsorted(np.cumsum(rows_by_length) * 100, 99 * len(rows.fit))),
-        single_row_share=int(np.count_nonzero(rows_with_id == 1)) / max(len(seen), 1),
+        single_row_share=int(np.count_nonzero(in_one_row)) / max(len(seen), 1),
         is_constant=_is_constant(fit, rows_with_id),
         shift=_coverage_shift(lengths, plain_coverage, rows),
     )
@@ -50,9 +56,9 @@ def _coverage_shift(lengths: Ints, before: float, rows: Rows) -> CoverageShift |
     for later in rows.later:
         after = 1 - int(_histogram(lengths, later)[0]) / len(later)
         overall = (before * len(rows.fit) + after * len(later)) / (len(rows.fit) + len(later))
-        chance = math.sqrt(max(overall * (1 - overall), 0) * (1 / len(rows.fit) + 1 / len(later)))
+        error = math.sqrt(max(overall * (1 - overall), 0) * (1 / len(rows.fit) + 1 / len(later)))
         is_twofold = max(before, after) > 2 * min(before, after)
-        if is_twofold and abs(after - before) > _BEYOND_CHANCE * chance:
+        if is_twofold and abs(after - before) > _MIN_SHIFT_Z * error:
             if rows.times is None:
                 return CoverageShift(before, after, None, None)
             logged = rows.times[lengths > 0]

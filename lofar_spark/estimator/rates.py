@@ -22,7 +22,7 @@ def backed_off_rates(counts: IdCounts, pooled: Floats, k: int, prior: float) -> 
 
 
 def choose_k(counts: IdCounts, tally: Tally, fit_labels: Ints) -> int:
-    """The K with the least leave-one-row-out log loss on `fit` rows; the larger on a tie."""
+    """The K with the least leave-one-row-out log loss on `fit` rows, which `counts` describe."""
     plain = IdCounts.plain(counts.n, counts.p)
     neighbors, prior = FrequencyNeighbors(plain), plain.prior
     others, positive, weights = _left_out_cases(plain, tally, fit_labels)
@@ -32,7 +32,16 @@ def choose_k(counts: IdCounts, tally: Tally, fit_labels: Ints) -> int:
     for k in K_CHOICES:
         pooled = neighbors.pooled_rates(frequencies, k)[frequency_of]
         rates = backed_off_rates(others, pooled, k, prior)
-        losses[k] = -(weights * np.log(np.where(positive, rates, 1 - rates))).sum()
+        losses[k] = log_loss(rates, positive, weights)
+    return with_least_loss(losses)
+
+
+def log_loss(rates: Floats, positive: Bools, weights: Floats | Ints) -> float:
+    return float(-(weights * np.log(np.where(positive, rates, 1 - rates))).sum())
+
+
+def with_least_loss(losses: dict[int, float]) -> int:
+    """The K with the least loss, and the larger on a tie."""
     least = min(losses.values())
     return max(k for k, loss in losses.items() if loss <= least * (1 + _TIE))
 

@@ -27,6 +27,9 @@ class Target:
 
     `fit_labels` are 1, 0, or -1 for a row that is left out. `fit_weights` have mean 1 over the
     others. `scored` marks the `score` rows that have a label, which `outcomes` describes.
+
+    `fit_weights` are in proportion to the `user_weights` times the `sampling_weights`. The user's
+    have been divided by `mean_user_weight`. `weight_error` is what uneven weights add to `ne_se`.
     """
 
     fit_labels: Ints
@@ -34,6 +37,10 @@ class Target:
     scored: Bools
     outcomes: Outcomes
     reference_losses: Floats
+    user_weights: Floats | None = None
+    sampling_weights: Floats | None = None
+    mean_user_weight: float = 1.0
+    weight_error: float = 0.0
 
 
 @dataclass(frozen=True)

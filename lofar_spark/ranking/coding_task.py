@@ -1,4 +1,4 @@
-"""What a worker does with one column before a joint search: it shelves the column's codes."""
+"""What a worker does with one column before a joint search: it stores the column's codes."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from lofar_spark.columns.id_lists import dense_values, id_lists
 from lofar_spark.config.rank import ColumnSettings
-from lofar_spark.estimator.joint.tasks import ArrayStore, chances_key, term_key
-from lofar_spark.estimator.joint.terms import packed
-from lofar_spark.estimator.lists import binned, encode
+from lofar_spark.estimator.joint.inputs import put_column
+from lofar_spark.estimator.joint.tasks import ArrayStore, probabilities_key
+from lofar_spark.estimator.lists import binned
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import Role, Sample, SampleRef
 from lofar_spark.store.columns import Read, Unit
@@ -25,7 +25,7 @@ def training_rows(sample: Sample) -> tuple[Ints, int]:
 @dataclass(frozen=True)
 class CodingTask:
     sample: SampleRef
-    shelf: ArrayStore
+    store: ArrayStore
     settings: ColumnSettings
     dense: frozenset[str]
     base_scores: frozenset[str]
@@ -37,7 +37,7 @@ class CodingTask:
             values = dense_values(read(name))
             lists = binned(values, rows[:fit_rows], _QUANTILES)
             if name in self.base_scores:
-                self.shelf.put(chances_key(name), {"chances": values[rows]})
+                self.store.put(probabilities_key(name), {"probabilities": values[rows]})
         else:
             lists = id_lists(read(name), self.settings.list_separator, self.settings.list_cap)
-        self.shelf.put(term_key(name), packed(encode(lists).explode(rows), fit_rows))
+        put_column(self.store, name, lists, rows, fit_rows, background=None)

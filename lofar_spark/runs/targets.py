@@ -1,10 +1,12 @@
 """The sample, as the estimator takes it."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from lofar_spark.estimator.rows import Rows, Target
+from lofar_spark.metrics import Floats, Ints, Outcomes, bounded, effective_rows, weight_error
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 
 
@@ -16,19 +18,67 @@ def rows_and_targets(sample: Sample, may_drift: bool = False) -> tuple[Rows, dic
         fit=fit,
         score=score,
         later=tuple(filter(len, [score, *others])) if may_drift else (),
-        fit_weights=None if sample.weights is None else sample.weights[fit],
+        fit_weights=None if sample.weights is None else bounded(sample.weights[fit]),
         times=sample.times,
     )
     return rows, {label: _target(sample, label, rows) for label in sample.labels}
 
 
 def _target(sample: Sample, label: str, rows: Rows) -> Target:
-    fit = sample.outcomes(label, sample.rows(Role.FIT, label))
-    outcomes = sample.outcomes(label, sample.rows(Role.SCORE, label))
-    return Target(
-        fit_labels=sample.labels[label][rows.fit],
-        fit_weights=None if rows.fit_weights is None else rows.fit_weights / np.mean(fit.weights),
-        scored=sample.labels[label][rows.score] != UNLABELLED,
-        outcomes=outcomes,
-        reference_losses=outcomes.losses(fit.positive_rate),
+    fit = bounded_outcomes(sample, label, sample.rows(Role.FIT, label))
+    return target_of(sample, label, rows.fit, rows.score, fit.positive_rate)
+
+
+def target_of(
+    sample: Sample, label: str, fit: Ints, score: Ints, base_rates: Floats | float
+) -> Target:
+    """`base_rates` are what the reference predicts for the `score` rows that have a label."""
+    labels = sample.labels[label]
+    labelled, scored = labels[fit] != UNLABELLED, labels[score] != UNLABELLED
+    outcomes = bounded_outcomes(sample, label, score[scored])
+    target = Target(labels[fit], None, scored, outcomes, outcomes.losses(base_rates))
+    if sample.weights is None:
+        return target
+
+    def of_fit_rows(weights: Floats) -> Floats:
+        spread = np.zeros(len(fit))
+        spread[labelled] = weights
+        return spread
+
+    fitted = bounded_outcomes(sample, label, fit[labelled])
+    sampling = None if sample.sampling_weights is None else sample.sampling_weights[fit[labelled]]
+    user = fitted.weights if sampling is None else fitted.weights / sampling
+    mean = float(np.average(user, weights=sampling))
+    scale = float(sample.weights[fit[labelled]].max()) / float(fitted.weights.max())
+    return replace(
+        target,
+        fit_weights=of_fit_rows(fitted.weights / np.mean(fitted.weights)),
+        user_weights=of_fit_rows(user / mean),
+        sampling_weights=None if sampling is None else of_fit_rows(sampling),
+        mean_user_weight=mean * scale,
+        weight_error=weight_error(fitted, outcomes, target.reference_losses),
     )
+
+
+def bounded_outcomes(sample: Sample, label: str, rows: Ints) -> Outcomes:
+    """The outcomes of these rows, with weights that can neither overflow nor vanish."""
+    outcomes = sample.outcomes(label, rows)
+    if sample.weights is None:
+        return outcomes
+    return replace(outcomes, weights=bounded(outcomes.weights))
+
+
+def effective_training_rows(sample: Sample, label: str) -> tuple[float, int]:
+    """The effective number of labelled `fit` and `score` rows, and their actual number.
+
+    Only the user's weights count. Each class is taken by itself, so weights that merely undo a
+    downsampling of negatives cost nothing.
+    """
+    rows = np.append(sample.rows(Role.FIT, label), sample.rows(Role.SCORE, label))
+    outcomes = sample.outcomes(label, rows)
+    weights = bounded(outcomes.weights)
+    if sample.sampling_weights is not None:
+        weights = weights / sample.sampling_weights[rows]
+    classes = weights[outcomes.positive], weights[~outcomes.positive]
+    kept = min(effective_rows(part) / len(part) for part in classes if len(part))
+    return kept * len(rows), len(rows)

@@ -6,9 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from lofar_spark.errors import InputError
+from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.rows import Folds, Target
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
+from lofar_spark.runs.targets import bounded_outcomes, target_of
 from lofar_spark.sampling.splits import assign_folds
 
 
@@ -29,25 +31,30 @@ def folds_of(sample: Sample, count: int) -> Folds:
     )
 
 
+def fit_background(background: Background, sample: Sample, count: int | None) -> Background:
+    """The background for a method that scores only `score` rows, in a run with `count` folds.
+
+    Counts by fold include rows of the `score` groups, so a fold that holds one is left out.
+    """
+    if all(len(parts) == 1 for parts in background.counts.values()):
+        return background
+    assert count is not None
+    folds = folds_of(sample, count)
+    roles = np.split(sample.roles[folds.rows], folds.bounds[1:-1])
+    return background.of_folds([i for i, part in enumerate(roles) if (part == Role.FIT).all()])
+
+
 def _target(sample: Sample, label: str, rows: Ints, bounds: Ints) -> Target:
     labels = sample.labels[label][rows]
     scored = labels != UNLABELLED
-    outcomes = sample.outcomes(label, rows[scored])
     base_rates = np.empty(len(rows))
     for start, stop in pairwise(bounds):
         others = np.delete(rows, np.s_[start:stop])[np.delete(scored, np.s_[start:stop])]
-        fit = sample.outcomes(label, others)
+        fit = bounded_outcomes(sample, label, others)
         if fit.positive.all() or not fit.positive.any():
             raise InputError(
                 f"--folds cannot score label {label!r}: one fold has all the rows of a class.\n"
                 "Take more rows, or leave --folds out."
             )
         base_rates[start:stop] = fit.positive_rate
-    weights = sample.weights
-    return Target(
-        fit_labels=labels,
-        fit_weights=None if weights is None else weights[rows] / np.mean(outcomes.weights),
-        scored=scored,
-        outcomes=outcomes,
-        reference_losses=outcomes.losses(base_rates[scored]),
-    )
+    return target_of(sample, label, rows, rows, base_rates[scored])

@@ -21,6 +21,8 @@ _BASE_LOGITS = np.array([-3.1, -1.9])
 _SIGNAL_VARIANCE = 1.5
 _PAIR_EFFECT = 0.45
 _ROWS_PER_FILE = 250_000
+_USER_DEVIATION = 0.9
+USER_ID, VISITOR_ID = "user_id", "visitor_id"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ class PlantedFeature:
 class AdLogs:
     """Impressions with a click and, where there is one, a conversion.
 
-    Half the features carry signal, and the strongest tenth have `copies` copies each.
+    Half the features carry signal, and the strongest tenth have `copies` copies each. With
+    `users`, there are two more features, both scalars of that many equally likely IDs: `user_id`
+    has a strong effect, and `visitor_id` has none.
     """
 
     rows: int
@@ -56,8 +60,19 @@ class AdLogs:
     seed: int = 0
     copies: int = 1
     string_ids: bool = False
+    users: int = 0
 
     def truth(self) -> list[PlantedFeature]:
+        planted = self._list_features()
+        if self.users:
+            variance = _USER_DEVIATION**2
+            planted.append(
+                PlantedFeature(USER_ID, "signal", self.users, 1, 0, (variance, variance))
+            )
+            planted.append(PlantedFeature(VISITOR_ID, "noise", self.users, 1, 0))
+        return sorted(planted, key=lambda feature: feature.name)
+
+    def _list_features(self) -> list[PlantedFeature]:
         random = np.random.default_rng([self.seed, 0])
         names = list(islice(_feature_names(), max(self.features, 320)))
         random.shuffle(names)
@@ -83,7 +98,7 @@ class AdLogs:
             (folder / f"part-{index:05}.parquet").write_table(table)
 
     def tables(self) -> Iterator[pa.Table]:
-        truth = self.truth()
+        truth = self._list_features()
         for start in range(0, self.rows, _ROWS_PER_FILE):
             yield self._table(truth, start, min(_ROWS_PER_FILE, self.rows - start))
 
@@ -121,6 +136,14 @@ class AdLogs:
                 pair_sign *= np.where(ranks % 2, 1, -1)
         if any(feature.kind == "pair" for feature in truth):
             logits += _PAIR_EFFECT * pair_sign[:, None]
+        if self.users:
+            users, visitors = np.random.default_rng([self.seed, 4, start]).integers(
+                self.users, size=(2, rows)
+            )
+            effects = np.random.default_rng([self.seed, 5]).normal(size=(self.users, 2))
+            logits += _USER_DEVIATION * effects[users]
+            columns[USER_ID] = self._ids(users, len(truth))
+            columns[VISITOR_ID] = self._ids(visitors, len(truth) + 1)
 
         click, conversion = (random.random(logits.shape) < 1 / (1 + np.exp(-logits))).T
         seconds = 1_767_225_600 + np.arange(start, start + rows) * (14 * 86_400 / self.rows)
@@ -135,9 +158,12 @@ class AdLogs:
         )
 
     def _column(self, offsets: Ints, ranks: Ints, salt: int) -> pa.Array:
+        return pa.ListArray.from_arrays(offsets, self._ids(ranks, salt))
+
+    def _ids(self, ranks: Ints, salt: int) -> pa.Array:
         # An odd multiplier scatters the ranks without merging any, so order says nothing.
         ids = pa.array(((ranks + 1) * 0x9E3779B1 + salt * 0x632BE5AB) & (2**40 - 1))
-        return pa.ListArray.from_arrays(offsets, ids.cast(pa.string()) if self.string_ids else ids)
+        return ids.cast(pa.string()) if self.string_ids else ids
 
 
 def _feature_names() -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Which features say the same thing: the correlation between the effects that they have alone."""
+"""Finds redundant features by the correlation between the effects that they have alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from lofar_spark.metrics import Singles
 
 _SKETCH_ROWS = 32_768
 _COPY = 0.999
-_BEYOND_CHANCE = 3.0
+_MIN_Z = 3.0
 
 
 def sketch(before: Prediction, after: Prediction) -> np.ndarray:
@@ -21,7 +21,7 @@ def sketch(before: Prediction, after: Prediction) -> np.ndarray:
     weights = before.scored_curvatures[::stride] + 1e-30
     change = (after.scored_logits - before.scored_logits)[::stride]
     centred = (change - np.average(change, weights=weights)) * np.sqrt(weights)
-    # The margin keeps the rounding error of a constant from passing for a pattern.
+    # The margin keeps the rounding error of a constant from looking like a correlation.
     norm = np.sqrt(np.square(centred).sum() + 1e-10 * weights.sum())
     return np.asarray(centred / norm, np.float16)
 
@@ -37,13 +37,13 @@ class EffectCorrelations:
     def of(cls, sketches: Mapping[Name, np.ndarray]) -> "EffectCorrelations":
         stacked = np.array(list(sketches.values()), np.float32, ndmin=2)
         correlations = stacked @ stacked.T
-        chance = _BEYOND_CHANCE / max(stacked.shape[1], 1) ** 0.5
-        correlations[np.abs(correlations) < min(chance, _COPY)] = 0
+        noise = _MIN_Z / max(stacked.shape[1], 1) ** 0.5
+        correlations[np.abs(correlations) < min(noise, _COPY)] = 0
         np.fill_diagonal(correlations, 0)
         return cls(list(sketches), correlations)
 
-    def like(self, feature: str) -> dict[str, float]:
-        """The other features whose effects go with this one's, and how closely."""
+    def correlated_with(self, feature: str) -> dict[str, float]:
+        """The other features whose effects correlate positively with this one's, and how much."""
         if (feature,) not in self._index:
             return {}
         row = self.correlations[self._index[feature,]]

@@ -1,23 +1,27 @@
 """Fits one term's effect for each ID, by ridge regression on what a prediction leaves over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lofar_spark.estimator.joint.prediction import Prediction
+from lofar_spark.estimator.joint.slope import admit_slope, refit_slope
 from lofar_spark.estimator.joint.terms import Derivatives, Term
 from lofar_spark.metrics import Floats
 
 _ROW_VARIANCES = np.geomspace(1e-5, 8, 40)
 MAX_STEPS = 6
 _SMALL_STEP = 5e-4
-MAX_STIFFENINGS = 6
+MAX_RIDGE_INCREASES = 6
 
 
 @dataclass(frozen=True)
 class Effects:
+    """`slope` is that of the term's background input, and 0 if the model does without it."""
+
     values: Floats
     ridge: float
+    slope: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -29,55 +33,68 @@ class Fit:
 
 
 def fit_term(term: Term, before: Prediction) -> Fit:
-    """The ridge that suits the fitted rows, or a stiffer one if the effects fade on later rows."""
-    slopes = term.slopes(*before.fit_slopes)
+    """Fits the background input, if the scored rows admit it, and then effects for the rest.
+
+    The ridge is that of empirical Bayes, or a larger one if the effects fade on scored rows.
+    """
+    slope = 0.0
+    if term.background is not None:
+        slope, before = admit_slope(term.background, before)
+    derivatives = term.derivatives(*before.fit_derivatives)
 
     def attempt(ridge: float) -> Fit:
-        return _descend(term, Fit(Effects(np.zeros(term.width), ridge), before), slopes)
+        return _descend(term, Fit(Effects(np.zeros(term.width), ridge, slope), before), derivatives)
 
-    best = attempt(_likeliest_ridge(slopes.gradients, slopes.curvatures, term.mean_share))
+    best = attempt(
+        empirical_bayes_ridge(derivatives.gradients, derivatives.curvatures, term.mean_share)
+    )
     gain = best.prediction.gain_over(before)
-    for _ in range(MAX_STIFFENINGS):
+    for _ in range(MAX_RIDGE_INCREASES):
         if gain.expected >= gain.promised / 2:
             break
-        stiffer = attempt(4 * best.effects.ridge)
-        if (other := stiffer.prediction.gain_over(before)).expected <= gain.expected:
+        stronger = attempt(4 * best.effects.ridge)
+        if (other := stronger.prediction.gain_over(before)).expected <= gain.expected:
             break
-        best, gain = stiffer, other
+        best, gain = stronger, other
     return best
 
 
 def refit_term(term: Term, fit: Fit) -> Fit:
-    return _descend(term, fit, term.slopes(*fit.prediction.fit_slopes))
+    if term.background is not None and fit.effects.slope:
+        slope, prediction = refit_slope(term.background, fit.prediction, fit.effects.slope)
+        fit = Fit(replace(fit.effects, slope=slope), prediction)
+    return _descend(term, fit, term.derivatives(*fit.prediction.fit_derivatives))
 
 
-def _descend(term: Term, fit: Fit, slopes: Derivatives) -> Fit:
+def _descend(term: Term, fit: Fit, derivatives: Derivatives) -> Fit:
     """Newton steps with the Hessian's diagonal. For most terms the first is small, and the last.
 
     The intercept moves too, with no penalty. Only the prediction keeps it.
     """
     for _ in range(MAX_STEPS):
         values, ridge, prediction = fit.effects.values, fit.effects.ridge, fit.prediction
-        gradient = slopes.gradients - ridge * values
-        # Far from the present rate the loss is no parabola, and a full step would overshoot.
+        gradient = derivatives.gradients - ridge * values
+        # Far from the present rate the loss is not quadratic, and a full step would overshoot.
         scale = term.mean_share**0.5
-        step = np.arcsinh(gradient / (slopes.curvatures + ridge) * scale) / scale
-        shift = np.arcsinh(slopes.intercept_gradient / slopes.intercept_curvature)
-        change = term.row_means(step + shift - (step * slopes.usual_shares).sum())
+        step = np.arcsinh(gradient / (derivatives.curvatures + ridge) * scale) / scale
+        shift = np.arcsinh(derivatives.intercept_gradient / derivatives.intercept_curvature)
+        change = term.row_means(step + shift - (step * derivatives.usual_shares).sum())
 
         # IDs that share rows would each take the whole step, so its length is found for all.
-        curvatures = prediction.fit_slopes[1]
-        descent = float((gradient * step).sum() + shift * slopes.intercept_gradient)
-        stiffness = (curvatures * np.square(change[: len(curvatures)])).sum()
-        length = min(descent / float(stiffness + ridge * np.square(step).sum() + 1e-30), 1.0)
-        fit = Fit(Effects(values + length * step, ridge), prediction.plus(length * change))
-        if length * descent / 2 < _SMALL_STEP * slopes.intercept_curvature:
+        curvatures = prediction.fit_derivatives[1]
+        descent = float((gradient * step).sum() + shift * derivatives.intercept_gradient)
+        curvature = (curvatures * np.square(change[: len(curvatures)])).sum()
+        length = min(descent / float(curvature + ridge * np.square(step).sum() + 1e-30), 1.0)
+        fit = Fit(
+            replace(fit.effects, values=values + length * step), prediction.plus(length * change)
+        )
+        if length * descent / 2 < _SMALL_STEP * derivatives.intercept_curvature:
             break
-        slopes = term.slopes(*fit.prediction.fit_slopes)
+        derivatives = term.derivatives(*fit.prediction.fit_derivatives)
     return fit
 
 
-def _likeliest_ridge(gradients: Floats, curvatures: Floats, mean_share: float) -> float:
+def empirical_bayes_ridge(gradients: Floats, curvatures: Floats, mean_share: float) -> float:
     """Empirical Bayes: one over the variance that the IDs' true effects are likely to have.
 
     An ID's gradient is normal with variance `h + v·h²`, for curvature `h` and effect variance `v`.

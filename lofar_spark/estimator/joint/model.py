@@ -43,7 +43,7 @@ class Model:
         return self.with_terms([*singles, *crosses])
 
     def refitted(self) -> "Model":
-        """Lets each term give up what later ones explain better."""
+        """One pass of backfitting, which fits each term again given all the others."""
         prediction, effects = self.prediction, dict(self.effects)
         for name in effects:
             fit = refit_term(self.term(name), Fit(effects[name], prediction))
@@ -56,33 +56,35 @@ class Model:
     def packed(self) -> tuple[Arrays, Arrays]:
         """The logits, and apart from them the effects, which only a refit needs."""
         effects = self.effects.values()
-        return {"logits": self.prediction.logits}, {
+        return self.prediction.packed(), {
             "values": np.concatenate([np.empty(0), *(e.values for e in effects)]),
             "widths": np.array([len(e.values) for e in effects]),
             "ridges": np.array([e.ridge for e in effects]),
+            "slopes": np.array([e.slope for e in effects]),
         }
 
 
 def unpacked_effects(names: Sequence[Name], packed: Arrays) -> dict[Name, Effects]:
     values = np.split(packed["values"], packed["widths"].cumsum()[:-1])
-    return dict(zip(names, map(Effects, values, packed["ridges"].tolist()), strict=True))
+    effects = map(Effects, values, packed["ridges"].tolist(), packed["slopes"].tolist())
+    return dict(zip(names, effects, strict=True))
 
 
 def extended(
-    model: Model, worths: Mapping[Name, float], copies: Mapping[str, Collection[str]], most: int
+    model: Model, worths: Mapping[Name, float], copies: Mapping[str, Collection[str]], limit: int
 ) -> tuple[Model, list[Step]]:
-    """Adds the best feature or pair, up to `most` times. `worths` are gains for each feature added.
+    """Adds the best feature or pair, up to `limit` times. `worths` are gains per feature added.
 
-    A gain seldom grows as the model does. So a candidate is tried again only when its last gain
-    leads, and is taken if its new one still does.
+    This is lazy greedy selection: gains rarely grow as the model does, so only the leader is
+    scored again, and it is taken if it still leads.
     """
     queue = [(-worth, features) for features, worth in worths.items() if worth > WORTH_A_STEP]
     heapq.heapify(queue)
     steps: list[Step] = []
-    spent: set[str] = set()
-    while queue and len(steps) < most:
+    excluded: set[str] = set()
+    while queue and len(steps) < limit:
         _, features = heapq.heappop(queue)
-        if not spent.isdisjoint(features):
+        if not excluded.isdisjoint(features):
             continue
         trial = model.with_features(features)
         step = Step(features, trial.gain_over(model))
@@ -93,9 +95,9 @@ def extended(
             continue
         model = trial
         steps.append(step)
-        spent.update(features, *(copies.get(feature, ()) for feature in features))
-        # A partner now brings its cross with it, so its last gain says nothing.
-        partners = {f for pair in model.pairs if set(pair) & set(features) for f in pair} - spent
+        excluded.update(features, *(copies.get(feature, ()) for feature in features))
+        # A partner now brings its cross with it, so its last gain is out of date.
+        partners = {f for pair in model.pairs if set(pair) & set(features) for f in pair} - excluded
         for partner in partners.intersection(f for (f, *_) in worths):
             heapq.heappush(queue, (-np.inf, (partner,)))
     return model, steps

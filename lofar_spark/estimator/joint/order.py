@@ -1,4 +1,4 @@
-"""From what the search found to one order of all the features."""
+"""Turns the results of the search into one order of all the features."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Findings:
 
     alone: Mapping[Name, Gain]
     pairs: Mapping[Name, Gain]
-    likeness: EffectCorrelations
+    correlations: EffectCorrelations
     steps: Sequence[Step]
     rest: Mapping[Name, Gain]
     base_loss: float
@@ -43,22 +43,22 @@ class Findings:
     def signals(self) -> tuple[Signal, ...]:
         gains = {**self.alone, **self.pairs}
         return tuple(
-            Signal(name, gains[name].expected / self.base_loss, self.likeness.overlaps(name))
-            for name in self.likeness.names
+            Signal(name, gains[name].expected / self.base_loss, self.correlations.overlaps(name))
+            for name in self.correlations.names
         )
 
     def _in_order(self) -> dict[str, Step]:
         """The model's features, then the rest, then copies of any of them."""
 
-        def promise(step: Step) -> float:
+        def priority(step: Step) -> float:
             return step.worth + ALONE_SHARE * self.alone[step.features].expected
 
         rest = [Step(name, gain) for name, gain in self.rest.items() if len(name) == 1]
         placed = {feature: step for step in self.steps for feature in step.features}
         copies: dict[str, Step] = {}
-        for step in sorted(rest, key=lambda step: (-promise(step), step.features)):
+        for step in sorted(rest, key=lambda step: (-priority(step), step.features)):
             (feature,) = step.features
-            is_copy = not placed.keys().isdisjoint(self.likeness.copies.get(feature, ()))
+            is_copy = not placed.keys().isdisjoint(self.correlations.copies.get(feature, ()))
             (copies if is_copy else placed)[feature] = step
         return placed | copies
 
@@ -66,7 +66,7 @@ class Findings:
         self, feature: str, step: Step, above: Collection[str], entered: Collection[str]
     ) -> str | None:
         """Its original or, if it has lost its gain, the model's feature that explains the most."""
-        copies = self.likeness.copies.get(feature)
+        copies = self.correlations.copies.get(feature)
         if copies and (original := next((other for other in above if other in copies), None)):
             return original
         alone = self.alone[feature,]
@@ -76,7 +76,7 @@ class Findings:
         # A gain is half the variance of the effects, so this is in proportion to the covariance.
         explained = {
             other: correlation * max(self.alone[other,].expected, 0) ** 0.5
-            for other, correlation in self.likeness.like(feature).items()
+            for other, correlation in self.correlations.correlated_with(feature).items()
             if other in above and other in entered
         }
         return max(explained, key=explained.__getitem__, default=None)

@@ -18,7 +18,7 @@ _CELL_RIDGE = 20.0
 
 
 def screen_size(features: int, rows: int) -> ScreenSize:
-    """Rows give way to the cap first, and then features."""
+    """Meets the cap by taking fewer rows and, if that is not enough, fewer features."""
     features = min(features, math.isqrt(2 * MAX_VISITS // MIN_ROWS))
     return ScreenSize(features, min(rows, MAX_ROWS, MAX_VISITS // max(math.comb(features, 2), 1)))
 
@@ -33,7 +33,7 @@ class Subsample:
     @classmethod
     def of(cls, prediction: Prediction, size: int) -> "Subsample":
         """Priority sampling: a row counts by its residual, so a rare label keeps its positives."""
-        residuals = prediction.fit_slopes[0]
+        residuals = prediction.fit_derivatives[0]
         priorities = np.abs(residuals) / (1 - np.random.default_rng(0).random(len(residuals)))
         cut = np.partition(priorities, -size - 1)[-size - 1] if size < len(residuals) else 0.0
         rows = np.flatnonzero(priorities > cut)
@@ -67,7 +67,7 @@ def _interactions(left: Ints, right: Ints, moments: np.ndarray, is_same: bool) -
 
 @compiled
 def _excess(sums: Singles, squares: Singles) -> float:
-    """How far the cells' sums spread beyond chance, once each side's own effects are out."""
+    """A z-score for overdispersion of the cells' sums, with each side's main effects removed."""
     row_sums, row_squares, column_sums, column_squares = np.zeros((4, BUCKETS))
     for a in range(BUCKETS):
         for b in range(BUCKETS):
@@ -79,8 +79,8 @@ def _excess(sums: Singles, squares: Singles) -> float:
     excess = variance = 0.0
     for a in range(BUCKETS):
         for b in range(BUCKETS):
-            chance, own = squares[a, b], of_row[a] + of_column[b]
-            weight = 1 / (chance + _CELL_RIDGE)
-            excess += weight * ((sums[a, b] - own * chance) ** 2 - chance)
-            variance += 2 * (weight * chance) ** 2
+            noise, own = squares[a, b], of_row[a] + of_column[b]
+            weight = 1 / (noise + _CELL_RIDGE)
+            excess += weight * ((sums[a, b] - own * noise) ** 2 - noise)
+            variance += 2 * (weight * noise) ** 2
     return excess / math.sqrt(variance + 1e-30)

@@ -1,36 +1,45 @@
 """A logit for each training row, and what a change to those logits gains."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from lofar_spark.estimator.joint.results import Gain
-from lofar_spark.metrics import Floats, Ints, Outcomes, Singles
+from lofar_spark.metrics import Floats, Ints, Outcomes, Singles, bounded, weight_error
 
 _LARGEST_LOGIT = 30
-_TRUST_IN_FIT = 8.0
+_PRIOR_VARIANCE = 8.0
+"""At this variance of a change, in nats, the measured gain and the promised one count equally."""
 
 
 @dataclass(frozen=True)
 class Training:
     """One label on the training rows, of which the first `fit_rows` are fitted and the rest scored.
 
-    A row with no label has weight 0.
+    A row with no label has weight 0. `weight_error` is what uneven weights add to the error of a
+    gain in NE.
     """
 
     labels: Singles
     weights: Singles
     groups: Ints | None
     fit_rows: int
+    weight_error: float = 0.0
 
     @classmethod
     def of(cls, labels: Ints, weights: Floats, groups: Ints | None, fit_rows: int) -> "Training":
         """Scales the weights so that a unit of weighted loss is as much evidence as a plain one."""
-        positive, weights = labels == 1, weights * (labels >= 0)
+        positive, weights = labels == 1, bounded(weights * (labels >= 0))
         errors = weights * (positive - np.average(positive, weights=weights))
         weights = weights * (errors * positive).sum() / np.square(errors).sum()
-        return cls(positive.astype(np.float32), weights.astype(np.float32), groups, fit_rows)
+        fit, scored = (
+            Outcomes(positive[part][weights[part] > 0], weights[part][weights[part] > 0])
+            for part in (slice(fit_rows), slice(fit_rows, None))
+        )
+        error = weight_error(fit, scored, scored.losses(fit.positive_rate))
+        return cls(positive.astype(np.float32), weights.astype(np.float32), groups, fit_rows, error)
 
     @property
     def labelled_fit_rows(self) -> int:
@@ -46,9 +55,9 @@ class Training:
         weights = self.weights[self.scored].astype(np.float64)
         return Outcomes(self.labels[self.scored] == 1, weights, groups)
 
-    def base_logits(self, chances: Floats | None) -> Singles:
-        """A chance of 0, of 1 or of NaN has no logit, so each gets the rate of its fitted rows."""
-        known = np.full(len(self.labels), np.nan) if chances is None else chances.copy()
+    def base_logits(self, probabilities: Floats | None) -> Singles:
+        """A probability of 0, 1 or NaN has no logit, so each gets the rate of its fitted rows."""
+        known = np.full(len(self.labels), np.nan) if probabilities is None else probabilities.copy()
         rate = np.average(self.labels[: self.fit_rows], weights=self.weights[: self.fit_rows])
         for alike in (known == 0, known == 1, np.isnan(known)):
             weights = (self.weights * alike)[: self.fit_rows]
@@ -58,24 +67,32 @@ class Training:
 
     @cached_property
     def base_loss(self) -> float:
-        """The loss of knowing nothing, over all scored rows: a gain over this is a gain in NE."""
+        """The total loss of the scored rows' own rate. A gain divided by this is a gain in NE."""
         return self.outcomes.total_weight * self.outcomes.entropy
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """`optimism` is the fall in the scored rows' loss that comes from fitting slopes on them."""
+
     training: Training
     logits: Singles
+    optimism: float = 0.0
 
-    def plus(self, change: Singles) -> "Prediction":
-        return Prediction(self.training, self.logits + change)
+    def packed(self) -> dict[str, np.ndarray]:
+        return {"logits": self.logits, "optimism": np.array([self.optimism])}
+
+    def plus(self, change: Singles, optimism: float = 0.0) -> "Prediction":
+        return Prediction(self.training, self.logits + change, self.optimism + optimism)
 
     @cached_property
-    def fit_slopes(self) -> tuple[Singles, Singles]:
+    def fit_derivatives(self) -> tuple[Singles, Singles]:
         """Each fitted row's residual, and the curvature of its loss."""
         fit = slice(self.training.fit_rows)
-        chances, weights = _sigmoid(self.logits[fit]), self.training.weights[fit]
-        return weights * (self.training.labels[fit] - chances), weights * chances * (1 - chances)
+        probabilities, weights = sigmoid(self.logits[fit]), self.training.weights[fit]
+        return weights * (self.training.labels[fit] - probabilities), weights * probabilities * (
+            1 - probabilities
+        )
 
     @cached_property
     def scored_logits(self) -> Singles:
@@ -83,34 +100,38 @@ class Prediction:
 
     @cached_property
     def scored_curvatures(self) -> Floats:
-        chances = _sigmoid(self.scored_logits)
-        return self.training.outcomes.weights * chances * (1 - chances)
+        probabilities = sigmoid(self.scored_logits)
+        return self.training.outcomes.weights * probabilities * (1 - probabilities)
 
     @cached_property
     def scored_losses(self) -> Singles:
         signs = 2 * self.training.outcomes.positive.astype(np.float32) - 1
-        return -np.log(_sigmoid(signs * self.scored_logits))
+        return -np.log(sigmoid(signs * self.scored_logits))
 
     def gain_over(self, before: "Prediction") -> Gain:
-        """Weighs what the scored rows measure against what the fitted effects promise.
+        """Shrinks the gain that the scored rows measure towards what the fitted effects imply.
 
         If the effects are true, they gain half their variance. That rests on several times more
         rows, so it leads for a faint feature. But only the scored rows can show effects that do not
-        last, and they lead as soon as they have the evidence.
+        last, and they lead as soon as they have the evidence. A slope that was fitted on the
+        scored rows implies nothing, so its gain is the measured one, less its optimism.
         """
         outcomes = self.training.outcomes
         falls = (before.scored_losses - self.scored_losses).astype(np.float64)
-        measured = outcomes.mean(falls) * outcomes.total_weight
+        optimism = self.optimism - before.optimism
+        measured = outcomes.mean(falls) * outcomes.total_weight - optimism
+        error = outcomes.standard_error(falls) * outcomes.total_weight
         change = self.scored_logits - before.scored_logits
         variance = float((before.scored_curvatures * np.square(change)).sum())
+        shrunk = variance * (measured + _PRIOR_VARIANCE / 2) / (variance + _PRIOR_VARIANCE)
         return Gain(
             measured=measured,
-            error=outcomes.standard_error(falls) * outcomes.total_weight,
+            error=math.hypot(error, self.training.weight_error * self.training.base_loss),
             promised=variance / 2,
-            expected=variance * (measured + _TRUST_IN_FIT / 2) / (variance + _TRUST_IN_FIT),
+            expected=measured if optimism else shrunk,
         )
 
 
-def _sigmoid(logits: Singles) -> Singles:
-    chances: Singles = 1 / (1 + np.exp(-logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)))
-    return chances
+def sigmoid(logits: Singles) -> Singles:
+    probabilities: Singles = 1 / (1 + np.exp(-logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)))
+    return probabilities

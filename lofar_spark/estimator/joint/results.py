@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-JOINT_VERSION = 1
+JOINT_VERSION = 2
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
@@ -19,7 +19,7 @@ class Gain:
     """A fall in log loss, in nats over all scored rows.
 
     `measured` and its `error` come from those rows alone, `promised` from the size of the fitted
-    effects, and `expected` from both.
+    effects, and `expected` from both. `promised` is what those effects would gain if true.
     """
 
     measured: float

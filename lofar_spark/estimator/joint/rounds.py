@@ -27,11 +27,11 @@ R = TypeVar("R")
 U = TypeVar("U")
 
 Spread = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
-"""Like `map`, but in parallel and elsewhere. It takes a few words on the round first."""
+"""A parallel `map` on executors, whose first argument is the title of the round."""
 
 MAX_PAIRS = 200
 MAX_SKETCHES = 1000
-_SUSPECT_Z, _CONFIRMED_Z = 3.0, 3.0
+_CANDIDATE_Z, _CONFIRMED_Z = 3.0, 3.0
 _GROWTH = 4
 _FEATURES_PER_BLOCK = 32
 _CANDIDATES_PER_TASK = 12
@@ -39,7 +39,7 @@ _CANDIDATES_PER_TASK = 12
 
 @dataclass
 class Search:
-    bench: SearchTasks
+    tasks: SearchTasks
     spread: Spread
     rounds: int = 0
 
@@ -51,73 +51,73 @@ class Search:
         base_score: str | None = None,
     ) -> JointResult:
         """Ranks the features, given the dense columns or a column of the user's own predictions."""
-        base = self.bench.put_training(training, base_score)
+        base = self.tasks.put_training(training, base_score)
         given: list[Name] = list(zip([base_score] if base_score else sorted(dense)))
-        of_dense = self._appraised(base, [] if base_score else given)
-        start = self._once("fitting the start", partial(self.bench.fit, base, given, "start"))
-        alone = self._appraised(start, list(zip(sorted(features))))
+        of_dense = self._gains_of(base, [] if base_score else given)
+        start = self._once("fitting the start", partial(self.tasks.fit, base, given, "start"))
+        alone = self._gains_of(start, list(zip(sorted(features))))
         best_first = sorted(alone, key=lambda name: -alone[name].expected)
         useful = [name for name in best_first if alone[name].expected > FAINT]
 
-        # Pairs are sought in what all features leave over, where no lone effect can pose as one.
-        full = self._once("fitting all features", partial(self.bench.fit, start, useful, "full"))
+        # Pairs are sought in what all features leave over, so no main effect is taken for one.
+        full = self._once("fitting all features", partial(self.tasks.fit, start, useful, "full"))
         size = screen_size(len(features), training.labelled_fit_rows)
         pairs = self._pairs(full, [name for (name,) in best_first[: size.features]], size)
-        likeness = EffectCorrelations.of(
-            self._each("comparing", partial(self.bench.sketch, start), useful[:MAX_SKETCHES])
-            | self._each("comparing pairs", partial(self.bench.sketch, full), list(pairs))
+        correlations = EffectCorrelations.of(
+            self._each("comparing", partial(self.tasks.sketch, start), useful[:MAX_SKETCHES])
+            | self._each("comparing pairs", partial(self.tasks.sketch, full), list(pairs))
         )
 
-        self.bench = replace(self.bench, pairs=tuple(pairs))
-        steps, rest = self._greedy(start, alone | self._appraised(start, list(pairs)), likeness)
-        found = Findings(alone, pairs, likeness, steps, rest, training.base_loss)
+        self.tasks = replace(self.tasks, pairs=tuple(pairs))
+        steps, rest = self._greedy(start, alone | self._gains_of(start, list(pairs)), correlations)
+        found = Findings(alone, pairs, correlations, steps, rest, training.base_loss)
         return JointResult(
             entries=found.entries(),
             signals=found.signals(),
-            dense={name: gain.measured / training.base_loss for (name,), gain in of_dense.items()},
+            dense={name: _dense_gain(gain, training) for (name,), gain in of_dense.items()},
             faint=FAINT / training.base_loss,
             screened=size,
             rounds=self.rounds,
         )
 
     def _pairs(self, full: ModelRef, features: list[str], size: ScreenSize) -> dict[Name, Gain]:
-        """The screen names suspects on fitted rows, and the scored rows must confirm each."""
+        """The screen proposes pairs from fitted rows, and the scored rows must confirm each."""
         blocks = _chunks(features, _FEATURES_PER_BLOCK)
-        self._map("subsampling", partial(self.bench.put_buckets, full, size.rows), blocks)
+        self._map("subsampling", partial(self.tasks.put_buckets, full, size.rows), blocks)
         block_pairs = list(combinations_with_replacement(blocks, 2))
-        screened = self._map("screening pairs", self.bench.screen, block_pairs)
+        screened = self._map("screening pairs", self.tasks.screen, block_pairs)
         found = sorted(
             (-scores[a, b], tuple(sorted((left[a], right[b]))))
             for (left, right), scores in zip(block_pairs, screened, strict=True)
-            for a, b in np.argwhere(scores > _SUSPECT_Z)
+            for a, b in np.argwhere(scores > _CANDIDATE_Z)
         )
-        suspects = [pair for _, pair in found[:MAX_PAIRS]]
-        gains = self._each("checking pairs", partial(self.bench.appraise_crosses, full), suspects)
+        candidates = [pair for _, pair in found[:MAX_PAIRS]]
+        gains = self._each("checking pairs", partial(self.tasks.cross_gains, full), candidates)
         return {pair: gain for pair, gain in gains.items() if gain.exceeds(_CONFIRMED_Z)}
 
     def _greedy(
-        self, model: ModelRef, gains: dict[Name, Gain], likeness: EffectCorrelations
+        self, model: ModelRef, gains: dict[Name, Gain], correlations: EffectCorrelations
     ) -> tuple[list[Step], dict[Name, Gain]]:
-        """A round adds some features in turn, more than the last, and appraises the rest."""
+        """Forward selection: each round adds more features than the last, and scores the rest."""
         steps: list[Step] = []
         taken: set[str] = set()
-        most, copies = _GROWTH, likeness.copies
+        limit, copies = _GROWTH, correlations.copies
         while True:
-            spent = taken.union(*(copies.get(feature, ()) for feature in taken))
-            worths = {n: Step(n, gain).worth for n, gain in gains.items() if spent.isdisjoint(n)}
+            excluded = taken.union(*(copies.get(feature, ()) for feature in taken))
+            worths = {n: Step(n, gain).worth for n, gain in gains.items() if excluded.isdisjoint(n)}
             if max(worths.values(), default=0) <= WORTH_A_STEP:
                 return steps, gains
-            extend = partial(self.bench.extend, model, worths, copies, most)
-            model, added = self._once(f"adding up to {most} features", extend)
+            extend = partial(self.tasks.extend, model, worths, copies, limit)
+            model, added = self._once(f"adding up to {limit} features", extend)
             steps += added
             taken.update(*(step.features for step in added))
-            gains = self._appraised(model, [name for name in gains if taken.isdisjoint(name)])
-            if most >= _GROWTH * (len(taken) + len(gains)):
+            gains = self._gains_of(model, [name for name in gains if taken.isdisjoint(name)])
+            if limit >= _GROWTH * (len(taken) + len(gains)):
                 return steps, gains
-            most *= _GROWTH
+            limit *= _GROWTH
 
-    def _appraised(self, model: ModelRef, candidates: list[Name]) -> dict[Name, Gain]:
-        return self._each("appraising", partial(self.bench.appraise, model), candidates)
+    def _gains_of(self, model: ModelRef, candidates: list[Name]) -> dict[Name, Gain]:
+        return self._each("scoring candidates", partial(self.tasks.gains, model), candidates)
 
     def _each(
         self, verb: str, work: Callable[[Sequence[Name]], list[R]], names: Sequence[Name]
@@ -133,6 +133,12 @@ class Search:
             return []
         self.rounds += 1
         return self.spread(title, work, units)
+
+
+def _dense_gain(gain: Gain, training: Training) -> float:
+    """The gain in NE, or 0 if a few heavy rows could explain it, lest it be taken for a leak."""
+    share = gain.measured / training.base_loss
+    return share if abs(share) > 2 * training.weight_error else 0.0
 
 
 def _chunks(items: Sequence[U], size: int) -> list[Sequence[U]]:

@@ -1,7 +1,7 @@
-"""The pieces of a joint ranking that run on executors, and the shelf by which they share arrays."""
+"""The pieces of a joint ranking that run on executors, and the store for their arrays."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -27,13 +27,17 @@ def term_key(column: str) -> object:
     return "term", column
 
 
-def chances_key(column: str) -> object:
-    return "chances", column
+def background_key(column: str, label: str) -> object:
+    return "background", column, label
+
+
+def probabilities_key(column: str) -> object:
+    return "probabilities", column
 
 
 @dataclass(frozen=True)
 class ModelRef:
-    """A model on the shelf."""
+    """Names a model that is in the store."""
 
     stage: str
     terms: tuple[Name, ...]
@@ -41,38 +45,47 @@ class ModelRef:
 
 @dataclass(frozen=True)
 class SearchTasks:
-    """One search's view of the shelf, on which every column's term already lies."""
+    """The tasks of one search. Every column's term must be in the store already.
 
-    shelf: ArrayStore
+    `label` says whose background inputs to use, and is needed if any column has them.
+    """
+
+    store: ArrayStore
     search: str
+    label: str | None = None
     pairs: tuple[Name, ...] = ()
 
     def put_training(self, training: Training, base_score: str | None) -> ModelRef:
         arrays: Arrays = {"labels": training.labels, "weights": training.weights}
         arrays |= {} if training.groups is None else {"groups": training.groups}
+        arrays["weight_error"] = np.array([training.weight_error])
         self._put("training", arrays | {"fit_rows": np.array([training.fit_rows])})
-        chances = self.shelf.get(chances_key(base_score))["chances"] if base_score else None
-        self._put("logits", {"logits": training.base_logits(chances)}, "base")
+        probabilities = (
+            self.store.get(probabilities_key(base_score))["probabilities"] if base_score else None
+        )
+        self._put(
+            "logits", Prediction(training, training.base_logits(probabilities)).packed(), "base"
+        )
         return ModelRef("base", ())
 
     def fit(self, start: ModelRef, names: Sequence[Name], stage: str) -> ModelRef:
-        return self._shelve(self._model(start).with_terms(names).refitted(), stage)
+        return self._put_model(self._model(start).with_terms(names).refitted(), stage)
 
     def extend(
         self,
         start: ModelRef,
         worths: Mapping[Name, float],
         copies: Mapping[str, Collection[str]],
-        most: int,
+        limit: int,
     ) -> tuple[ModelRef, list[Step]]:
-        model, steps = extended(self._model(start), worths, copies, most)
-        return self._shelve(model.refitted(), f"after {most}"), steps
+        model, steps = extended(self._model(start), worths, copies, limit)
+        return self._put_model(model.refitted(), f"after {limit}"), steps
 
-    def appraise(self, start: ModelRef, candidates: Sequence[Name]) -> list[Gain]:
+    def gains(self, start: ModelRef, candidates: Sequence[Name]) -> list[Gain]:
         model = self._model(start)
         return [model.with_features(features).gain_over(model) for features in candidates]
 
-    def appraise_crosses(self, start: ModelRef, pairs: Sequence[Name]) -> list[Gain]:
+    def cross_gains(self, start: ModelRef, pairs: Sequence[Name]) -> list[Gain]:
         model = self._model(start)
         return [model.with_terms([pair]).gain_over(model) for pair in pairs]
 
@@ -92,28 +105,37 @@ class SearchTasks:
         left, right = (arrays["buckets"].reshape(-1, len(residuals)) for arrays in stored)
         return interactions(left, right, residuals, blocks[0] == blocks[1])
 
-    def _model(self, shelved: ModelRef) -> Model:
+    def _model(self, ref: ModelRef) -> Model:
         stored = self._get("training")
-        fit_rows = int(stored["fit_rows"][0])
-        training = Training(stored["labels"], stored["weights"], stored.get("groups"), fit_rows)
-        prediction = Prediction(training, self._get("logits", shelved.stage)["logits"])
+        scalars = int(stored["fit_rows"][0]), float(stored["weight_error"][0])
+        training = Training(stored["labels"], stored["weights"], stored.get("groups"), *scalars)
+        logits = self._get("logits", ref.stage)
+        prediction = Prediction(training, logits["logits"], float(logits["optimism"][0]))
         effects = {}
-        if shelved.terms:
-            effects = unpacked_effects(shelved.terms, self._get("effects", shelved.stage))
+        if ref.terms:
+            effects = unpacked_effects(ref.terms, self._get("effects", ref.stage))
         return Model(self._term, prediction, effects, self.pairs)
 
-    def _shelve(self, model: Model, stage: str) -> ModelRef:
+    def _put_model(self, model: Model, stage: str) -> ModelRef:
         logits, effects = model.packed()
         self._put("logits", logits, stage)
         self._put("effects", effects, stage)
         return ModelRef(stage, tuple(model.effects))
 
     def _term(self, name: Name) -> Term:
-        terms = [Term.unpacked(self.shelf.get(term_key(column))) for column in name]
-        return terms[0] if len(terms) == 1 else terms[0].crossed(terms[1])
+        stored = [self.store.get(term_key(column)) for column in name]
+        term, *others = map(Term.unpacked, stored)
+        if others:
+            return term.crossed(others[0])
+        if "has_background" not in stored[0]:
+            return term
+        if self.label is None:
+            raise ValueError("A search over columns with background counts must name its label.")
+        inputs = self.store.get(background_key(name[0], self.label))["inputs"]
+        return replace(term, background=inputs.astype(np.float32)) if len(inputs) else term
 
     def _put(self, kind: str, arrays: Arrays, *which: str) -> None:
-        self.shelf.put((self.search, kind, which), arrays)
+        self.store.put((self.search, kind, which), arrays)
 
     def _get(self, kind: str, *which: str) -> Arrays:
-        return self.shelf.get((self.search, kind, which))
+        return self.store.get((self.search, kind, which))

@@ -31,12 +31,16 @@ class Derivatives:
 
 @dataclass(frozen=True)
 class Term:
-    """Row `rows[i]` gives the share `shares[i]` of its mean to `codes[i]`. Rows ascend from 0."""
+    """Row `rows[i]` gives the share `shares[i]` of its mean to `codes[i]`. Rows ascend from 0.
+
+    `background` has each row's mean background log odds, if the feature has any.
+    """
 
     rows: Ints
     codes: Ints
     shares: Singles
     width: int
+    background: Singles | None = None
 
     @classmethod
     def of_scalars(cls, codes: Ints) -> "Term":
@@ -55,10 +59,12 @@ class Term:
     def row_means(self, effects: Floats) -> Singles:
         return _row_means(self.rows, self.codes, self.shares, effects.astype(np.float32))
 
-    def slopes(self, residuals: Singles, curvatures: Singles) -> Derivatives:
+    def derivatives(self, residuals: Singles, curvatures: Singles) -> Derivatives:
         """Over the first rows, as many as there are residuals."""
         end = np.searchsorted(self.rows, np.int32(len(residuals)))
-        sums = _slopes(self.rows, self.codes[:end], self.shares, self.width, residuals, curvatures)
+        sums = _derivative_sums(
+            self.rows, self.codes[:end], self.shares, self.width, residuals, curvatures
+        )
         gradients, diagonal, masses = sums.T
         total = float(masses.sum()) + 1e-30
         usual_shares = masses / total
@@ -135,7 +141,7 @@ def _row_means(rows: Ints, codes: Ints, shares: Singles, effects: Singles) -> Si
 
 
 @compiled
-def _slopes(
+def _derivative_sums(
     rows: Ints, codes: Ints, shares: Singles, width: int, residuals: Singles, curvatures: Singles
 ) -> Floats:
     sums = np.zeros((width, 3))

@@ -1,0 +1,78 @@
+"""Stores what a search needs of one column: its term and, for each label, its background input."""
+
+import numpy as np
+
+from lofar_spark.estimator.aggregate import aggregate
+from lofar_spark.estimator.background import Background
+from lofar_spark.estimator.counts import IdCounts
+from lofar_spark.estimator.joint.effects import empirical_bayes_ridge
+from lofar_spark.estimator.joint.tasks import ArrayStore, background_key, term_key
+from lofar_spark.estimator.joint.terms import packed
+from lofar_spark.estimator.lists import Exploded, IdLists, encode
+from lofar_spark.metrics import Bools, Floats, Ints
+
+_LASTING_SHARE = 0.5
+"""An input that keeps this share of its variance on scored rows acts in full on fitted ones."""
+
+
+def put_column(
+    store: ArrayStore,
+    name: str,
+    lists: IdLists,
+    rows: Ints,
+    fit_rows: int,
+    background: Background | None = None,
+) -> None:
+    """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then its `score` rows.
+
+    The background has one `IdCounts` for each label, which holds no row of a scored group.
+    """
+    coded = encode(lists)
+    exploded = coded.explode(rows)
+    term = packed(exploded, fit_rows)
+    if background is not None:
+        background = background.in_order_of(coded.ids)
+        term["has_background"] = np.ones(1, np.int8)
+        for label in background.counts:
+            inputs = _row_inputs(exploded, fit_rows, background.of(label))
+            store.put(background_key(name, label), {"inputs": inputs.astype(np.float16)})
+    store.put(term_key(name), term)
+
+
+def _row_inputs(lists: Exploded, fit_rows: int, counts: IdCounts | None) -> Floats:
+    """Each row's mean background log odds, with deviation 1. It is empty if it tells nothing."""
+    if counts is None or not 0 < counts.p.sum() < counts.n.sum():
+        return np.empty(0)
+    in_fit = np.zeros(len(counts.n), np.bool_)
+    in_fit[lists.codes[: lists.offsets[fit_rows]]] = True
+    inputs = aggregate(_log_odds(counts, in_fit), lists, "mean")
+    fitted, scored = inputs[:fit_rows].var(), inputs[fit_rows:].var()
+    # Less than this is the rounding of a mean over equal values.
+    if scored < 1e-20:
+        return np.empty(0)
+    # A session ID may cross the cut in a few rows, which rightly give it a slope. In full, it would
+    # then explain every fitted row, and leave nothing there for the features that last.
+    if scored < _LASTING_SHARE * fitted:
+        inputs[:fit_rows] *= scored / (_LASTING_SHARE * fitted)
+    return (inputs - float(inputs.mean())) / float(inputs.std())
+
+
+def _log_odds(counts: IdCounts, in_fit: Bools) -> Floats:
+    """Each ID's log odds ratio to all IDs, shrunk by a beta prior whose strength is fitted.
+
+    Each class is scaled to its plain count, which leaves odds ratios as they are and makes a unit
+    of weight about one row's evidence.
+    """
+    counts = counts.over(float(counts.weighted_n.max()) / int(counts.n.max()))
+    positives = _with_total(counts.weighted_p, counts.p)
+    negatives = _with_total((counts.weighted_n - counts.weighted_p).clip(0), counts.n - counts.p)
+    rate = int(counts.p.sum()) / int(counts.n.sum())
+    n = (positives + negatives)[in_fit]
+    ridge = empirical_bayes_ridge(positives[in_fit] - rate * n, n * rate * (1 - rate), 1.0)
+    strength = ridge / (rate * (1 - rate))
+    return np.log1p(positives / (strength * rate)) - np.log1p(negatives / (strength * (1 - rate)))
+
+
+def _with_total(weighted: Floats, plain: Ints) -> Floats:
+    total = float(weighted.sum())
+    return weighted / total * int(plain.sum()) if total > 0 else plain.astype(np.float64)

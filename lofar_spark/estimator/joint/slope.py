@@ -1,0 +1,87 @@
+"""Fits the slope of a feature's background input, by logistic regression on the scored rows.
+
+The fitted rows cannot serve. Under a split by time or by group, they have background rows from
+their own session or user, and new rows have not.
+"""
+
+import numpy as np
+
+from lofar_spark.estimator.joint.prediction import Prediction, sigmoid
+from lofar_spark.metrics import Floats, Singles
+
+_MIN_Z = 2.0
+"""About one input in forty without signal passes, and adds too little to enter the model."""
+_MAX_STEPS = 8
+_SMALL_GAIN = 0.01
+_MIN_VARIANCE = 1e-6
+"""An input with less than this share of its mean square is constant, up to rounding."""
+
+
+def admit_slope(inputs: Singles, before: Prediction) -> tuple[float, Prediction]:
+    """The slope and the prediction with it, if a one-sided score test passes. Else the slope is 0.
+
+    The prediction records the optimism of this fit, by Takeuchi's information criterion.
+    """
+    outcomes = before.training.outcomes
+    scored = inputs.take(before.training.scored)
+    residuals, curvatures = _derivatives(before, before.scored_logits)
+    centred = _centred(scored, curvatures)
+    information = float((curvatures * np.square(centred)).sum())
+    if information <= _MIN_VARIANCE * float((curvatures * np.square(scored)).sum()):
+        return 0.0, before
+    gradients = residuals * centred
+    sums = gradients if outcomes.groups is None else np.bincount(outcomes.groups, gradients)
+    variance = max(float(np.square(sums).sum()), information)
+    if gradients.sum() <= _MIN_Z * variance**0.5:
+        return 0.0, before
+    slope = _best_change(scored, before)
+    if slope <= 0:
+        return 0.0, before
+    return slope, _shifted(before, slope * inputs, variance / information)
+
+
+def refit_slope(inputs: Singles, prediction: Prediction, slope: float) -> tuple[float, Prediction]:
+    """Fits a slope again, given the terms that came after it. It does not fall below 0."""
+    change = max(_best_change(inputs.take(prediction.training.scored), prediction), -slope)
+    return slope + change, _shifted(prediction, change * inputs, 0.0)
+
+
+def _best_change(scored: Singles, before: Prediction) -> float:
+    """Damped Newton steps for the slope and an intercept, so that a drifting rate is no slope."""
+    logits, slope = before.scored_logits, 0.0
+    for _ in range(_MAX_STEPS):
+        residuals, curvatures = _derivatives(before, logits)
+        centred, total = _centred(scored, curvatures), curvatures.sum()
+        gradient = (residuals * centred).sum()
+        information = (curvatures * np.square(centred)).sum() + 1e-30
+        # The input's spread where it is not near 0, which bounds the step for a sparse input too.
+        spread = np.sqrt((curvatures * np.square(np.square(centred))).sum() / information) + 1e-30
+        step = np.arcsinh(gradient / information * spread) / spread
+        shift = np.arcsinh(residuals.sum() / total)
+        logits, slope = logits + (step * centred + shift).astype(np.float32), slope + float(step)
+        if step * gradient + shift * residuals.sum() < _SMALL_GAIN:
+            break
+    return slope
+
+
+def _shifted(before: Prediction, change: Singles, optimism: float) -> Prediction:
+    """Adds the change, and fits the intercept again on the fitted rows."""
+    prediction = before.plus(change, optimism)
+    for _ in range(_MAX_STEPS):
+        residuals, curvatures = prediction.fit_derivatives
+        gradient = float(residuals.sum(dtype=np.float64))
+        shift = float(np.arcsinh(gradient / (float(curvatures.sum()) + 1e-30)))
+        if shift * gradient < _SMALL_GAIN:
+            break
+        prediction = prediction.plus(np.full(1, shift, np.float32))
+    return prediction
+
+
+def _derivatives(prediction: Prediction, logits: Singles) -> tuple[Floats, Floats]:
+    outcomes, probabilities = prediction.training.outcomes, sigmoid(logits)
+    curvatures = outcomes.weights * (probabilities * (1 - probabilities)) + 1e-30
+    return outcomes.weights * (outcomes.positive - probabilities), curvatures
+
+
+def _centred(values: Singles, weights: Floats) -> Floats:
+    return values.astype(np.float64) - float(np.average(values, weights=weights))
