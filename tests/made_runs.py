@@ -10,6 +10,7 @@ from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.selection.select import select_features
+from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking, best_first
 from lofar_spark.runs.record import Columns, FeederChoice, InputIdentity, LabelSummary, RunRecord
@@ -77,6 +78,18 @@ def add_ranking(run, method, scores, *, facts=None, columns=None, **provenance):
     }
     provenance.setdefault("timing", Timing(wall_seconds=60, cpu_seconds=120))
     run.write_ranking(Ranking.in_order(Provenance(method=method, **provenance), rows, columns))
+
+
+def fingerprint_of(run, *inputs):
+    return Fingerprint.of(run.read_record(), inputs)
+
+
+def change_record(run, *, config=None, columns=None, **fields):
+    """Rewrites `run.json` alone, as a `lofar rank` with other settings does."""
+    record = run.read_record()
+    fields["config"] = record.config.model_copy(update=config)
+    fields["columns"] = record.columns.model_copy(update=columns)
+    run.write_record(record.model_copy(update=fields))
 
 
 def add_retrains(run, method, nes, *, label="click", seeds=(0,), error=0.0, seconds=36.0):
