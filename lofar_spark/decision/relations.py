@@ -8,7 +8,7 @@ from lofar_spark.runs.rankings import Ranking
 
 @dataclass(frozen=True)
 class Relations:
-    """For one label. `alone` is each feature's gain with no other feature."""
+    """One label's relations. `alone` is each feature's gain with no other feature."""
 
     alone: Mapping[str, float]
     covered_by: Mapping[str, str]
@@ -16,7 +16,7 @@ class Relations:
 
     @classmethod
     def by_label(cls, ranking: Ranking) -> dict[str, "Relations"]:
-        """Empty for a method that does not name them."""
+        """Each label's relations. It is empty for a method that stores none."""
         if not {"alone", "covered_by", "paired_with"} <= set(ranking.table.column_names):
             return {}
         rows = [row for row in ranking.table.to_pylist() if row["status"] == "ok"]
@@ -43,7 +43,7 @@ class Relations:
         return covered
 
     def carried(self, features: Collection[str]) -> dict[str, float]:
-        """For each cover, the share of its gain alone that the best of these under it has."""
+        """For each covering feature, the share of its gain that the best of these it covers has."""
         return {
             cover: min(max(self.alone[kept[0]] / self.alone[cover], 0), 1)
             for cover, covered in self.covered().items()

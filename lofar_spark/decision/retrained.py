@@ -99,7 +99,7 @@ class Retrains:
         return sorted(named - {DENSE_ONLY, ALL_FEATURES})
 
     def by(self, method: str, label: str) -> list[RetrainedSet]:
-        """Smallest first."""
+        """The sets that this method chose, smallest first."""
         return [s for s in self.sets if s.label == label and method in s.methods]
 
     def exactly(self, features: Iterable[str], label: str) -> RetrainedSet | None:
@@ -108,7 +108,7 @@ class Retrains:
 
 
 def _loss(model: BySeed, dense: BySeed, full: BySeed, column: str) -> Loss | None:
-    """Paired by seed. The error joins that of the rows, which seeds share, to that of the seeds."""
+    """The loss, paired by seed. Its standard errors over rows and seeds add in quadrature."""
     seeds = sorted(model.keys() & dense.keys() & full.keys())
     model_ne, dense_ne, full_ne = (
         np.array([_number(rows[seed][column]) for seed in seeds]) for rows in (model, dense, full)

@@ -10,7 +10,7 @@ def format_bytes(count: float) -> str:
 
 
 def format_share(share: float) -> str:
-    """Never rounds to all or nothing what is neither."""
+    """Formats a percentage, without rounding a share between them to 0% or 100%."""
     if 0 < share < 0.0005:
         return "under 0.1%"
     if 0.9995 <= share < 1:

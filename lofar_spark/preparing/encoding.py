@@ -59,7 +59,7 @@ def _occurrences(features: Sequence[CodedLists], rows: Ints) -> tuple[Ints, Floa
 
 
 def scaled(values: Floats, train: Ints) -> Floats:
-    """A signed logarithm, which tames counts and prices, then standard scores within limits.
+    """Takes a signed logarithm, for heavy tails, then standard scores that are clipped.
 
     Infinities count as missing. A column that is constant in training is zero everywhere.
     """

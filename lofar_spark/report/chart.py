@@ -59,7 +59,7 @@ def plain(text: str, most: int = 200) -> str:
 
 
 def number(value: float | None) -> float | None:
-    """Short, since the page holds thousands, and never NaN, which JSON lacks."""
+    """Rounds a number to keep the page small, and turns NaN, which JSON lacks, into None."""
     return float(f"{value:.5g}") if value is not None and math.isfinite(value) else None
 
 

@@ -42,7 +42,7 @@ def gain_by_storage(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
 
 
 def score_by_storage(scores: Scores, sizes: TableSizes, selection: Selection) -> list[Chart]:
-    """What can be said with no retrain: the share of the score that each top-N set holds."""
+    """Charts the share of the score in each top-N set, which needs no retrain."""
     charts = []
     for label in scores.labels:
         if (score_kept := scores.share_held(selection.keep, label)) is None:

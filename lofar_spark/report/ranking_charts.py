@@ -79,7 +79,7 @@ def _best_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
 
 
 def _all_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
-    """Scores with errors span orders of magnitude, and only a log axis shows the floor as well."""
+    """Charts all scores. With errors the axis is logarithmic, so that the noise floor shows."""
     size = 6 if len(rows) < 150 else 4
     shown = rows[rows["score"] > 0] if scores.has_errors else rows
     traces: list[Trace] = []
@@ -132,7 +132,7 @@ def _score_axis(scores: Scores) -> dict[str, object]:
 
 
 def overlap_charts(evidence: Evidence) -> list[Chart]:
-    """The paper's Figure 2. Past a few pairs of methods, the rest wait in the legend."""
+    """The paper's Figure 2. Past a few pairs of methods, the rest start hidden."""
     pair_colors = chart.colors(map(" vs ".join, combinations(evidence.rankings, 2)))
     charts = []
     for label in evidence.record.label_names:

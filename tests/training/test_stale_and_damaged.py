@@ -1,3 +1,4 @@
+import json
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from lofar_spark.preparing.job import write_shards
 from lofar_spark.runs.current import Results
 from lofar_spark.runs.shards import Shards, column_file, column_key
 from tests.damage import DAMAGES, garbled
-from tests.made_runs import change_record
+from tests.made_runs import add_ranking, change_record
 from tests.training.planted import TableFeeder, planted_logs, prepared, write_ranking
 
 COLUMNS, CLICK = planted_logs(600)
@@ -78,6 +79,33 @@ def test_another_min_count_makes_all_that_was_trained_stale(run, lofar_train):
     prepare(run)
     results = Results.of(run)
     assert (list(results.rankings.left_out), len(results.retrains.current)) == ([], 3)
+
+
+def test_retraining_a_stale_selection_warns(run, lofar, lofar_train, capsys):
+    lofar("select", run, "--budget", 1)
+    lofar_train("retrain", run, "--selection", run)
+    assert "lofar select again" not in capsys.readouterr().err
+
+    change_record(run, config={"k": 4})
+
+    assert lofar_train("retrain", run, "--selection", run) == 0
+    assert "estimator settings changed. Run lofar select again" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("list_cap", [None, 1])
+def test_format_1_shards_tell_whether_rank_ran_again_after_training(run, list_cap):
+    add_ranking(run, "shuffle", dict.fromkeys(ORDER, 1.0), format_version=1)
+    change_record(run, config={"list_cap": list_cap})
+    for file in (run.record_file, run.private("shards.json")):
+        document = json.loads(file.read_bytes()) | {"format_version": 1}
+        document.pop("fingerprint", None)
+        file.write_bytes(json.dumps(document).encode())
+
+    before = Results.of(run).rankings.current.keys()
+    prepare(run)
+
+    assert before == Results.of(run).rankings.current.keys()
+    assert ("shuffle" in before) == (list_cap is None)
 
 
 @pytest.mark.parametrize("damage", DAMAGES)

@@ -16,7 +16,7 @@ DEVIATION = 0.01
 
 
 class AdamEmbeddings(nn.Module):
-    """Stands in for `Embeddings`, and like it updates its tables during the backward pass."""
+    """Has the interface of `Embeddings`, and updates its tables during the backward pass."""
 
     def __init__(self, task: Task) -> None:
         super().__init__()

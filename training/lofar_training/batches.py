@@ -32,7 +32,7 @@ class Batch:
 
 
 def sparse_keys(task: Task) -> list[str]:
-    """Users' names never reach TorchRec, to which `.` and `@` have a meaning."""
+    """Makes safe keys for TorchRec, which gives `.` and `@` in a name a meaning."""
     return [f"feature_{index}" for index in range(len(task.features))]
 
 
@@ -158,7 +158,7 @@ class _Rows:
         return _Rows(rows, labels, weights, dense, self.offsets[:, start : end + 1], self.values)
 
     def share(self, worker: int, workers: int) -> "_Rows":
-        """Shares are equally long and never empty. Rows that an earlier one has are padding."""
+        """Each worker's share has the same length, and rows that repeat are marked as padding."""
         length = -(-len(self) // workers)
         start = min(worker * length, len(self) - length)
         own = self.between(start, start + length)
@@ -173,7 +173,7 @@ class _Rows:
 def _cut(
     shards: Iterable[_Rows], size: int, random: np.random.Generator | None = None
 ) -> Iterator[list[_Rows]]:
-    """The stretches of rows in each batch. What a shard leaves over is filled from the next."""
+    """The ranges of rows in each batch. A shard's last batch is filled from the next shard."""
     unfilled: list[_Rows] = []
     for shard in filter(len, shards):
         first = size - sum(map(len, unfilled))

@@ -89,13 +89,13 @@ def widest(task: Task) -> int:
 
 
 def normal_draws(task: Task, table: int, shape: tuple[int, ...]) -> Tensor:
-    """A table starts the same whichever worker holds it, and whatever lies beside it."""
+    """Seeds each table by itself, so its start depends on neither the worker nor other tables."""
     seed = int(part_key(task.seed, task.tables[table][0].features)[:15], 16)
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
 def require_keys(sparse: KeyedJaggedTensor, keys: list[str]) -> None:
-    """TorchRec learns the order from the first batch, and never looks at the keys again."""
+    """Checks the keys' order, since TorchRec takes it from the first batch only."""
     if sparse.keys() != keys:
         raise ValueError("a batch's features are not the model's, in the model's order")
 

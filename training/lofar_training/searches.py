@@ -76,7 +76,7 @@ def tuned(task: Task, name: str, trials: Sequence[Method], budgets: Sequence[Bud
 def swept(task: Task, name: str, trials: Sequence[Method], tolerance: float) -> Search:
     """The search that keeps the fewest features, of those that predict an NE near the lowest.
 
-    Nothing is retrained. A single setting stands for the ladder of penalties around it.
+    Nothing is retrained. A single setting is expanded to a range of penalties around it.
     """
     trials = trials[0].ladder(task) if len(trials) == 1 else trials
     searches = [searched(task, name, method) for method in trials]

@@ -21,7 +21,7 @@ from lofar_training.networks import build_network
 from lofar_training.task import Task
 
 MIN_IMPROVEMENT = 1e-4
-"""A smaller fall in validation NE does not renew the patience."""
+"""A smaller fall in validation NE counts as no gain for early stopping."""
 
 _MIN_EVALUATION_BATCH = 512  # Methods permute within a batch, so it must not be tiny.
 _MIN_STEPS_BETWEEN_CHECKS = 20
@@ -109,7 +109,7 @@ class Trainer:
         return best_ne
 
     def batches(self, total: int, activity: str) -> Iterator[Batch]:
-        """Training batches for `total` steps, with progress shown and the loss watched."""
+        """Training batches for `total` steps, with progress shown and a check for a NaN loss."""
         stream = self.train.endless(self.task.model.batch_size)
         with steps(f"{self.task.label}: {activity}", total) as advance:
             for done in range(1, total + 1):
@@ -133,7 +133,7 @@ class Trainer:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Holds the network still: no dropout, no new batch statistics, and no gradients for it."""
+        """Freezes the network: no dropout, no new batch statistics, and no gradients for it."""
         learning = [p for p in self.model.network.parameters() if p.requires_grad]
         for part in (self.model.network, self.model.gate):
             part.eval()

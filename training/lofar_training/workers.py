@@ -50,7 +50,7 @@ class Workers:
         return [theirs.to(self.device) for rank, theirs in enumerate(given) if rank != self.rank]
 
     def average_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
-        """Stands in for DistributedDataParallel, which cannot step gates and weights in turn."""
+        """All-reduces gradients. DistributedDataParallel cannot step gates and weights in turn."""
         if self.count > 1:
             gradients = [p.grad for p in parameters if p.grad is not None]
             vector_to_parameters(self.sum(parameters_to_vector(gradients)) / self.count, gradients)
@@ -99,7 +99,7 @@ def started() -> Iterator[Workers]:
     if is_outermost and dist.is_torchelastic_launched():
         dist.init_process_group(backend)
     elif is_outermost:
-        # Gloo opens a port even when it has nobody to talk to.
+        # Gloo opens a port even for a single process.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         store = dist.HashStore()  # type: ignore[attr-defined]
         dist.init_process_group(backend, store=store, rank=0, world_size=1)

@@ -67,7 +67,7 @@ def basis(selection: Selection, evidence: Evidence) -> str:
 
 
 def check(selection: Selection, evidence: Evidence) -> Check:
-    """A retrain counts if it had exactly the kept features and their tables, whoever chose them."""
+    """A retrain counts if it had exactly the kept features and their tables, by any method."""
     unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
     sentences, unchecked = [], []
     # A feature that only --tables names has no column here, so no retrain can include it.

@@ -1,4 +1,4 @@
-"""What a ranking method is."""
+"""The base classes of the trained ranking methods."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -56,19 +56,19 @@ class Method(HashedSection):
     def score(self, task: Task) -> Scores: ...
 
     def ladder(self, task: Task) -> list[Self]:
-        """Settings around these that keep more features, and fewer."""
+        """The settings to sweep: these, and variants that keep more features or fewer."""
         return [self]
 
 
 class GateSearch(Method):
-    """Learns a gate for each feature in a set number of steps, over which schedules stretch."""
+    """Learns a gate for each feature. Its schedules are scaled to the number of steps."""
 
     steps: PositiveInt = 1500
     max_epochs: PositiveFloat = 1.0
     learning_rate: PositiveFloat | None = None
 
     def paced(self, task: Task) -> tuple[Task, int]:
-        """The task and the number of steps, fitted into `max_epochs`: batches shrink, then steps.
+        """Fits the search into `max_epochs`, by smaller batches first and then fewer steps.
 
         From its second pass a model memorises rare IDs, and gates then measure that.
         """

@@ -23,7 +23,7 @@ class SmoothedL0Gate(nn.Module):
         self.epsilon = FIRST_EPSILON
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """[B, F, D] → [B, F, D]. The arctangent leaves a gate at zero a gradient to reopen by."""
+        """[B, F, D] → [B, F, D]. With the arctangent, a gate at zero still has a gradient."""
         x, epsilon = self.x, self.epsilon
         gates = x * x.abs() / (x * x + epsilon) + 10 * math.sqrt(epsilon) * x.atan()
         return embeddings * gates.unsqueeze(-1)

@@ -82,7 +82,7 @@ class _Loss:
         return self._sum(losses.mean(0) @ self._weights)
 
     def recalibrated(self, logits: Tensor) -> Tensor:
-        """After a logistic regression on the logit. From zero, Newton's steps do not overshoot."""
+        """The loss after Platt scaling, by Newton's method. From zero it does not overshoot."""
         inputs = torch.stack([logits, torch.ones_like(logits)], dim=-1)
         coefficients = logits.new_zeros(2)
         for _ in range(_NEWTON_STEPS):

@@ -29,7 +29,7 @@ class Tabular:
 
 
 def tabular(task: Task, encoding: Encoding) -> Tabular:
-    """Rates are learned on `fit` rows, so with any of them the table holds only `score` rows."""
+    """Builds the table. Rates are learned on `fit` rows, so with rates it has `score` rows only."""
     shards, sample = task.shards, task.shards.sample
     columns = [column_key(e.key, feature) for e, table in task.tables for feature in table.features]
     stored = _training_column(shards, shards.manifest.order.key).to_numpy()
@@ -76,7 +76,7 @@ def _held_out_rates(task: Task, column: pa.ListArray, place_of: Ints) -> Floats:
 
 
 def _standardised(rates: Floats) -> Floats:
-    """Every calibrated rate has a slope near 1, so the lasso would not tell strong from weak."""
+    """Standardises rates. Unscaled, the lasso would give each a coefficient near 1."""
     # Rounding errors of a mean over equal rates must not be blown up into a feature.
     rounded = rates.astype(np.float32).astype(np.float64)
     scores: Floats = (rounded - rounded.mean()) / (rounded.std() if np.ptp(rounded) else 1)
