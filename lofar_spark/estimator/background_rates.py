@@ -16,6 +16,9 @@ from lofar_spark.estimator.rates import K_CHOICES, backed_off_rates, log_loss, w
 from lofar_spark.estimator.rows import Target
 from lofar_spark.metrics import MIN_WEIGHT_RATIO, Bools, Floats, Ints
 
+_TIE_NATS = 2.0
+"""Losses this close tie. It is the margin of a likelihood-ratio test at two standard errors."""
+
 
 @dataclass(frozen=True)
 class LearnedCounts:
@@ -110,7 +113,8 @@ def _choose_k(counts: LearnedCounts, tally: Tally, labels: Ints) -> int:
         pooled = (p[level_of] - left_out * positive) / (n[level_of] - left_out)
         rates = _corrected_rates(others, pooled, k, prior, odds_ratio)
         losses[k] = log_loss(rates, positive, weights)
-    return with_least_loss(losses)
+    # A favoured positive weighs less in the loss, but is as much evidence as any other.
+    return with_least_loss(losses, _TIE_NATS * sampled.weighted_p.sum() / sampled.p.sum())
 
 
 def _left_out_cases(fit: IdCounts, tally: Tally, labels: Ints) -> tuple[Ints, Ints, Bools, Ints]:

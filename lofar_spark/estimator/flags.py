@@ -5,7 +5,7 @@ from enum import StrEnum
 from lofar_spark.estimator.results import LabelScore, Profile, has_signal
 
 _STEEP_RISE = 0.2
-"""The generator's Zipf features rise by about a tenth when a million rows are doubled."""
+"""At a million generated rows, Zipf features rise by about 0.1, and an ID with 20 rows by 0.25."""
 _MIN_ROW_IDS = 1000
 """So many IDs with no repeat rule out a vocabulary of 100,000, which would give five."""
 

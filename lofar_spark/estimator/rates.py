@@ -40,10 +40,10 @@ def log_loss(rates: Floats, positive: Bools, weights: Floats | Ints) -> float:
     return float(-(weights * np.log(np.where(positive, rates, 1 - rates))).sum())
 
 
-def with_least_loss(losses: dict[int, float]) -> int:
-    """The K with the least loss, and the larger on a tie."""
+def with_least_loss(losses: dict[int, float], margin: float = 0.0) -> int:
+    """The largest K whose loss is the least, up to rounding and the margin."""
     least = min(losses.values())
-    return max(k for k, loss in losses.items() if loss <= least * (1 + _TIE))
+    return max(k for k, loss in losses.items() if loss <= least * (1 + _TIE) + margin)
 
 
 def _left_out_cases(

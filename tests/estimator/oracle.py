@@ -1,11 +1,13 @@
 """LO-FAR in plain Python, step by step from its definition. It shares no code with the product."""
 
+import functools
 import math
 import statistics
 import struct
 from collections import Counter, defaultdict, namedtuple
 
-Row = namedtuple("Row", "ids label weight group")
+Row = namedtuple("Row", "ids label weight group sampling", defaults=[1])
+"""`weight` is the user's, and `sampling` undoes the favouring of positives."""
 AGGREGATES = {"mean": statistics.fmean, "median": statistics.median, "max": max}
 
 
@@ -64,20 +66,97 @@ def best_k(rows):
     return max(k for k in losses if losses[k] <= min(losses.values()) * (1 + 1e-12))
 
 
+class WithBackground:
+    """Counts from `fit` and background rows, and pools from `fit` occurrences alone."""
+
+    def __init__(self, fit, background, unit):
+        self.fit = [(v, row) for row in fit for v in occurrences(row)]
+        self.n, self.p, self.mass, self.positive_mass = Counter(), Counter(), Counter(), Counter()
+        for row in [*fit, *background]:
+            for v in occurrences(row):
+                self.n[v] += 1
+                self.p[v] += row.label
+                self.mass[v] += row.weight / unit
+                self.positive_mass[v] += row.label * row.weight / unit
+        self.known = {v for v, _ in self.fit}
+        self.prior = self.positive_mass.total() / self.mass.total()
+        self.plain_prior = self.p.total() / self.n.total()
+        positives, whole = self.pool(self.known, lambda row: row.sampling)
+        self.shift = logit(self.plain_prior) - logit(positives / whole)
+
+    def pool(self, ids, weight):
+        rows = [row for v, row in self.fit if v in ids]
+        return sum(weight(row) * row.label for row in rows), sum(map(weight, rows))
+
+    def near_in_frequency(self, n, k):
+        radius = sorted(abs(self.n[u] - n) for u in self.known)[:k][-1]
+        return {u for u in self.known if abs(self.n[u] - n) <= radius}
+
+    def rate(self, n, mass, positive_mass, pooled, prior, k):
+        b, m = max(k - n, 0), max(n, k)
+        s = (positive_mass + b * shifted(pooled, self.shift)) / (mass + b)
+        return shifted(min(max(s, min(prior, 0.5 / m)), 1 - min(1 - prior, 0.5 / m)), -self.shift)
+
+    def rate_of(self, v, k, neighbors):
+        near = self.near_in_frequency(self.n[v], k)
+        if neighbors == "id":
+            near = sorted(self.known, key=lambda u: (abs(u - v), u))[:k]
+        positives, whole = self.pool(near, full_weight)
+        own = self.n[v], self.mass[v], self.positive_mass[v]
+        return self.rate(*own, positives / whole, self.prior, k)
+
+    def best_k(self, fit):
+        alike = defaultdict(list)
+        for v, row in self.fit:
+            alike[v, row.label].append(row.sampling)
+
+        @functools.cache
+        def pool(n, k):
+            near = self.near_in_frequency(n, k)
+            return near, *self.pool(near, lambda row: row.sampling)
+
+        def left_out_loss(v, c, y, k):
+            n, p, weight = self.n[v] - c, self.p[v] - c * y, c * statistics.fmean(alike[v, y])
+            near, positives, whole = pool(n, k)
+            if v in near:
+                positives, whole = positives - weight * y, whole - weight
+            return weight * loss(self.rate(n, n, p, positives / whole, self.plain_prior, k), y)
+
+        cases = [(v, c, row.label) for row in fit for v, c in Counter(occurrences(row)).items()]
+        losses = {
+            2**power: math.fsum(left_out_loss(*case, 2**power) for case in cases)
+            for power in range(2, 17)
+        }
+        margin = 2 * statistics.fmean(row.sampling for _, row in self.fit if row.label)
+        return max(k for k in losses if losses[k] <= min(losses.values()) * (1 + 1e-12) + margin)
+
+
+def logit(rate):
+    return math.log(rate / (1 - rate))
+
+
+def shifted(rate, shift):
+    return 1 / (1 + math.exp(-logit(rate) - shift)) if 0 < rate < 1 else round(rate)
+
+
+def full_weight(row):
+    return row.weight * row.sampling
+
+
 def loss(prediction, label):
     return -math.log(prediction if label else 1 - prediction)
 
 
 def weighted_mean(values, rows):
-    return sum(v * r.weight for v, r in zip(values, rows, strict=True)) / sum(
-        r.weight for r in rows
+    return sum(v * full_weight(r) for v, r in zip(values, rows, strict=True)) / sum(
+        map(full_weight, rows)
     )
 
 
 def ordering(predictions, rows):
     rounded = [struct.unpack("f", struct.pack("f", p))[0] for p in predictions]
-    yes = [(p, row.weight) for p, row in zip(rounded, rows, strict=True) if row.label]
-    no = [(p, row.weight) for p, row in zip(rounded, rows, strict=True) if not row.label]
+    yes = [(p, full_weight(row)) for p, row in zip(rounded, rows, strict=True) if row.label]
+    no = [(p, full_weight(row)) for p, row in zip(rounded, rows, strict=True) if not row.label]
     yes_mass, no_mass = sum(w for _, w in yes), sum(w for _, w in no)
     auc = sum(w * x * ((p > q) + (p == q) / 2) for p, w in yes for q, x in no) / yes_mass / no_mass
     precisions = (
@@ -86,10 +165,30 @@ def ordering(predictions, rows):
     return auc, sum(precisions) / yes_mass
 
 
-def score(fit, held_out, k, neighbors, aggregate):
-    fit, held_out = ([row for row in rows if row.label is not None] for rows in (fit, held_out))
-    estimator = Estimator(fit)
-    k = best_k(fit) if k == "auto" else k
+def weight_error(fit, held_out, base, rate, entropy):
+    variance = 0
+    for rows in (fit, held_out):
+        for label in (0, 1):
+            weights = [full_weight(row) for row in rows if row.label == label]
+            variance += sum(w**2 for w in weights) / sum(weights) ** 2 - 1 / len(weights)
+    excess = weighted_mean([loss(base, row.label) for row in held_out], held_out) - entropy
+    return (2 * variance * rate * (1 - rate) + min(100 * variance, 1) * excess) / entropy
+
+
+def mean_user_weight(rows):
+    return sum(map(full_weight, rows)) / sum(row.sampling for row in rows)
+
+
+def score(fit, held_out, k, neighbors, aggregate, background=(), unit=None):
+    fit, held_out, background = (
+        [row for row in rows if row.label is not None] for rows in (fit, held_out, background)
+    )
+    if background or any(row.sampling != 1 for row in [*fit, *held_out]):
+        estimator = WithBackground(fit, background, unit or mean_user_weight(fit))
+        k = estimator.best_k(fit) if k == "auto" else k
+    else:
+        estimator = Estimator(fit)
+        k = best_k(fit) if k == "auto" else k
     predictions = [
         AGGREGATES[aggregate]([estimator.rate_of(v, k, neighbors) for v in occurrences(row)])
         for row in held_out
@@ -103,13 +202,16 @@ def score(fit, held_out, k, neighbors, aggregate):
 
     sums = defaultdict(float)
     for index, (value, row) in enumerate(zip(gains, held_out, strict=True)):
-        sums[index if row.group is None else row.group] += row.weight * (value - gain)
+        sums[index if row.group is None else row.group] += full_weight(row) * (value - gain)
     spread = sum(total**2 for total in sums.values()) * len(sums) / max(len(sums) - 1, 1)
     auc, average_precision = ordering(predictions, held_out)
     return {
         "k": k,
         "score": gain / entropy,
-        "ne_se": math.sqrt(spread) / sum(row.weight for row in held_out) / entropy,
+        "ne_se": math.hypot(
+            math.sqrt(spread) / sum(map(full_weight, held_out)) / entropy,
+            weight_error(fit, held_out, base, rate, entropy),
+        ),
         "log_loss": weighted_mean(losses, held_out),
         "ne": weighted_mean(losses, held_out) / entropy,
         "auc": auc,
@@ -117,15 +219,17 @@ def score(fit, held_out, k, neighbors, aggregate):
     }
 
 
-def profile(fit):
+def profile(fit, background=()):
     lists = [[v for v in occurrences(row) if v != -1] for row in fit]
     counts = Counter(v for ids in lists for v in ids)
     rows_with = Counter(v for ids in lists for v in set(ids))
     total = sum(counts.values())
+    elsewhere = {v for row in background if row.label is not None for v in occurrences(row)}
+    single = [v for v, n in rows_with.items() if n == 1 and v not in elsewhere]
     return {
         "coverage": weighted_mean([bool(ids) for ids in lists], fit),
         "vocabulary": len(counts),
         "entropy": -sum(n / total * math.log(n / total) for n in counts.values()),
         "p99_length": sorted(map(len, lists))[math.ceil(0.99 * len(lists)) - 1],
-        "single_row_share": sum(n == 1 for n in rows_with.values()) / max(len(counts), 1),
+        "single_row_share": len(single) / max(len(counts), 1),
     }

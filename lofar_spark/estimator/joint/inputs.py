@@ -11,9 +11,6 @@ from lofar_spark.estimator.joint.terms import packed
 from lofar_spark.estimator.lists import Exploded, IdLists, encode
 from lofar_spark.metrics import Bools, Floats, Ints
 
-_LASTING_SHARE = 0.5
-"""An input that keeps this share of its variance on scored rows acts in full on fitted ones."""
-
 
 def put_column(
     store: ArrayStore,
@@ -40,20 +37,15 @@ def put_column(
 
 
 def _row_inputs(lists: Exploded, fit_rows: int, counts: IdCounts | None) -> Floats:
-    """Each row's mean background log odds, with deviation 1. It is empty if it tells nothing."""
+    """Each row's mean background log odds, standardised. It is empty if no slope can be fitted."""
     if counts is None or not 0 < counts.p.sum() < counts.n.sum():
         return np.empty(0)
     in_fit = np.zeros(len(counts.n), np.bool_)
     in_fit[lists.codes[: lists.offsets[fit_rows]]] = True
     inputs = aggregate(_log_odds(counts, in_fit), lists, "mean")
-    fitted, scored = inputs[:fit_rows].var(), inputs[fit_rows:].var()
-    # Less than this is the rounding of a mean over equal values.
-    if scored < 1e-20:
+    # Less variance than this is the rounding of a mean over equal values.
+    if inputs[fit_rows:].var() < 1e-20:
         return np.empty(0)
-    # A session ID may cross the cut in a few rows, which rightly give it a slope. In full, it would
-    # then explain every fitted row, and leave nothing there for the features that last.
-    if scored < _LASTING_SHARE * fitted:
-        inputs[:fit_rows] *= scored / (_LASTING_SHARE * fitted)
     return (inputs - float(inputs.mean())) / float(inputs.std())
 
 

@@ -14,7 +14,7 @@ _MIN_Z = 2.0
 _MAX_STEPS = 8
 _SMALL_GAIN = 0.01
 _MIN_VARIANCE = 1e-6
-"""An input with less than this share of its mean square is constant, up to rounding."""
+"""Inputs have variance 1 over all rows, so one with less than this on scored rows is constant."""
 
 
 def admit_slope(inputs: Singles, before: Prediction) -> tuple[float, Prediction]:
@@ -22,28 +22,45 @@ def admit_slope(inputs: Singles, before: Prediction) -> tuple[float, Prediction]
 
     The prediction records the optimism of this fit, by Takeuchi's information criterion.
     """
-    outcomes = before.training.outcomes
-    scored = inputs.take(before.training.scored)
-    residuals, curvatures = _derivatives(before, before.scored_logits)
-    centred = _centred(scored, curvatures)
-    information = float((curvatures * np.square(centred)).sum())
-    if information <= _MIN_VARIANCE * float((curvatures * np.square(scored)).sum()):
+    z, optimism = _score_test(inputs, before)
+    if z <= _MIN_Z:
         return 0.0, before
-    gradients = residuals * centred
-    sums = gradients if outcomes.groups is None else np.bincount(outcomes.groups, gradients)
-    variance = max(float(np.square(sums).sum()), information)
-    if gradients.sum() <= _MIN_Z * variance**0.5:
-        return 0.0, before
-    slope = _best_change(scored, before)
-    if slope <= 0:
-        return 0.0, before
-    return slope, _shifted(before, slope * inputs, variance / information)
+    # A rate also holds the effects of correlated features, which the model may have already.
+    partial = _partialled_out(inputs, before)
+    if (other := _score_test(partial, before))[0] > z:
+        inputs, optimism = partial, other[1]
+    slope = _best_change(inputs.take(before.training.scored), before)
+    return (slope, _shifted(before, slope * inputs, optimism)) if slope > 0 else (0.0, before)
 
 
 def refit_slope(inputs: Singles, prediction: Prediction, slope: float) -> tuple[float, Prediction]:
     """Fits a slope again, given the terms that came after it. It does not fall below 0."""
     change = max(_best_change(inputs.take(prediction.training.scored), prediction), -slope)
     return slope + change, _shifted(prediction, change * inputs, 0.0)
+
+
+def _score_test(inputs: Singles, before: Prediction) -> tuple[float, float]:
+    """The z-score of a slope, and the nats by which fitting it would overstate a gain."""
+    scored, groups = inputs.take(before.training.scored), before.training.outcomes.groups
+    residuals, curvatures = _derivatives(before, before.scored_logits)
+    centred = _centred(scored, curvatures)
+    information = float((curvatures * np.square(centred)).sum())
+    if information <= _MIN_VARIANCE * curvatures.sum():
+        return 0.0, 0.0
+    gradients = residuals * centred
+    sums = gradients if groups is None else np.bincount(groups, gradients)
+    variance = max(float(np.square(sums).sum()), information)
+    return float(gradients.sum()) / variance**0.5, variance / information
+
+
+def _partialled_out(inputs: Singles, before: Prediction) -> Singles:
+    """The input less its regression on the model's logits."""
+    curvatures = before.scored_curvatures + 1e-30
+    logits = before.logits - np.float32(np.average(before.scored_logits, weights=curvatures))
+    scored = logits.take(before.training.scored)
+    covariance = (curvatures * scored * inputs.take(before.training.scored)).sum()
+    variance = (curvatures * (np.square(scored) + _MIN_VARIANCE)).sum()
+    return inputs - np.float32(covariance / variance) * logits
 
 
 def _best_change(scored: Singles, before: Prediction) -> float:
