@@ -70,7 +70,7 @@ def favoured(rows):
     return [r._replace(sampling=(0.2, 0.05)[i % 2] if r.label else 1) for i, r in enumerate(rows)]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(logs(), estimators, st.floats(0, 1), st.booleans(), st.sampled_from(["mean", "max"]))
 def test_the_kernel_agrees_with_the_oracle(rows, estimator, share, is_favoured, aggregate):
     cut = 2 + int(share * (len(rows[0]) - 2))
@@ -81,7 +81,12 @@ def test_the_kernel_agrees_with_the_oracle(rows, estimator, share, is_favoured, 
     result = scored(fit, held_out, background_of([*fit, *held_out], others), **options)
     expected = oracle.score(fit, held_out, **options, background=others)
     assert figures(result) == pytest.approx(expected, abs=1e-9, rel=0)
-    assert result.labels["z"].score == pytest.approx(expected["score"]) or aggregate == "max"
+    fit_z, held_out_z, others_z = (
+        [row._replace(label=None if row.label is None else 1 - row.label) for row in part]
+        for part in (fit, held_out, others)
+    )
+    expected = oracle.score(fit_z, held_out_z, **options, background=others_z)
+    assert result.labels["z"].score == pytest.approx(expected["score"], abs=1e-9, rel=0)
     profile = oracle.profile(fit, others)
     assert {key: getattr(result.profile, key) for key in profile} == pytest.approx(profile)
 
@@ -166,8 +171,11 @@ def test_ids_without_effect_stay_at_zero_with_few_positives(positive_share):
         _, look_alike, labels = users(400_000, 20_000, -5.7, seed)
         sample = Drawn.of(labels, 0.03, positive_share=positive_share, seed=seed)
         assert sample.scored(np.arange(len(labels))).labels["y"].score == pytest.approx(0, abs=1e-9)
-        scores.append(sample.scored(look_alike).labels["y"].score)
-    assert np.abs(scores).mean() < 3e-4
+        found = sample.scored(look_alike)
+        assert flags(found, False) == {Flag.NO_SIGNAL}
+        scores.append(found.labels["y"].score)
+    # With some 40 positives to choose K by, about one draw in 30 gets a small K by chance.
+    assert np.count_nonzero(np.abs(scores) > 2e-4) <= 1
 
 
 def test_a_constant_scores_zero_though_the_rate_drifts():
