@@ -33,6 +33,16 @@ def test_a_rare_id_leads_only_with_its_background(logs):
     assert sample.searched(features, with_background=False).entries[0].feature == "context"
 
 
+def test_a_gain_too_small_to_admit_is_not_reported_as_a_precise_zero():
+    inputs = np.tile([-1, 1], 1000).astype(np.float32)
+    labels = np.arange(2000) // 2 % 2
+    labels[1001:1040:4] = 1
+    before = Prediction(Training.of(labels, np.ones(2000), None, 1000), np.zeros(2000, "f"))
+    slope, after = admit_slope(inputs, before)
+    gain, missed = after.gain_over(before), before.plus(0.02 * inputs).gain_over(before)
+    assert slope == gain.measured == 0 < missed.measured < 2 * gain.error
+
+
 def test_a_background_without_rows_changes_nothing(logs):
     sample = Drawn.of(logs[3][:20_000], 1)
     features = {name: ids[:20_000] for name, ids in logs[0].items()}

@@ -1,7 +1,7 @@
 """A logit for each training row, and what a change to those logits gains."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -73,17 +73,26 @@ class Training:
 
 @dataclass(frozen=True)
 class Prediction:
-    """`optimism` is the fall in the scored rows' loss that comes from fitting slopes on them."""
+    """`optimism` is the fall in the scored rows' loss that comes from fitting slopes on them.
+
+    `refused_slopes` counts the background inputs that were tested and left out.
+    """
 
     training: Training
     logits: Singles
     optimism: float = 0.0
+    refused_slopes: int = 0
+
+    @classmethod
+    def unpacked(cls, training: Training, packed: dict[str, np.ndarray]) -> "Prediction":
+        optimism, refused_slopes = packed["slope_fits"].tolist()
+        return cls(training, packed["logits"], optimism, int(refused_slopes))
 
     def packed(self) -> dict[str, np.ndarray]:
-        return {"logits": self.logits, "optimism": np.array([self.optimism])}
+        return {"logits": self.logits, "slope_fits": np.array([self.optimism, self.refused_slopes])}
 
     def plus(self, change: Singles, optimism: float = 0.0) -> "Prediction":
-        return Prediction(self.training, self.logits + change, self.optimism + optimism)
+        return replace(self, logits=self.logits + change, optimism=self.optimism + optimism)
 
     @cached_property
     def fit_derivatives(self) -> tuple[Singles, Singles]:
@@ -120,13 +129,18 @@ class Prediction:
         falls = (before.scored_losses - self.scored_losses).astype(np.float64)
         optimism = self.optimism - before.optimism
         measured = outcomes.mean(falls) * outcomes.total_weight - optimism
-        error = outcomes.standard_error(falls) * outcomes.total_weight
+        errors = (
+            outcomes.standard_error(falls) * outcomes.total_weight,
+            self.training.weight_error * self.training.base_loss,
+            # A refused slope may be worth the 2 nats that its test asks for, which is two errors.
+            abs(self.refused_slopes - before.refused_slopes) ** 0.5,
+        )
         change = self.scored_logits - before.scored_logits
         variance = float((before.scored_curvatures * np.square(change)).sum())
         shrunk = variance * (measured + _PRIOR_VARIANCE / 2) / (variance + _PRIOR_VARIANCE)
         return Gain(
             measured=measured,
-            error=math.hypot(error, self.training.weight_error * self.training.base_loss),
+            error=math.hypot(*errors),
             promised=variance / 2,
             expected=measured if optimism else shrunk,
         )

@@ -4,6 +4,8 @@ The fitted rows cannot serve. Under a split by time or by group, they have backg
 their own session or user, and new rows have not.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from lofar_spark.estimator.joint.prediction import Prediction, sigmoid
@@ -24,7 +26,7 @@ def admit_slope(inputs: Singles, before: Prediction) -> tuple[float, Prediction]
     """
     z, optimism = _score_test(inputs, before)
     if z <= _MIN_Z:
-        return 0.0, before
+        return 0.0, replace(before, refused_slopes=before.refused_slopes + 1)
     # A rate also holds the effects of correlated features, which the model may have already.
     partial = _partialled_out(inputs, before)
     if (other := _score_test(partial, before))[0] > z:

@@ -109,8 +109,7 @@ class SearchTasks:
         stored = self._get("training")
         scalars = int(stored["fit_rows"][0]), float(stored["weight_error"][0])
         training = Training(stored["labels"], stored["weights"], stored.get("groups"), *scalars)
-        logits = self._get("logits", ref.stage)
-        prediction = Prediction(training, logits["logits"], float(logits["optimism"][0]))
+        prediction = Prediction.unpacked(training, self._get("logits", ref.stage))
         effects = {}
         if ref.terms:
             effects = unpacked_effects(ref.terms, self._get("effects", ref.stage))
