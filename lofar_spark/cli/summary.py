@@ -9,10 +9,11 @@ from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import printable
 from lofar_spark.ranking.api import log_warnings
 from lofar_spark.ranking.job import Outcome
+from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
-from lofar_spark.sources.generated import PlantedFeature
+from lofar_spark.sources.generated import USER_ID, VISITOR_ID, PlantedFeature
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
 
@@ -22,14 +23,16 @@ _PLANTED = {
     "copy": "Copies of strong ones",
     "pair": "A pair that matters only together",
     "noise": "Noise",
+    USER_ID: "A rare ID with a strong effect",
+    VISITOR_ID: "One like it with none",
 }
 
 
 def show_ranking(run: RunFolder, outcome: Outcome, report: Location) -> None:
     record, scores = outcome.record, outcome.scores
-    finished = set(run.methods()) - outcome.failed_methods.keys()
-    methods = [m for m in ("lofar", JOINT, INCREMENTAL) if m in finished] or ["coverage"]
-    rankings = [run.read_ranking(method) for method in methods]
+    current = current_rankings(run, record)
+    methods = [m for m in ("lofar", JOINT, INCREMENTAL) if m in current] or ["coverage"]
+    rankings = [current[method] for method in methods]
     for label in record.labels:
         print(printable(_heading(label)))
         for ranking in rankings:
@@ -58,8 +61,9 @@ def show_against_truth(out: str, truth: Sequence[PlantedFeature]) -> None:
         for rank, feature in enumerate(map(by_name.__getitem__, order), start=1):
             # Nothing tells a copy from its original, so the copy is the one that comes later.
             is_copy = seen.setdefault(feature.origin, feature.name) != feature.name
-            ranks["copy" if is_copy else by_name[feature.origin].kind].append(rank)
-        return [f"{own[0]} to {own[-1]}" if own else "" for own in ranks.values()]
+            kind = "copy" if is_copy else by_name[feature.origin].kind
+            ranks[feature.name if feature.name in _PLANTED else kind].append(rank)
+        return [" to ".join(map(str, sorted({*own[:1], *own[-1:]}))) for own in ranks.values()]
 
     print("\nThese logs are generated, so the truth is known. The ranks for 'click':")
     rows = zip(_PLANTED.values(), findings("lofar"), findings(JOINT), strict=True)

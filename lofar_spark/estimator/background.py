@@ -1,6 +1,6 @@
 """A feature's counts in the background rows: those outside the sample that may be learned from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,11 +59,6 @@ class Background:
             raise ValueError(f"There are {folds} folds, but background counts for {len(parts)}.")
         counts = self._sum(part for index, part in enumerate(parts) if index != fold)
         return counts if counts.n.any() else None
-
-    def of_folds(self, folds: Sequence[int]) -> "Background":
-        """The counts of these folds alone, summed."""
-        sums = {label: (self._sum(c[i] for i in folds),) for label, c in self.counts.items()}
-        return Background(self.ids, sums)
 
     def _sum(self, parts: Iterable[IdCounts]) -> IdCounts:
         zeros = np.zeros(len(self.ids) + 1, np.int64)

@@ -54,8 +54,11 @@ class LabelScore:
 
 @dataclass(frozen=True)
 class FeatureScore:
+    """`sample_vocabulary` counts the distinct IDs of the sample's rows in every role."""
+
     profile: Profile
     labels: dict[str, LabelScore]
+    sample_vocabulary: int | None = None
 
 
 def has_signal(score: float, error: float) -> bool:

@@ -48,7 +48,8 @@ def score_feature(
     background = background and background.in_order_of(coded.ids)
     described = profile(coded, fit, rows, None if background is None else background.occurs())
     if isinstance(targets, Folds):
-        return FeatureScore(described, _score_out_of_fold(coded, targets, settings, background))
+        scores = _score_out_of_fold(coded, targets, settings, background)
+        return FeatureScore(described, scores, len(coded.ids) - 1)
 
     held_out, scores = coded.explode(rows.score), {}
     for label, target in targets.items():
@@ -60,7 +61,7 @@ def score_feature(
             found = _with_background(coded.ids, more, fit, labels, target, settings)
         predictions = aggregate(found.rates, held_out, settings.aggregate)
         scores[label] = _label_score(predictions, target, found.k, found, labels)
-    return FeatureScore(described, scores)
+    return FeatureScore(described, scores, len(coded.ids) - 1)
 
 
 def _score_out_of_fold(

@@ -12,6 +12,7 @@ from lofar_spark.estimator.lists import binned
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import Role, Sample, SampleRef
 from lofar_spark.store.columns import Read, Unit
+from lofar_spark.store.counting import Counting
 
 _QUANTILES = 32
 
@@ -29,10 +30,12 @@ class CodingTask:
     settings: ColumnSettings
     dense: frozenset[str]
     base_scores: frozenset[str]
+    counts: Counting | None
 
     def __call__(self, unit: Unit, read: Read) -> None:
         (name,) = unit
         rows, fit_rows = training_rows(self.sample.load())
+        background = None
         if name in self.dense or name in self.base_scores:
             values = dense_values(read(name))
             lists = binned(values, rows[:fit_rows], _QUANTILES)
@@ -40,4 +43,5 @@ class CodingTask:
                 self.store.put(probabilities_key(name), {"probabilities": values[rows]})
         else:
             lists = id_lists(read(name), self.settings.list_separator, self.settings.list_cap)
-        put_column(self.store, name, lists, rows, fit_rows, background=None)
+            background = self.counts.read(name)[0] if self.counts else None
+        put_column(self.store, name, lists, rows, fit_rows, background)

@@ -19,11 +19,13 @@ from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
+from lofar_spark.runs.targets import effective_training_rows
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sources.source import quoted
 from lofar_spark.store.pieces import Failure
 
 _FEW_POSITIVES = 1000
+_FEW_EFFECTIVE_ROWS = 0.1
 _MANY_REPEATS = 0.2
 _BEYOND_CHANCE = 3.0
 
@@ -72,6 +74,14 @@ def sample_warnings(
                 f"Label {label.name!r} has only {positives:,} positive rows to score on, so small "
                 f"differences between features are noise.{advice}"
             )
+        if sample.weights is not None:
+            effective, actual = effective_training_rows(sample, label.name)
+            if effective < _FEW_EFFECTIVE_ROWS * actual:
+                yield (
+                    f"The weights are so uneven that the {actual:,} training rows of "
+                    f"{label.name!r} count as only {effective:,.0f}. The errors allow for that, "
+                    "but the order of the features may mean little. Cap the weights."
+                )
         if rates := _differing_rates(label):
             yield f"The positive rate of {label.name!r} differs between roles: {rates}."
     if groups := sample.facts.row_groups:
@@ -90,7 +100,7 @@ def sample_warnings(
 def job_warnings(
     context: Context, scores: Scores, failed: Mapping[str, Exception]
 ) -> Iterator[str]:
-    rows = {label: lofar_rows(scores, label) for label in context.record.label_names}
+    rows = {label: lofar_rows(context, scores, label) for label in context.record.label_names}
     for method, error in failed.items():
         cause = str(error) if isinstance(error, LofarError) else Failure.of(error).message
         yield f"{method} failed, and is tried again on a rerun: {cause}"
@@ -116,6 +126,17 @@ def _flag_warnings(rows: Mapping[str, Sequence[Row]], unread_rows: int) -> Itera
             )
     if row_ids := flagged(Flag.ROW_ID):
         yield f"Nearly every ID of {listed(row_ids)} is in one row only, as a row's ID would be."
+    if unseen := flagged(Flag.UNSEEN_IDS):
+        yield (
+            f"Most IDs of {listed(unseen)} were hardly seen in the rows that were read, and "
+            f"{unread_rows:,} rows were not read. They cannot be judged, so select keeps them. To "
+            "judge them, rank into a new folder with --learn-from all."
+        )
+    if rising := flagged(Flag.STILL_RISING):
+        yield (
+            f"The gain of {listed(rising)} still rises steeply with the number of rows, so a "
+            "longer log would rate it higher."
+        )
 
 
 def _dense_warnings(context: Context, dense: Mapping[str, Scored]) -> Iterator[str]:

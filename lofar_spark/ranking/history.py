@@ -9,6 +9,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from lofar_spark.errors import InputError
+from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import COMMON_COLUMNS
@@ -76,8 +77,8 @@ def merge_history(spark: SparkSession, table: str, run: RunFolder, record: RunRe
     }
     rows = [
         [(row | about_run).get(name) for name in HISTORY_COLUMNS.names]
-        for method in run.methods()
-        for row in run.read_ranking(method).table.to_pylist()
+        for ranking in current_rankings(run, record).values()
+        for row in ranking.table.to_pylist()
     ]
     view = f"lofar_history_{run_id}"
     spark.createDataFrame(rows, from_arrow_schema(HISTORY_COLUMNS)).createOrReplaceTempView(view)

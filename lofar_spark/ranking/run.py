@@ -98,7 +98,8 @@ class Run:
         settings = validated(SelectConfig, {**values, **options, **paths}, "Run.select")
         evidence = Evidence.read(self._folder)
         selection = select_features(evidence, settings)
-        for warning in selection.warnings:
+        left_out = (result.sentence(self._folder) for result in evidence.left_out)
+        for warning in (*left_out, *selection.warnings):
             log.warning("%s", warning)
         export_selection(evidence, selection)
         return selection

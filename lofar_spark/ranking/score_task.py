@@ -84,9 +84,10 @@ class ScoreTask:
         folds = settings.folds and folds_of(sample, settings.folds)
         lists = id_lists(column, settings.list_separator, settings.list_cap)
         background, distinct = self.counts.read(name) if self.counts else (None, None)
+        result = score_feature(lists, rows, folds or targets, settings, background)
         return {
-            "result": score_feature(lists, rows, folds or targets, settings),
-            "source_vocabulary": distinct,
+            "result": result,
+            "source_vocabulary": distinct if sample.unsampled_rows else result.sample_vocabulary,
             "apparent_separator": None if settings.list_separator else apparent_separator(column),
             "looks_like_amounts": looks_like_amounts(column),
         }

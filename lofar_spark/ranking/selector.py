@@ -16,6 +16,8 @@ from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL
 
+_DOUBTS = frozenset({Flag.COVERAGE_SHIFT, Flag.UNSEEN_IDS})
+
 
 def _param(name: str, doc: str, convert: Any) -> Param[Any]:
     return Param(Params._dummy(), name, doc, convert)
@@ -90,9 +92,9 @@ class LoFarSelector(
             best_first = list(dict.fromkeys(ranking.table["feature"].to_pylist()))
 
         plan, scores = outcome.context.plan, outcome.scores
-        rows = lofar_rows(scores, outcome.record.label_names[0])
+        rows = lofar_rows(outcome.context, scores, outcome.record.label_names[0])
         unjudged = {plan.columns.group, *scores.failed}
-        unjudged |= {row["feature"] for row in rows if Flag.COVERAGE_SHIFT in row["flags"]}
+        unjudged |= {row["feature"] for row in rows if _DOUBTS.intersection(row["flags"])}
         places = budget - len(unjudged.intersection(best_first))
         dropped = [name for name in best_first if name not in unjudged][max(places, 0) :]
         if any(len(plan.fields[name].path) > 1 for name in dropped):

@@ -14,7 +14,7 @@ from lofar_spark.errors import InputError, Problems
 from lofar_spark.progress import log
 from lofar_spark.ranking import binding, diagnostics
 from lofar_spark.ranking.context import Context
-from lofar_spark.ranking.plan import choose_feeder, make_plan
+from lofar_spark.ranking.plan import Plan, choose_feeder, make_plan
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import LostSampleError, Sample, SampleRef, read_sample

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.rows import Folds, Target
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 from lofar_spark.runs.targets import bounded_outcomes, target_of
 from lofar_spark.sampling.splits import assign_folds
+from lofar_spark.sampling.strata import Strata
 
 
 @lru_cache(maxsize=1)
@@ -19,8 +19,8 @@ def folds_of(sample: Sample, count: int) -> Folds:
     """Cached, as it serves every feature."""
     assert sample.identities is not None
     training = np.flatnonzero(sample.roles <= Role.SCORE).astype(np.int32)
-    digits = [sample.labels[label][training] + 1 for label in sorted(sample.labels)]
-    strata = np.ravel_multi_index(digits, (3,) * len(digits))
+    labels = sorted(sample.labels, reverse=True)
+    strata = Strata(labels).encode([sample.labels[n][training].astype(np.int64) for n in labels])
     groups = None if sample.groups is None else sample.groups[training]
     fold_of = assign_folds(sample.identities[training], strata, groups, count)
 
@@ -29,19 +29,6 @@ def folds_of(sample: Sample, count: int) -> Folds:
     return Folds(
         rows, bounds, {name: _target(sample, name, rows, bounds) for name in sample.labels}
     )
-
-
-def fit_background(background: Background, sample: Sample, count: int | None) -> Background:
-    """The background for a method that scores only `score` rows, in a run with `count` folds.
-
-    Counts by fold include rows of the `score` groups, so a fold that holds one is left out.
-    """
-    if all(len(parts) == 1 for parts in background.counts.values()):
-        return background
-    assert count is not None
-    folds = folds_of(sample, count)
-    roles = np.split(sample.roles[folds.rows], folds.bounds[1:-1])
-    return background.of_folds([i for i, part in enumerate(roles) if (part == Role.FIT).all()])
 
 
 def _target(sample: Sample, label: str, rows: Ints, bounds: Ints) -> Target:

@@ -17,7 +17,7 @@ _BASE = 3
 
 @dataclass(frozen=True)
 class Strata:
-    """In base 3, a digit for each label in name order: missing, no or yes. Above those, the role.
+    """In base 3, a digit for each of the `labels`: missing, no or yes. Above those, the role.
 
     The role is an index into `SPLIT_NAMES`.
     """

@@ -14,7 +14,7 @@ from lofar_spark.estimator.flags import Flag, flags_of
 from lofar_spark.estimator.score import score_feature
 from lofar_spark.runs.sample import Role, Sample, SampleFacts
 from lofar_spark.runs.targets import rows_and_targets
-from lofar_spark.sampling.folds import fit_background, folds_of
+from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sources.generated import AdLogs
 from tests.estimator import oracle
 from tests.estimator.drawn_samples import Drawn
@@ -127,11 +127,9 @@ def test_a_fold_learns_from_the_background_of_all_other_folds(groups):
     assert found.labels["y"].quality.log_loss == pytest.approx(expected, abs=1e-9)
 
 
-def test_a_search_gets_no_counts_from_a_fold_that_holds_scored_groups():
+def test_a_search_is_refused_counts_by_fold_which_hold_scored_groups():
     table, parts = zipf_rows(120, 0, 12), [zipf_rows(50, seed) for seed in (1, 2, 3)]
     background = background_of(table, *parts)
-    found = fit_background(background, sample_of(table[:100], table[100:]), 3)
-    assert (found.of("y").n == background_of(table, parts[0] + parts[1]).of("y").n).all()
     with pytest.raises(ValueError, match="scored groups"):
         background.of("y")
 

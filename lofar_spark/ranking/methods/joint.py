@@ -117,7 +117,9 @@ def _code_columns(
     if failures := failures | {n: f for n, f in context.store.failures.items() if n in dense}:
         name, failure = next(iter(failures.items()))
         raise InputError(f"column {name!r} cannot be read: {failure.message}")
-    task = CodingTask(context.store.sample, arrays, context.record.config, dense, base_scores)
+    task = CodingTask(
+        context.store.sample, arrays, context.record.config, dense, base_scores, counts
+    )
     units = list(zip([*features, *sorted(dense | base_scores)]))
     cpu_seconds.extend(seconds for _, seconds in context.store.map(with_cpu_seconds(task), units))
 
@@ -139,7 +141,7 @@ def _search(
     weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
     groups = None if sample.groups is None else sample.groups[rows]
     training = Training.of(sample.labels[label][rows], weights, groups, fit_rows)
-    search = Search(SearchTasks(arrays, label), rounds)
+    search = Search(SearchTasks(arrays, label, label), rounds)
     return search.run(training, features, context.record.columns.dense, base_score)
 
 

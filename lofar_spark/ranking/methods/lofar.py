@@ -29,11 +29,13 @@ class LoFar(Method):
     }
 
     def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
-        return Ranked({label: lofar_rows(scores, label) for label in context.record.label_names})
+        return Ranked(
+            {label: lofar_rows(context, scores, label) for label in context.record.label_names}
+        )
 
 
-def lofar_rows(scores: Scores, label: str) -> list[Row]:
-    results = scores.results
+def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
+    results, rows_unread = scores.results, context.unread_rows > 0
     names = sorted(results, key=lambda name: (-results[name].labels[label].score, name))
     ranked = [results[name].labels[label] for name in names]
     next_scores = [*(result.score for result in ranked[1:]), None]
@@ -43,7 +45,9 @@ def lofar_rows(scores: Scores, label: str) -> list[Row]:
             **vars(result),
             **vars(result.quality),
             **vars(results[name].profile),
-            "flags": list(map(str, flags_of(results[name].profile, result, next_score))),
+            "flags": list(
+                map(str, flags_of(results[name].profile, result, next_score, rows_unread))
+            ),
             "seconds": scores.by_feature[name].seconds,
             "source_vocabulary": scores.by_feature[name].source_vocabulary,
         }
