@@ -9,10 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.columns.id_lists import dense_values, id_lists
-from lofar_spark.config.rank import EstimatorSettings
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.lists import binned, encode
-from lofar_spark.estimator.score import score_feature
+from lofar_spark.estimator.lists import encode
 from lofar_spark.metrics import Ints
 from lofar_spark.preparing.encoding import (
     ROW_LISTS,
@@ -20,6 +18,7 @@ from lofar_spark.preparing.encoding import (
     distinct_ids,
     scaled,
 )
+from lofar_spark.ranking.dense_leaks import score_dense
 from lofar_spark.runs.column_files import is_whole, read_shard, write_column
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.keys import ColumnKeys
@@ -33,12 +32,10 @@ from lofar_spark.runs.shards import (
     column_file,
     column_key,
 )
-from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location
 from lofar_spark.store.columns import Read, Unit
 
-_QUANTILES = 256
 _CHECKING_THREADS = 8
 
 
@@ -120,14 +117,11 @@ class EncodingTask:
         shards = (pa.array(inputs[rows]) for rows in _shard_rows(self.run, self.order))
         write_column(self._file((name,), name), pa.float32(), shards)
 
-        rows, targets = rows_and_targets(sample)
         column = EncodedDense(
             key=self.key((name,)),
             name=name,
             has_missing=bool(np.isnan(inputs[train]).any()),
-            alone=score_feature(
-                binned(values, rows.fit, _QUANTILES), rows, targets, EstimatorSettings()
-            ),
+            alone=score_dense(values, sample),
         )
         self.dense_columns.write(column.key, column)
 

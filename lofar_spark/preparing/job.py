@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.errors import Problems
-from lofar_spark.estimator.flags import Flag, flags_of
 from lofar_spark.metrics import Ints
 from lofar_spark.preparing.encoding import ENCODING_VERSION
 from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.progress import log
+from lofar_spark.ranking.dense_leaks import dense_leak_warnings
 from lofar_spark.runs.column_files import is_whole, write_column
 from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.fingerprints import vocabulary_groups
@@ -55,8 +55,8 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
         if missing := task.missing([*groups, *dense]):
             log.info("Encoding %d columns", sum(map(len, missing)))
             problems = Problems()
-            with feeding as feeder:
-                for problem in filter(None, feeder.map(task, missing)):
+            with feeding as store:
+                for problem in filter(None, store.map(task, missing)):
                     problems.add(problem)
             problems.raise_any()
 
@@ -88,17 +88,9 @@ def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder
 def _leak_warnings(
     run: RunFolder, record: RunRecord, dense: Sequence[EncodedDense]
 ) -> Iterator[str]:
-    """Applies the `leak` flag to dense columns, as if they were ranked among the features."""
     ranking = current_rankings(run, record).get("lofar")
-    for label in record.label_names:
-        sparse = ranking.of(label)["score"].dropna().tolist() if ranking else []
-        for column in dense:
-            result = column.alone.labels[label]
-            others = sparse + [c.alone.labels[label].score for c in dense if c is not column]
-            next_score = max((score for score in others if score <= result.score), default=None)
-            if Flag.LEAK in flags_of(column.alone.profile, result, next_score):
-                yield (
-                    f"Dense column {column.name!r} may leak {label!r}: alone it scores "
-                    f"{result.score:.3f}, with an AUC of {result.quality.auc:.3f}.\nIf it is not "
-                    "known when the prediction is made, run lofar rank again with --exclude."
-                )
+    scores = {
+        label: ranking.of(label)["score"].dropna().tolist() if ranking else []
+        for label in record.label_names
+    }
+    return dense_leak_warnings({column.name: column.alone for column in dense}, scores)

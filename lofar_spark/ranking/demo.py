@@ -1,10 +1,12 @@
 """The logs that `lofar demo` ranks."""
 
+from typing import Literal
+
 from lofar_spark.config.rank import DemoConfig, RankConfig
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.sources.generated import LABELS, AdLogs, PlantedFeature
+from lofar_spark.sources.generated import LABELS, USER_ID, AdLogs, PlantedFeature
 
 # The sample then shows each user once or twice, and the other rows show what the user is like.
 _ROWS_PER_USER, _ROWS_PER_SAMPLED_ROW = 10, 4

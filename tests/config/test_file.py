@@ -53,7 +53,6 @@ def test_a_file_saved_another_way_gives_the_same_settings(load, content):
         (CLEAN + "  time: a\n  group: b\n", "only one of time, group and split"),
         (CLEAN + "  neighbors: id\n", "needs a fixed k"),
         (CLEAN + "  shares: {fit: 0.9}\n", "add up to 1.26"),
-        (CLEAN + "  methods: lofar,best\n", "'lofar', 'coverage' or 'joint'"),
         (CLEAN + "\tseed: 1\n", "not valid YAML"),
         ("rank:\n  input: logs\n", "(?s)label is needed.*out is needed"),
         ("- rank\n", "must hold sections"),

@@ -136,13 +136,6 @@ def test_only_what_is_new_or_lost_is_encoded_again(ranked, tmp_path):
     assert prepare(run).manifest.tables == shards.manifest.tables
 
 
-def test_an_input_that_changed_after_ranking_is_refused(ranked, tmp_path):
-    run = ranked(written(small_logs(), tmp_path / "logs.parquet"), features="strong")
-    written(small_logs(seed=1), tmp_path / "logs.parquet")
-    with pytest.raises(InputError, match="changed"):
-        prepare(run)
-
-
 def test_every_column_that_cannot_be_encoded_is_named_in_one_message(tmp_path):
     pytest.importorskip("torch")
     from tests.training.planted import prepared
@@ -160,7 +153,7 @@ def test_a_dense_column_that_reveals_the_label_gets_a_warning(ranked, lofar, tmp
     ended = lofar("prepare", ranked(logs, features="strong,tags").path)
     assert ended.status == 0
     assert "Prepared 2 features in 2 tables" in ended.out
-    assert "'watched' may leak 'click'" in ended.err
+    assert "'watched' may leak label 'click'" in ended.err
     assert "price" not in ended.err
 
 

@@ -9,6 +9,8 @@ import pytest
 from lofar_spark import InputError, LoFarSelector, Run, rank_features
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.ranking import api
+from lofar_spark.ranking.methods import METHODS
+from lofar_spark.runs.rankings import is_trained
 from tests.ranked_runs import small_logs, with_columns, written
 
 LOGS = with_columns(small_logs(), twin=small_logs()["strong"])
@@ -101,3 +103,7 @@ def test_an_unknown_method_is_refused_with_those_that_there_are(frame):
         rank_features(frame, "click", method="xgb")
     with pytest.raises(InputError, match="needs --base-score"):
         rank_features(frame, "click", method="incremental")
+
+
+def test_no_method_of_the_registry_is_taken_for_a_trained_one():
+    assert not any(map(is_trained, METHODS))
