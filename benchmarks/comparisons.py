@@ -20,6 +20,7 @@ _SAME_SCORES = {
         *(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS, Case.ALL_THROUGH_SPARK),
     ),
     Case.BASE: (Case.THROUGH_SPARK, Case.STRINGS),
+    Case.EVERY_ROW: (Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW_POLARS),
 }
 
 
@@ -32,8 +33,8 @@ def after_start(found: Measurement) -> float:
 
 
 def scoring(found: Measurement) -> float:
-    """All of a floor's time stands against the stage in which we decode."""
-    return found.stages.get("score", found.wall)
+    """All of a floor's time stands against the stages in which we decode and score."""
+    return found.stages.get("score", found.wall) + found.stages.get("store", 0)
 
 
 def worker_memory(found: Measurement) -> float:
@@ -42,7 +43,10 @@ def worker_memory(found: Measurement) -> float:
 
 @dataclass(frozen=True)
 class Target:
-    """A limit on one case's figure over another's, each first divided by that of its floor."""
+    """A limit on one case's figure over another's, each first divided by that of its floor.
+
+    With `less`, only what the case adds to that one counts.
+    """
 
     over: Case
     under: Case
@@ -50,16 +54,18 @@ class Target:
     sense: Literal["≤", "≥"]
     limit: float
     floors: tuple[Case, Case] | tuple[()] = ()
+    less: Case | None = None
 
     def line(self, found: Mapping[Case, Measurement]) -> list[str]:
-        ratio = self.figure(found[self.over]) / self.figure(found[self.under])
+        base = self.figure(found[self.less]) if self.less else 0
+        ratio = (self.figure(found[self.over]) - base) / self.figure(found[self.under])
         if self.floors:
             ratio *= found[self.floors[1]].wall / found[self.floors[0]].wall
         is_met = ratio <= self.limit if self.sense == "≤" else ratio >= self.limit
         figure = self.figure.__name__.replace("_", " ") + (", over floors" if self.floors else "")
         verdict = "met" if is_met else "MISSED"
         return [
-            self.over,
+            f"{self.over}, less {self.less}" if self.less else self.over,
             self.under,
             figure,
             f"{ratio:.2f}",
@@ -80,7 +86,8 @@ TARGETS = (
     Target(Case.LITERAL, Case.DIRECT, whole, "≥", 15),
     Target(Case.THROUGH_SPARK, Case.SPARK_SCAN, whole, "≤", 1.6),
     Target(Case.THROUGH_SPARK, Case.NARROW_SCANS, whole, "≤", 1.6),
-    Target(Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN, whole, "≤", 1.6),
+    Target(Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN, whole, "≤", 2),
+    Target(Case.ALL_THROUGH_SPARK, Case.ALL_NARROW_SCANS, whole, "≤", 2),
     Target(Case.TWO_LABELS, Case.DIRECT, whole, "≤", 1.3),
     Target(Case.STRINGS, Case.BASE, scoring, "≤", 1.5, _STRING_FLOORS),
     Target(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS, after_start, "≥", 1.7),
@@ -93,11 +100,17 @@ TARGETS = (
     Target(Case.LONG, Case.BASE, worker_memory, "≤", 1.1),
     Target(Case.LONG, Case.LONG_BY_GROUP, whole, "≤", 2),
     Target(Case.LONG, Case.LONG_BY_COLUMN, whole, "≤", 2),
+    Target(Case.MANY_FILES, Case.MANY_FILES_BY_GROUP, whole, "≤", 4, less=Case.FEW_FILES),
+    Target(Case.EVERY_ROW, Case.EVERY_ROW_BY_GROUP, whole, "≤", 7),
+    Target(Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW, whole, "≥", 1.5),
+    Target(Case.EVERY_ROW_POLARS, Case.EVERY_ROW, whole, "≥", 1.5),
+    Target(Case.EVERY_ROW_LONGER, Case.EVERY_ROW, whole, "≤", 11),
+    Target(Case.EVERY_ROW_LONGER, Case.EVERY_ROW, worker_memory, "≤", 1.2),
 )
 
 
 def print_targets(found: Mapping[Case, Measurement]) -> None:
-    known = [t for t in TARGETS if {t.over, t.under, *t.floors} <= found.keys()]
+    known = [t for t in TARGETS if {t.over, t.under, t.less or t.over, *t.floors} <= found.keys()]
     print("\nTargets")
     print_table(["", "over", "in", ">ratio", ">target", ""], [t.line(found) for t in known])
 

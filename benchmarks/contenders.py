@@ -3,42 +3,62 @@
 import json
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.measure import Measurement, measure
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.sample import read_sample
 from lofar_spark.sources.generated import AdLogs
-from lofar_spark.storage import Location
 
 LABEL = "click"
 
 
 @dataclass(frozen=True)
 class Logs:
-    """`links` makes a source that many times as long, by giving each file that many names."""
+    """`links` makes a source that many times as long, by giving each file that many names.
+
+    `files` cuts the rows into that many files. `scalars` keeps only the first ID of each list.
+    """
 
     rows: int
     features: int
     string_ids: bool = False
     links: int = 1
+    files: int | None = None
+    users: int = 0
+    scalars: bool = False
 
     @property
     def planted(self) -> AdLogs:
-        return AdLogs(self.rows, self.features, string_ids=self.string_ids)
+        lists = self.features - 2 * bool(self.users)
+        return AdLogs(self.rows, lists, string_ids=self.string_ids, users=self.users)
 
     def folder(self, work: Path) -> Path:
         """Writes the logs the first time that they are asked for."""
-        folder = work / f"logs-{self.rows}x{self.features}{'-strings' * self.string_ids}"
+        options = {"strings": self.string_ids, "scalars": self.scalars}
+        options |= {f"{self.files}-files": self.files, f"{self.users}-users": self.users}
+        suffix = "".join(f"-{name}" for name, is_set in options.items() if is_set)
+        folder = work / f"logs-{self.rows}x{self.features}{suffix}"
         if not (folder / "_SUCCESS").exists():
             print(f"Generating {folder}", flush=True)
-            self.planted.write(Location.parse(folder))
+            folder.mkdir(parents=True, exist_ok=True)
+            for number, table in enumerate(self._tables()):
+                pq.write_table(table, folder / f"part-{number:05}.parquet")
             (folder / "_SUCCESS").touch()
         return folder if self.links == 1 else self._linked(folder)
+
+    def _tables(self) -> Iterator[pa.Table]:
+        for table in self.planted.tables():
+            if self.scalars:
+                table = pa.table(list(map(_first_ids, table.columns)), table.column_names)
+            length = self.rows // self.files if self.files else len(table)
+            yield from (table.slice(start, length) for start in range(0, len(table), length))
 
     def _linked(self, original: Path) -> Path:
         folder = original.with_name(f"{original.name}-times-{self.links}")
@@ -48,6 +68,12 @@ class Logs:
                 if not (link := folder / f"{number}-{file.name}").exists():
                     link.hardlink_to(file)
         return folder
+
+
+def _first_ids(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_list(column.type):
+        return column
+    return pc.list_slice(column, 0, 1, return_fixed_size_list=True).combine_chunks().values
 
 
 @dataclass(frozen=True)
@@ -89,14 +115,15 @@ class Rank:
         stages = {name: timing.wall_seconds for name, timing in run.read_record().stages.items()}
         ranking = run.read_ranking("lofar").of(LABEL)
         scores = dict(zip(ranking["feature"], ranking["score"], strict=True))
-        return found.model_copy(update={"stages": stages, "scores": scores})
+        stored = sum(file.size for file in run.private("").files(recursive=True).values())
+        return found.model_copy(update={"stages": stages, "scores": scores, "stored_bytes": stored})
 
 
 @dataclass(frozen=True)
 class Peer:
     """A module of `benchmarks.peers`, on every `step`th feature.
 
-    It is handed the split and each feature's K from a run of `like`, which samples every row.
+    It is handed the split and each feature's K from a run of `like`.
     """
 
     module: str

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
+from benchmarks.comparisons import scoring
 from benchmarks.contenders import Contender, Rank
 from benchmarks.lineup import Case
 from benchmarks.measure import Measurement
@@ -63,11 +64,11 @@ class CostModel:
 
     @classmethod
     def fit(cls, runs: Sequence[tuple[Job, Measurement]]) -> "CostModel":
-        scoring = np.array([found.stages["score"] for _, found in runs])
-        rest = np.array([found.wall for _, found in runs]) - scoring
+        in_scoring = np.array([scoring(found) for _, found in runs])
+        rest = np.array([found.wall for _, found in runs]) - in_scoring
         return cls(
             _rates([job.around_scoring() for job, _ in runs], rest),
-            _rates([job.in_scoring() for job, _ in runs], scoring),
+            _rates([job.in_scoring() for job, _ in runs], in_scoring),
         )
 
     def seconds(self, job: Job) -> tuple[float, float]:

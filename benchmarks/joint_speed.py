@@ -53,7 +53,7 @@ def long_lists(rows: int, lengths: Sequence[int], work: Path) -> None:
         lofar, joint = (
             RunFolder.at(work / "run").read_ranking(m).of(LABEL).iloc[0] for m in ("lofar", "joint")
         )
-        seconds = (lofar["seconds"], found.stages["code"] + found.stages["joint"])
+        seconds = (lofar["seconds"], found.stages["joint"])
         scores = (true_gain, lofar["score"], joint["score"])
         lines.append([f"{length:,}", *(f"{s:.1f}" for s in seconds), *(f"{s:.4f}" for s in scores)])
     header = [">IDs a row", ">lofar, s", ">joint, s", ">true gain", ">lofar score", ">joint score"]

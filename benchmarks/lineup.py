@@ -37,6 +37,16 @@ class Case(StrEnum):
     LONG_BY_COLUMN = "Long: PyArrow, by column"
     ALL_THROUGH_SPARK = "lofar rank, through Spark"
     ALL_SPARK_SCAN = "Spark's own scan"
+    ALL_NARROW_SCANS = "Spark's own scan, in slices"
+    FEW_FILES = "Files: lofar rank, few"
+    MANY_FILES = "Files: lofar rank, many"
+    MANY_FILES_BY_GROUP = "Files: PyArrow, many"
+    EVERY_ROW = "Every row: lofar rank"
+    EVERY_ROW_BY_GROUP = "Every row: PyArrow, by row group"
+    EVERY_ROW_BY_COLUMN = "Every row: PyArrow, by column"
+    EVERY_ROW_DUCKDB = "Every row: DuckDB"
+    EVERY_ROW_POLARS = "Every row: Polars"
+    EVERY_ROW_LONGER = "Every row: lofar rank, 10× the source"
 
 
 @dataclass(frozen=True)
@@ -49,21 +59,38 @@ class Size:
     duckdb_step: int
     literal_step: int
     wide_features: int
+    many_files: int
     repeats: int
 
 
 FULL = Size(
-    1_000_000, 475, base_features=95, duckdb_step=3, literal_step=30, wide_features=2000, repeats=3
+    1_000_000,
+    475,
+    base_features=95,
+    duckdb_step=3,
+    literal_step=30,
+    wide_features=2000,
+    many_files=2000,
+    repeats=3,
 )
 SHORT = Size(
-    20_000, 20, base_features=4, duckdb_step=1, literal_step=5, wide_features=40, repeats=1
+    20_000,
+    20,
+    base_features=4,
+    duckdb_step=1,
+    literal_step=5,
+    wide_features=40,
+    many_files=200,
+    repeats=1,
 )
-# These two take minutes, and run only when they are named.
-FULL_CASES = tuple(c for c in Case if c not in (Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN))
+# These take minutes each, and run only when they are named.
+_SLOWEST = Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN, Case.ALL_NARROW_SCANS, Case.EVERY_ROW_LONGER
+FULL_CASES = tuple(case for case in Case if case not in _SLOWEST)
 # Each start of Spark takes seconds, so the short run leaves out all that differs only in size.
 SHORT_CASES = (
     *(Case.BY_GROUP, Case.BY_COLUMN, Case.DIRECT, Case.DUCKDB, Case.POLARS, Case.LITERAL),
     *(Case.BASE, Case.THROUGH_SPARK, Case.SPARK_SCAN, Case.LONG_ROW_GROUPS, Case.TWO_EXECUTORS),
+    *(Case.MANY_FILES, Case.EVERY_ROW, Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW_POLARS),
 )
 
 
@@ -72,6 +99,11 @@ def lineup(size: Size) -> dict[Case, Contender]:
     logs, base = Logs(size.rows, size.features), Logs(size.rows, size.base_features)
     strings, long = replace(base, string_ids=True), replace(base, links=SCALE)
     direct, on_base = Rank(logs, size.rows, run="direct"), Rank(base, size.rows, run="base")
+
+    in_files = Logs(size.rows // 2, size.wide_features // 10, files=size.many_files)
+    # Scalars are the quickest to decode, and so leave our other costs the least room to hide.
+    tall = Logs(30 * size.rows, 24, users=size.rows, scalars=True)
+    every_row = Rank(tall, tall.rows // 100, run="every-row")
 
     def rank(logs: Logs, **changes: object) -> Rank:
         return Rank(logs, min(size.rows, logs.rows), **changes)
@@ -97,10 +129,20 @@ def lineup(size: Size) -> dict[Case, Contender]:
         Case.NARROW_SCANS: Peer("spark_scan", on_base, options=(SCAN_WIDTH,)),
         Case.STRINGS: rank(strings),
         Case.STRINGS_BY_COLUMN: Floor(strings, "columns"),
-        Case.LONG: rank(long),
+        Case.LONG: rank(long, options=("--learn-from", "sample")),
         Case.LONG_ROW_GROUPS: rank(long, options=("--sample-by", "row_group")),
         Case.LONG_BY_GROUP: Floor(long, "row-groups"),
         Case.LONG_BY_COLUMN: Floor(long, "columns"),
         Case.ALL_THROUGH_SPARK: rank(logs, options=("--feeder", "spark")),
         Case.ALL_SPARK_SCAN: Peer("spark_scan", direct),
+        Case.ALL_NARROW_SCANS: Peer("spark_scan", direct, options=(SCAN_WIDTH,)),
+        Case.FEW_FILES: rank(replace(in_files, files=size.many_files // 100)),
+        Case.MANY_FILES: rank(in_files),
+        Case.MANY_FILES_BY_GROUP: Floor(in_files, "row-groups"),
+        Case.EVERY_ROW: every_row,
+        Case.EVERY_ROW_BY_GROUP: Floor(tall, "row-groups"),
+        Case.EVERY_ROW_BY_COLUMN: Floor(tall, "columns"),
+        Case.EVERY_ROW_DUCKDB: Peer("duckdb_counts", every_row),
+        Case.EVERY_ROW_POLARS: Peer("polars_counts", every_row),
+        Case.EVERY_ROW_LONGER: replace(every_row, logs=replace(tall, links=SCALE), run="run"),
     }

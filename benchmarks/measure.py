@@ -27,6 +27,7 @@ class Measurement(BaseModel):
     worker_bytes: int
     stages: dict[str, float] = {}
     scores: dict[str, float] = {}
+    stored_bytes: int = 0
 
 
 def measure(command: Sequence[object]) -> Measurement:

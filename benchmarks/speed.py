@@ -94,6 +94,8 @@ def _line(case: Case, contender: Contender, measurements: list[Measurement]) -> 
     found, *others = (extrapolated(one, contender) for one in (measured, *measurements))
     walls = [one.wall for one in others]
     note = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in measured.stages.items())
+    if measured.stored_bytes:
+        note += f"; {measured.stored_bytes / 1e6:,.0f} MB stored"
     if found is not measured:
         note = f"extrapolated from {len(measured.scores)} features in {measured.wall:.1f} s: {note}"
     return [

@@ -23,7 +23,6 @@ from lofar_spark.preparing.job import prepare
 from lofar_spark.progress import log, show_progress
 from lofar_spark.ranking import job
 from lofar_spark.ranking.demo import demo_logs
-from lofar_spark.ranking.reopen import reopened
 from lofar_spark.report.page import write_report
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
@@ -31,7 +30,8 @@ from lofar_spark.runs.sample import Role, read_sample
 from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.storage import Location
-from lofar_spark.store.feeders import Read, Unit
+from lofar_spark.store.columns import Read, Unit
+from lofar_spark.store.reopening import reopened
 from lofar_training.choices import Choice, choices
 from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
 from lofar_training.installation import require_torchrec
@@ -68,10 +68,13 @@ def study(
     log.info("Report: %s", write_report(run))
 
 
-def ranked(file: str, input: str | None, out: str | None, **flags: object) -> RunFolder:
+def ranked(
+    file: str, input: str | None, out: str | None, with_users: bool = False, **flags: object
+) -> RunFolder:
+    """`with_users` adds the two rare IDs to generated logs."""
     sections = read_yaml(file)
     if isinstance(sections, dict) and "demo" in sections:
-        _, demo = demo_logs(load_section(DemoConfig, "demo", file, out=out))
+        _, demo = demo_logs(load_section(DemoConfig, "demo", file, out=out), with_users)
         config = load_section(
             RankConfig, "rank", file, **demo.model_dump(include=_OF_DEMO), **flags
         )
@@ -81,6 +84,7 @@ def ranked(file: str, input: str | None, out: str | None, **flags: object) -> Ru
     record = run.read_record() if run.exists() else None
     resolved = config.model_copy(
         update={"input": str(Location.parse(config.input)), "out": str(run)}
+        | {"learn_from": config.learn_from or (record and record.config.learn_from)}
     )
     if record is None or record.status != "done" or record.config != resolved:
         job.rank(config)
@@ -124,8 +128,8 @@ def _best_single_features(shards: Shards) -> dict[str, BestFeature]:
         return {label: result.quality.ne for label, result in scored.labels.items()}
 
     if len(parts.read(keys)) < len(keys):
-        with reopened(run, None) as feeder:
-            results = feeder.map(test_ne, [(feature,) for feature in shards.features])
+        with reopened(run, None) as store:
+            results = store.map(test_ne, [(feature,) for feature in shards.features])
         for key, label in zip(keys, labels, strict=True):
             ne, feature = min(zip((r[label] for r in results), shards.features, strict=True))
             parts.write(key, BestFeature(feature=feature, ne=ne))

@@ -63,7 +63,9 @@ def benchmark(
 def prepared_logs(rows: int, features: int) -> Shards:
     run = RunFolder.at(f"runs/training-speed-{rows}x{features}")
     if not (run.exists() and run.read_record().status == "done"):
-        job.rank(demo_logs(DemoConfig(out=str(run), rows=rows, features=features))[1])
+        job.rank(
+            demo_logs(DemoConfig(out=str(run), rows=rows, features=features), with_users=False)[1]
+        )
     prepare(PrepareConfig(run=str(run)))
     return Shards.of(run)
 

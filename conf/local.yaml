@@ -29,6 +29,7 @@ rank:
   # weight: sampling_weight      # for logs whose negatives were downsampled
   # sample: 1000000              # or all
   # sample_by: row               # or row_group, which reads only a part of a huge source
+  # learn_from: all              # or sample, or a number of rows; where IDs are counted
   # seed: 0
   # shares: {fit: 0.64, score: 0.16, validation: 0.1, test: 0.1}
 

@@ -1,6 +1,6 @@
 """The logs that `lofar demo` ranks."""
 
-from typing import Literal
+from dataclasses import replace
 
 from lofar_spark.config.rank import DemoConfig, RankConfig
 from lofar_spark.errors import InputError
@@ -13,23 +13,27 @@ _ROWS_PER_USER, _ROWS_PER_SAMPLED_ROW = 10, 4
 _MIN_SAMPLE = 20_000
 
 
-def demo_logs(config: DemoConfig) -> tuple[list[PlantedFeature], RankConfig]:
+def demo_logs(
+    config: DemoConfig, with_users: bool = True
+) -> tuple[list[PlantedFeature], RankConfig]:
     """Writes the logs into the run folder, unless they are there, and says how to rank them."""
     run = RunFolder.at(config.out)
     folder = run.root / f"logs-{config.rows}x{config.features}-{config.seed}"
-    logs = AdLogs(
-        config.rows, config.features - 2, config.seed, users=config.rows // _ROWS_PER_USER
+    if run.exists():
+        if not folder.exists():
+            raise InputError(f"{run} holds another run. Give a new folder with --out.")
+        with_users = USER_ID in run.read_record().columns.features
+
+    logs, methods = (
+        AdLogs(config.rows, config.features, config.seed),
+        ("lofar", "coverage", "joint"),
     )
-    sample: int | Literal[all] = max(config.rows // _ROWS_PER_SAMPLED_ROW, _MIN_SAMPLE)
+    ranking = RankConfig(input=str(folder), out=config.out, label=LABELS, methods=methods)
+    if with_users:
+        logs = replace(logs, features=config.features - 2, users=config.rows // _ROWS_PER_USER)
+        sample = max(config.rows // _ROWS_PER_SAMPLED_ROW, _MIN_SAMPLE)
+        ranking = ranking.model_copy(update={"sample": sample})
     if not run.exists():
         log.info("Generating %s rows with %d features", f"{config.rows:,}", config.features)
         logs.write(folder)
-    elif not folder.exists():
-        raise InputError(f"{run} holds another run. Give a new folder with --out.")
-    elif USER_ID not in (record := run.read_record()).columns.features:
-        # The demo of format 1 had no users, and sampled every row.
-        logs, sample = AdLogs(config.rows, config.features, config.seed), record.config.sample
-    methods = "lofar", "coverage", "joint"
-    return logs.truth(), RankConfig(
-        input=str(folder), out=config.out, label=LABELS, sample=sample, methods=methods
-    )
+    return logs.truth(), ranking

@@ -31,7 +31,6 @@ def test_a_few_heavy_rows_give_noise_no_signal_and_no_leak(heavy, light, share):
             assert flags_of(found.profile, found.labels["y"], 0.0) == [Flag.NO_SIGNAL]
         result = sample.searched(noise | {"real": real}, dense={"x": random.normal(size=ROWS)})
         assert all(e.score <= 2 * e.ne_se for e in result.entries if e.feature in noise)
-        assert result.dense["x"] < 0.1
 
 
 @pytest.mark.parametrize("scale", [1e300, 1e-300])

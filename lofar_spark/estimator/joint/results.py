@@ -76,11 +76,10 @@ class ScreenSize:
 
 @dataclass(frozen=True)
 class JointResult:
-    """`dense` has each dense input's gain alone, and `faint` is `FAINT`, both in units of NE."""
+    """`faint` is `FAINT` in units of NE."""
 
     entries: tuple[Entry, ...]
     signals: tuple[Signal, ...]
-    dense: dict[str, float]
     faint: float
     screened: ScreenSize
     rounds: int

@@ -53,7 +53,6 @@ class Search:
         """Ranks the features, given the dense columns or a column of the user's own predictions."""
         base = self.tasks.put_training(training, base_score)
         given: list[Name] = list(zip([base_score] if base_score else sorted(dense)))
-        of_dense = self._gains_of(base, [] if base_score else given)
         start = self._once("fitting the start", partial(self.tasks.fit, base, given, "start"))
         alone = self._gains_of(start, list(zip(sorted(features))))
         best_first = sorted(alone, key=lambda name: -alone[name].expected)
@@ -74,7 +73,6 @@ class Search:
         return JointResult(
             entries=found.entries(),
             signals=found.signals(),
-            dense={name: _dense_gain(gain, training) for (name,), gain in of_dense.items()},
             faint=FAINT / training.base_loss,
             screened=size,
             rounds=self.rounds,
@@ -133,12 +131,6 @@ class Search:
             return []
         self.rounds += 1
         return self.spread(title, work, units)
-
-
-def _dense_gain(gain: Gain, training: Training) -> float:
-    """The gain in NE, or 0 if a few heavy rows could explain it, lest it be taken for a leak."""
-    share = gain.measured / training.base_loss
-    return share if abs(share) > 2 * training.weight_error else 0.0
 
 
 def _chunks(items: Sequence[U], size: int) -> list[Sequence[U]]:
