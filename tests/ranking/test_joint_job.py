@@ -72,12 +72,12 @@ def test_a_failed_search_withholds_no_other_ranking(spark, lofar, file, tmp_path
     command = ["rank", file, "--label", "click", "--methods", "joint", "--out", run.path]
     with monkeypatch.context() as patch:
         patch.setattr(Search, "run", fail)
-        ended = lofar(*command, "--features", "strong,weak")
+        ended = lofar(*command, "--features", "strong,weak", "--exclude", "model")
     assert (ended.status, run.record["status"]) == (3, "partial")
     assert "joint failed, and is tried again on a rerun: MemoryError" in ended.err
     assert list(run.of().index) == ["strong", "weak"]
     assert lofar("select", run.path, "--budget", 1).status == 0
-    assert lofar(*command, "--features", "strong,weak").status == 0
+    assert lofar(*command, "--features", "strong,weak", "--exclude", "model").status == 0
     assert list(run.ranking("joint")["feature"]) == ["strong", "weak"]
 
 
