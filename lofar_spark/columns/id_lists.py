@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from lofar_spark.columns.hashing import hash_texts, narrow_decimals
 from lofar_spark.errors import InputError
+from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import IdLists
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.sources.text.typed_text import numbers_in, split_typed_lists
@@ -25,6 +26,8 @@ def id_lists(column: Column, separator: str | None = None, cap: int | None = Non
     """
     # Chunks are joined only as IDs, since one Arrow array cannot hold more than 2 GB of text.
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    if pa.types.is_signed_integer(column.type):
+        return _scalar_integers(chunks)
     flat = [_capped(*_without_nulls(*_flatten(c, separator)), cap) for c in chunks if len(c)]
     ends = np.cumsum([0, *(len(values) for _, values in flat)])
     if ends[-1] > MAX_IDS_PER_FEATURE:
@@ -49,6 +52,29 @@ def dense_values(column: Column) -> Floats:
     column = _decoded(column)
     numbers = numbers_in(column, ".") if _is_text(column) else column.cast(pa.float64(), safe=False)
     return np.asarray(numbers.to_numpy(zero_copy_only=False), np.float64)
+
+
+def _scalar_integers(chunks: list[pa.Array]) -> IdLists:
+    """The commonest column, in one pass. A null becomes the placeholder, which means the same."""
+    ids, start = np.empty(sum(map(len, chunks)), np.int64), 0
+    for chunk in filter(len, chunks):
+        validity, data = chunk.buffers()
+        values = np.frombuffer(data, chunk.type.to_pandas_dtype(), chunk.offset + len(chunk))
+        own, start = ids[start : start + len(chunk)], start + len(chunk)
+        if chunk.null_count:
+            _fill_nulls(values, np.frombuffer(validity, np.uint8), chunk.offset, own)
+        else:
+            own[:] = values[chunk.offset :]
+    return IdLists(np.arange(len(ids) + 1, dtype=np.int32), ids)
+
+
+@compiled
+def _fill_nulls(values: Ints, validity: np.ndarray, first: int, ids: Ints) -> None:
+    for row in range(len(ids)):
+        at = np.uint64(first + row)
+        is_valid = np.int64(validity[at >> np.uint64(3)] >> (at & np.uint64(7))) & 1
+        # The placeholder has all its bits set, so this needs no branch.
+        ids[row] = values[at] | (is_valid - 1)
 
 
 def _flatten(array: pa.Array, separator: str | None) -> tuple[Ints, pa.Array]:

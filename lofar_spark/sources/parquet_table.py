@@ -50,7 +50,9 @@ class ParquetTable:
         # Files are grouped by their schema's bytes, since hashing hundreds of types is slow.
         alike: dict[tuple[bytes, tuple[str, ...], Location | None, int], list[Location]] = {}
         rows, problems = 0, Problems()
-        with ThreadPoolExecutor(16) as pool:
+        # Threads hide an object store's latency. On a disk they would only fight for the GIL.
+        is_local = all(file.location.is_local for file in stored.values())
+        with ThreadPoolExecutor(1 if is_local else 16) as pool:
             footers = {path: pool.submit(_footer, file) for path, file in stored.items()}
             for path, file in stored.items():
                 with problems.collecting():

@@ -6,11 +6,29 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from lofar_spark.sources.listing import Listing
+from lofar_spark.sources.parquet_files import open_parquet
 from lofar_spark.spark.spread import spread
 
 _WORKER_DAEMON = "lofar_spark.spark.worker_daemon"
+# Past this many, Java's optimising compiler earns back its time in the narrow scans.
+_FEW_ROWS = 5_000_000
+_BYTES_IN_A_LINE = 200
+
+
+def has_few_rows(listing: Listing) -> bool:
+    """Judges by the largest file's footer, or for text by the size alone."""
+    size = sum(file.size for file in listing.files.values())
+    if not size or listing.format != "parquet":
+        return 0 < size < _FEW_ROWS * _BYTES_IN_A_LINE
+    largest = max(listing.files.values(), key=lambda file: file.size)
+    # A damaged file is named later, when all the footers are read.
+    with suppress(OSError, pa.ArrowException), open_parquet(largest) as parquet:
+        return bool(parquet.metadata.num_rows * size / largest.size < _FEW_ROWS)
+    return True
 
 
 def local_settings(is_light: bool) -> dict[str, str]:

@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 
 from lofar_spark.errors import LofarError
 from lofar_spark.sources.listing import Listing
-from lofar_spark.spark.local import local_settings
+from lofar_spark.spark.local import has_few_rows, local_settings
 from lofar_spark.storage import s3_endpoint
 
 _DELTA_PACKAGES = {
@@ -48,7 +48,6 @@ SETTINGS = {
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
-_SMALL_INPUT_BYTES = 10 * 10**9
 _stopping: list[Thread] = []
 _local_jvms: list[Popen[bytes]] = []
 
@@ -67,11 +66,10 @@ class Needs:
 
     @classmethod
     def of(cls, listing: Listing, feeder: str = "auto", history: str | None = None) -> "Needs":
-        size = sum(file.size for file in listing.files.values())
         return cls(
             delta=listing.format == "delta" or history is not None,
             s3=any(url.startswith(("s3://", "s3a://")) for url in (listing.name, history or "")),
-            is_light=0 < size < _SMALL_INPUT_BYTES and feeder != "spark",
+            is_light=feeder != "spark" and has_few_rows(listing),
         )
 
     def settings(self) -> dict[str, str]:

@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.sources.listing import InputChangedError, StoredFile
+from lofar_spark.sources.listing import StoredFile
 from lofar_spark.sources.parquet_files import DataFile, FieldPath
 from lofar_spark.store.parquet_fields import FieldReader
 from lofar_spark.store.pieces import Batch, Failure
@@ -18,12 +18,26 @@ from lofar_spark.store.tiles import Block, even_parts
 FEW_FILES = 32
 """A worker can keep this many open, and so read one column at a time from them."""
 
-_DECODED_BYTES = 32 << 20
-_SMALL_BATCH_ROWS = 16_384
+# A disk is read in steps that fit the CPU's cache, and an object store in steps worth a request.
+_LOCAL_STEP_BYTES, _REMOTE_STEP_BYTES = 4 << 20, 64 << 20
+_SMALL_PART_ROWS, _MAX_JOINED_PARTS = 16_384, 64
 _FILES_TO_MEASURE = 3
 
 Wanted = Iterable[tuple[str, pa.Table]]
 """Files, each with a table of the rows to read from it, whose `position` column ascends."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A `Batch` whose columns are still one table, which Arrow can join without Python's help."""
+
+    rows: pa.Table
+    columns: pa.Table
+    failures: dict[str, Failure]
+
+    def as_batch(self) -> Batch:
+        columns = dict(zip(self.columns.schema.names, self.columns.columns, strict=True))
+        return Batch(self.rows, columns | self.failures)
 
 
 @dataclass(frozen=True)
@@ -43,60 +57,54 @@ class ArrowReader:
 
     def batches(self, block: Block, wanted: Wanted) -> Iterator[Batch]:
         """Every column of the block for all the wanted rows, in their order."""
-        return _joined(self._row_groups(block, wanted, FieldReader.open))
+        return map(_Part.as_batch, _joined(self._row_groups(block, wanted, FieldReader.open)))
 
     def batches_of_one(self, name: str, wanted: Wanted) -> Iterator[Batch]:
         """For a source of `FEW_FILES`, whose footers a worker then parses only once."""
-        for batch in self._row_groups((name,), wanted, _kept_open):
-            if isinstance(batch.columns[name], Failure):
+        for part in self._row_groups((name,), wanted, _kept_open):
+            if part.failures:
                 _kept_open.cache_clear()
-            yield batch
+            yield part.as_batch()
 
     def _row_groups(
         self, block: Block, wanted: Wanted, open_file: Callable[[StoredFile], FieldReader]
-    ) -> Iterator[Batch]:
+    ) -> Iterator[_Part]:
         last_name, sizes = None, {name: self.row_bytes[name] for name in block}
         for name, rows in wanted:
             file = self.files[name]
             if name != last_name:
                 last_name, reader = name, open_file(file.stored)
+            step = _LOCAL_STEP_BYTES if file.stored.location.is_local else _REMOTE_STEP_BYTES
             positions, starts = rows["position"].to_numpy(), reader.group_starts
             bounds = np.searchsorted(positions, starts)
             for group in np.flatnonzero(np.diff(bounds)).tolist():
                 first, last = bounds[group : group + 2].tolist()
                 length = int(starts[group + 1] - starts[group])
                 chosen = None if last - first == length else positions[first:last] - starts[group]
-                count = math.ceil(sum(sizes.values()) * length / _DECODED_BYTES)
+                count = math.ceil(sum(sizes.values()) * length / step)
                 for names in even_parts(sizes, count) if count > 1 else [block]:
-                    columns = self._read(file, reader, group, names, chosen, last - first)
-                    yield Batch(rows.slice(first, last - first), columns)
+                    read = partial(reader.read, group, rows=chosen)
+                    yield from self._read(file, read, names, rows.slice(first, last - first))
 
     def _read(
-        self,
-        file: DataFile,
-        reader: FieldReader,
-        group: int,
-        names: Sequence[str],
-        chosen: np.ndarray | None,
-        length: int,
-    ) -> dict[str, "pa.ChunkedArray | Failure"]:
+        self, file: DataFile, read: Callable[..., pa.Table], names: Block, rows: pa.Table
+    ) -> Iterator[_Part]:
+        """After an error each column is read alone, so that only the faulty ones fail."""
+        paths = {name: self.paths[name] for name in names}
         try:
-            paths = [self.paths[name] for name in names]
-            stored = reader.read(group, [p for p in paths if p[0] not in file.partition], chosen)
-        except InputChangedError:
-            raise
+            table = read({n: path for n, path in paths.items() if path[0] not in file.partition})
         except Exception as error:
             if len(names) == 1:
-                return {names[0]: Failure.of(error)}
-            alone = (self._read(file, reader, group, [name], chosen, length) for name in names)
-            return {name: column for one in alone for name, column in one.items()}
+                yield _Part(rows, pa.table({}), {names[0]: Failure.of(error)})
+                return
+            for name in names:
+                yield from self._read(file, read, (name,), rows)
+            return
         # A column that the file lacks is the value of its partition folder, or else null.
-        return {
-            name: stored[path]
-            if path in stored
-            else pa.chunked_array([pa.repeat(file.partition.get(path[0]), length)])
-            for name, path in zip(names, paths, strict=True)
-        }
+        for name in sorted(paths.keys() - set(table.schema.names)):
+            values = pa.repeat(file.partition.get(paths[name][0]), len(rows))
+            table = table.append_column(name, values) if len(table) else pa.table({name: values})
+        yield _Part(rows, table, {})
 
 
 @lru_cache(maxsize=FEW_FILES)
@@ -104,39 +112,25 @@ def _kept_open(file: StoredFile) -> FieldReader:
     return FieldReader.open(file, stays_open=True)
 
 
-def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Joins the batches of small files, so that Python's cost for each column is paid seldom."""
-    held: list[Batch] = []
-    held_rows, held_kinds = 0, None
-    for batch in batches:
-        kinds = [(name, getattr(column, "type", None)) for name, column in batch.columns.items()]
-        if held and (kinds != held_kinds or len(batch.rows) >= _SMALL_BATCH_ROWS):
+def _joined(parts: Iterable[_Part]) -> Iterator[_Part]:
+    """Joins the parts of small files, so that Python's cost for each column is paid seldom."""
+    held: list[_Part] = []
+    for part in parts:
+        is_small = len(part.rows) < _SMALL_PART_ROWS and not part.failures
+        if held and not (is_small and part.columns.schema.equals(held[0].columns.schema)):
             yield _concatenated(held)
-            held, held_rows = [], 0
-        held.append(batch)
-        held_rows, held_kinds = held_rows + len(batch.rows), kinds
-        if held_rows >= _SMALL_BATCH_ROWS or len(held) == FEW_FILES:
+            held = []
+        held.append(part)
+        size = sum(len(one.rows) for one in held)
+        if not is_small or size >= _SMALL_PART_ROWS or len(held) == _MAX_JOINED_PARTS:
             yield _concatenated(held)
-            held, held_rows = [], 0
+            held = []
     if held:
         yield _concatenated(held)
 
 
-def _concatenated(batches: Sequence[Batch]) -> Batch:
-    if len(batches) == 1:
-        return batches[0]
-    columns = {
-        name: first
-        if isinstance(first, Failure)
-        else pa.chunked_array(
-            [pa.concat_arrays([chunk for batch in batches for chunk in _chunks(batch, name)])]
-        )
-        for name, first in batches[0].columns.items()
-    }
-    return Batch(pa.concat_tables(batch.rows for batch in batches), columns)
-
-
-def _chunks(batch: Batch, name: str) -> list[pa.Array]:
-    column = batch.columns[name]
-    assert not isinstance(column, Failure)
-    return list(column.chunks)
+def _concatenated(parts: Sequence[_Part]) -> _Part:
+    if len(parts) == 1:
+        return parts[0]
+    columns = pa.concat_tables(part.columns for part in parts).combine_chunks()
+    return _Part(pa.concat_tables(part.rows for part in parts), columns, {})

@@ -40,7 +40,7 @@ class Extraction:
         sample = self.sample.load()
         rows = {name: len(table) for name, table in rows_by_file(sample).items()}
         size = len(sample) * sum(row_bytes.values())
-        runs = math.ceil(max(tasks, size / TILE_BYTES, len(rows) / _MAX_FILES_IN_A_TILE))
+        runs = tasks * math.ceil(max(size / TILE_BYTES, len(rows) / _MAX_FILES_IN_A_TILE) / tasks)
         longest = max(len(sample) / runs, *rows.values())
         return cut_into_tiles(rows, runs, {n: longest * b for n, b in row_bytes.items()}, tasks)
 

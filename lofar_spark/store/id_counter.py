@@ -1,10 +1,12 @@
 """Counts given IDs in a stream of lists, and sketches how many other IDs go by."""
 
+from itertools import count
+
 import numpy as np
 from numpy.typing import NDArray
 
 from lofar_spark.estimator.compiled import compiled
-from lofar_spark.estimator.lists import PLACEHOLDER, PLACEHOLDER_CODE, IdLists
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists
 from lofar_spark.metrics import Floats, Ints
 
 Registers = NDArray[np.uint8]
@@ -18,16 +20,23 @@ class IdCounter:
     """`counts[label, code, class]` and `weights`, where the code after the last pools other IDs."""
 
     def __init__(self, ids: Ints, labels: int, classes: int, is_weighted: bool) -> None:
-        self._keys, self._codes = _table(ids)
+        self._vacant = next(value for value in count(-(2**63)) if value not in ids)
+        self._keys, self._codes = _table(ids, self._vacant)
         self.counts = np.zeros((labels, len(ids) + 1, classes), np.int64)
         self.weights = np.zeros(self.counts.shape) if is_weighted else None
         self.registers: Registers = np.zeros(1 << _SKETCH_BITS, np.uint8)
 
     def add(self, lists: IdLists, classes: list[Ints], weights: Floats | None) -> None:
         """`classes` has, for each label, the class of each row."""
-        codes = _look_up(lists.ids, self._keys, self._codes, self.registers)
+        codes = _look_up(lists.ids, self._keys, self._vacant, self._codes)
+        _sketch(lists.ids, codes, self.counts.shape[1] - 1, self.registers)
+        offsets = lists.offsets
+        are_scalars = len(codes) == len(offsets) - 1 and (offsets[1:] != offsets[:-1]).all()
         for label, of_rows in enumerate(classes):
-            _count(lists.offsets, codes, of_rows, self.counts[label])
+            if are_scalars:
+                _count_scalars(codes, of_rows, self.counts[label])
+            else:
+                _count(offsets, codes, of_rows, self.counts[label])
             if self.weights is not None and weights is not None:
                 _weigh(lists.offsets, codes, of_rows, weights, self.weights[label])
 
@@ -57,46 +66,56 @@ def _mixed(value: int) -> np.uint64:
 
 
 @compiled
-def _slot(keys: Ints, value: int, mixed: np.uint64) -> np.uint64:
+def _slot(keys: Ints, vacant: int, value: int) -> np.uint64:
     mask = np.uint64(len(keys) - 1)
-    slot = mixed & mask
-    while keys[slot] != value and keys[slot] != PLACEHOLDER:
+    slot = np.uint64(value ^ (value >> 32)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32) & mask
+    while (keys[slot] != value) & (keys[slot] != vacant):
         slot = (slot + np.uint64(1)) & mask
     return slot
 
 
 @compiled
-def _table(ids: Ints) -> tuple[Ints, Ints]:
-    """Open addressing. An empty slot holds the placeholder as its key, and the code of the rest."""
+def _table(ids: Ints, vacant: int) -> tuple[Ints, Ints]:
+    """Open addressing. An empty slot has the key `vacant`, and the code of all other IDs."""
+    # A collision is a mispredicted branch, so a table that stays in the cache is kept sparse.
     size = 1024
-    while size < 3 * len(ids):
+    while size < max(3 * len(ids), min(16 * len(ids), 1 << 15)):
         size *= 2
-    keys, codes = np.full(size, PLACEHOLDER, np.int64), np.full(size, len(ids), np.int32)
-    for code in range(PLACEHOLDER_CODE + 1, len(ids)):
-        slot = _slot(keys, ids[code], _mixed(ids[code]))
+    keys, codes = np.full(size, vacant, np.int64), np.full(size, len(ids), np.int32)
+    for code in range(len(ids)):
+        slot = _slot(keys, vacant, ids[code])
         keys[slot], codes[slot] = ids[code], code
     return keys, codes
 
 
 @compiled
-def _look_up(values: Ints, keys: Ints, table_codes: Ints, registers: Registers) -> Ints:
-    """Each value's code. Values that the table lacks go into the sketch."""
+def _look_up(values: Ints, keys: Ints, vacant: int, table_codes: Ints) -> Ints:
     codes = np.empty(len(values), np.int32)
     for at in range(len(values)):
-        value = values[at]
-        if value == PLACEHOLDER:
-            codes[at] = PLACEHOLDER_CODE
-            continue
-        mixed = _mixed(value)
-        slot = _slot(keys, value, mixed)
-        codes[at] = table_codes[slot]
-        if keys[slot] != value:
-            rest = np.int64(mixed & np.uint64((1 << (64 - _SKETCH_BITS)) - 1)) | 1
-            # A float's exponent gives the place of the highest bit that is set.
-            highest = (np.float64(rest).view(np.int64) >> 52) - _EXPONENT_OF_ONE
-            register = mixed >> np.uint64(64 - _SKETCH_BITS)
-            registers[register] = max(registers[register], 64 - _SKETCH_BITS - highest)
+        codes[at] = table_codes[_slot(keys, vacant, values[at])]
     return codes
+
+
+@compiled
+def _sketch(values: Ints, codes: Ints, other: int, registers: Registers) -> None:
+    """Adds the values whose code is `other`. They are gathered first, which takes no branch."""
+    unknown, size = np.empty(len(values) + 1, np.int64), np.uint64(0)
+    for at in range(len(values)):
+        unknown[size] = values[at]
+        size += np.uint64(codes[at] == other)
+    for value in unknown[:size]:
+        mixed = _mixed(value)
+        rest = np.int64(mixed & np.uint64((1 << (64 - _SKETCH_BITS)) - 1)) | 1
+        # A float's exponent gives the place of the highest bit that is set.
+        highest = (np.float64(rest).view(np.int64) >> 52) - _EXPONENT_OF_ONE
+        register = mixed >> np.uint64(64 - _SKETCH_BITS)
+        registers[register] = max(registers[register], 64 - _SKETCH_BITS - highest)
+
+
+@compiled
+def _count_scalars(codes: Ints, classes: Ints, cells: Ints) -> None:
+    for row in range(len(codes)):
+        cells[np.uint32(codes[row]), np.uint8(classes[row])] += 1
 
 
 @compiled

@@ -1,7 +1,8 @@
 """Reads columns, and the struct fields below them, from the row groups of one Parquet file."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from lofar_spark.sources.parquet_files import FieldPath, group_starts, open_parq
 from lofar_spark.storage import retry_io
 
 _TEXT_LIST = pa.list_(pa.string())
+_VIEW = re.compile(r": (string|binary)_view\b")
 _MIN_ROWS_FOR_DICTIONARIES = 32_768
 _TEXT_BYTES, _NUMBER_BYTES = 24, 8
 
@@ -46,29 +48,29 @@ class FieldReader:
             parquet = open_parquet(
                 source, pre_buffer=is_buffered, metadata=parquet.metadata, read_dictionary=leaves
             )
-        has_views = "_view" in schema.to_string(show_field_metadata=False)
+        has_views = bool(_VIEW.search(schema.to_string(show_field_metadata=False)))
         return FieldReader(parquet, schema, group_starts(parquet), has_views)
 
     @retry_io
-    def read(
-        self, group: int, paths: Sequence[FieldPath], rows: Ints | None
-    ) -> dict[FieldPath, pa.ChunkedArray]:
+    def read(self, group: int, paths: Mapping[str, FieldPath], rows: Ints | None) -> pa.Table:
         """These rows of the row group, or all of them. Fields that the file lacks are left out."""
-        names = {path: name for path in paths if (name := self._stored_name(path))}
-        if not names:
-            return {}
-        table = self.parquet.read_row_group(group, list(names.values()), use_threads=False)
+        stored = {name: part for name, path in paths.items() if (part := self._stored_name(path))}
+        if not stored:
+            return pa.table({})
+        table = self.parquet.read_row_group(group, list(stored.values()), use_threads=False)
         if self.has_views:
             table = table.cast(pa.schema({c.name: plain_type(c.type) for c in table.schema}))
         if rows is not None:
             table = table.take(rows)
-        columns = dict(zip(table.schema.names, table.columns, strict=True))
-        return {
-            path: columns[path[0]]
-            if len(path) == 1
-            else pa.chunked_array(_descend(chunk, path[1:]) for chunk in columns[path[0]].chunks)
-            for path in names
-        }
+        if all(len(paths[name]) == 1 for name in stored):
+            return table
+        return pa.table(
+            {
+                name: pa.chunked_array(_descend(chunk, below) for chunk in table[column].chunks)
+                for name in stored
+                for column, *below in [paths[name]]
+            }
+        )
 
     def row_bytes(self) -> Counter[str]:
         """Roughly what a row of each column takes in memory, from the first row group's counts."""
@@ -112,7 +114,7 @@ def _text_list_leaves(parquet: pq.ParquetFile, schema: pa.Schema) -> list[int]:
     ]
 
 
-def _descend(array: pa.Array, path: FieldPath) -> pa.Array:
+def _descend(array: pa.Array, path: Sequence[str]) -> pa.Array:
     if not path:
         return array
     if pa.types.is_struct(array.type):

@@ -28,8 +28,9 @@ def as_texts(*lists):
     ("column", "expected"),
     [
         (pa.array([[1, None, 1], None, [], [None], [-1]]), [[1, 1], [], [], [], [-1]]),
-        (pa.array([BIG + 1, None, BIG + 2]), [[BIG + 1], [], [BIG + 2]]),
-        (pa.array([5, None], pa.int8()), [[5], []]),
+        (pa.array([BIG + 1, None, BIG + 2]), [[BIG + 1], [-1], [BIG + 2]]),
+        (pa.array([5, None], pa.int8()), [[5], [-1]]),
+        (pa.array([None, 1] * 9 + [-7, None], pa.int16()).slice(17), [[1], [-7], [-1]]),
         (pa.array([5, 2**32 - 1], pa.uint32()), [[5], [2**32 - 1]]),
         (pa.array([Decimal(5), None, Decimal(-1)], pa.decimal128(10, 0)), [[5], [], [-1]]),
         (pa.array([5.0, None, float("nan")]), [[5], [], []]),
