@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 from urllib.parse import unquote
 
 import numpy as np
@@ -22,6 +24,7 @@ from lofar_spark.sampling.stratum_counts import COUNT_KEYS, StratumCounts, count
 from lofar_spark.sources.source import FILE, POSITION
 
 _LARGEST_HASH = 2**63 - 1
+_UNSTABLE = "the input gives other rows each time it is read. Store it first."
 
 
 def draw_sample(keys: RowKeys, settings: SampleSettings) -> Sample:
@@ -61,13 +64,22 @@ def _draw_rows(keys: RowKeys, settings: SampleSettings) -> Sample:
         else:
             quotas = _quotas(keys, counts, size, settings)
             rows, cutoffs = _lowest_hashes(keys, counts.strata, quotas.rows)
+            if settings.learn_from not in (None, "sample") and _has_repeated_key(keys, rows):
+                quotas = Quotas({}, {})
+                rows, cutoffs = _whole_keys(keys, counts.strata, size)
     return _as_sample(rows, keys, settings, counts, cutoffs, quotas)
 
 
 def _quotas(keys: RowKeys, counts: StratumCounts, size: int, settings: SampleSettings) -> Quotas:
-    if settings.learn_from in (None, "sample"):
+    # Only the rows that were left out undo the favouring in an ID's counts, so all must be read.
+    if settings.learn_from != "all":
         return proportional(counts.strata, size)
     return favouring_positives(counts.strata, size, keys.strata)
+
+
+def _has_repeated_key(keys: RowKeys, rows: pa.Table) -> bool:
+    """Without `--key`, rows of one identity are alike in all columns, and so share a stratum."""
+    return "key" in keys.named and len(rows["identity"].unique()) < len(rows)
 
 
 def _keyed(keys: RowKeys, chosen: Column, extra: dict[str, Column]) -> DataFrame:
@@ -89,23 +101,54 @@ def _collect(frame: DataFrame) -> pa.Table:
 def _lowest_hashes(
     keys: RowKeys, strata: dict[int, int], quotas: dict[int, int]
 ) -> tuple[pa.Table, dict[int, int]]:
-    """Hashes are uniform, so a filter brings a few rows too many, and no sort runs in Spark."""
-    margin = 6.0
-    while True:
-        shares = {s: (q + margin * (math.sqrt(q) + 3)) / strata[s] for s, q in quotas.items()}
-        bounds = {s: min(int(share * 2**64) - 2**63, _LARGEST_HASH) for s, share in shares.items()}
-        rows = _collect(_keyed(keys, keys.within(bounds), {}))
+    """Takes each stratum's quota of rows, and returns them with the cutoff of each stratum."""
+    for margin in _margins():
+        shares = {s: _share(quota, strata[s], margin) for s, quota in quotas.items()}
+        rows = _rows_within(keys, shares)
         stratum_of, identity_of = rows["stratum"].to_numpy(), rows["identity"].to_numpy()
         hashes = {s: np.sort(identity_of[stratum_of == s]) for s in quotas}
         if all(len(hashes[s]) >= quota for s, quota in quotas.items()):
             break
         if min(shares.values()) >= 1:
-            raise InputError("the input gives other rows each time it is read. Store it first.")
-        # Rows that share a key arrive together, which makes the count vary more.
-        margin *= 8
+            raise InputError(_UNSTABLE)
     cutoffs = {s: int(hashes[s][quota - 1]) for s, quota in quotas.items()}
     limits = np.array(list(cutoffs.values()))[np.searchsorted(list(cutoffs), stratum_of)]
     return rows.filter(identity_of <= limits), cutoffs
+
+
+def _whole_keys(
+    keys: RowKeys, strata: dict[int, int], size: int
+) -> tuple[pa.Table, dict[int, int]]:
+    """Draws a cluster sample, in which all strata have one cutoff.
+
+    A key between the cutoffs of two strata would bring only its rows of one label, and its `fit`
+    rows would then give away the label of its `score` rows.
+    """
+    for margin in _margins():
+        share = _share(size, sum(strata.values()), margin)
+        rows = _rows_within(keys, dict.fromkeys(strata, share))
+        if len(rows) >= size:
+            break
+        if share >= 1:
+            raise InputError(_UNSTABLE)
+    identities = rows["identity"].to_numpy()
+    cutoff = int(np.sort(identities)[size - 1])
+    return rows.filter(identities <= cutoff), dict.fromkeys(strata, cutoff)
+
+
+def _margins() -> Iterator[float]:
+    """Yields ever more standard deviations, as rows that share a key make a count vary more."""
+    return (6.0 * 8**attempt for attempt in count())
+
+
+def _share(quota: int, rows: int, margin: float) -> float:
+    return (quota + margin * (math.sqrt(quota) + 3)) / rows
+
+
+def _rows_within(keys: RowKeys, shares: dict[int, float]) -> pa.Table:
+    """Hashes are uniform, so a filter brings a few rows too many, and no sort runs in Spark."""
+    bounds = {s: min(int(share * 2**64) - 2**63, _LARGEST_HASH) for s, share in shares.items()}
+    return _collect(_keyed(keys, keys.within(bounds), {}))
 
 
 def _as_sample(
