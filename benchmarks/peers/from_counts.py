@@ -8,6 +8,9 @@ import numpy as np
 
 from benchmarks.peers.assignment import FIT, SCORE
 
+MIN_NEIGHBORS = 1024
+"""With background rows, a pooled rate rests on at least this many IDs (see docs/method.md)."""
+
 
 def score_from_counts(
     counts: list[np.ndarray], sampled: np.ndarray, roles: np.ndarray, y: np.ndarray, k: int
@@ -24,7 +27,8 @@ def score_from_counts(
     odds = prior / (1 - prior) * (1 - base) / base
 
     codes, y = codes[roles == SCORE], y[roles == SCORE]
-    pooled = _times_odds(_pooled(n, fit_n, fit_p, n[codes], k), odds)
+    neighbors = max(k, MIN_NEIGHBORS) if all_n > len(sampled) else k
+    pooled = _times_odds(_pooled(n, fit_n, fit_p, n[codes], neighbors), odds)
     places = np.maximum(n[codes], k)
     rates, half = (p[codes] + (places - n[codes]) * pooled) / places, 0.5 / places
     rates = _times_odds(rates.clip(half.clip(max=prior), 1 - half.clip(max=1 - prior)), 1 / odds)

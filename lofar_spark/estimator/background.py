@@ -14,13 +14,15 @@ from lofar_spark.metrics import Bools, Ints
 class Background:
     """`ids` are the distinct IDs of the `fit` and `score` rows, the placeholder first.
 
-    Each label has one `IdCounts`, or one for each fold under `--group` with `--folds`. Its arrays
-    have an entry for each of `ids`, and a last one that pools all other IDs. The weighted counts
-    use the user's weights as they are, with no scaling.
+    Each label has one `IdCounts`, or one for each fold under `--group` with `--folds`. If it
+    `is_by_time`, there are two: of the rows before the late `fit` rows, and of the rest. Their
+    arrays have an entry for each of `ids`, and a last one that pools all other IDs. The weighted
+    counts use the user's weights, with no scaling.
     """
 
     ids: Ints
     counts: Mapping[str, tuple[IdCounts, ...]]
+    is_by_time: bool = False
 
     def in_order_of(self, ids: Ints) -> "Background":
         """The same counts for these distinct IDs, which include all of its own. Others count 0."""
@@ -33,7 +35,8 @@ class Background:
             weighted = (np.append(a, 0.0)[places] for a in (counts.weighted_n, counts.weighted_p))
             return IdCounts(n, p, *weighted)
 
-        return Background(ids, {label: tuple(map(moved, c)) for label, c in self.counts.items()})
+        counts = {label: tuple(map(moved, parts)) for label, parts in self.counts.items()}
+        return Background(ids, counts, self.is_by_time)
 
     def occurs(self) -> Bools:
         """Whether each of `ids` is in any background row."""
@@ -45,10 +48,17 @@ class Background:
 
     def of(self, label: str) -> IdCounts | None:
         """A label's counts, or None if no background row has that label."""
-        if len(self.counts[label]) != 1:
+        first, *others = self.counts[label]
+        if others and not self.is_by_time:
             raise ValueError("Counts by fold hold rows of scored groups, so choose folds first.")
-        (counts,) = self.counts[label]
+        counts = sum(others, first)
         return counts if counts.n.any() else None
+
+    def early(self, label: str) -> IdCounts:
+        """A label's counts in the rows that come before the late `fit` rows."""
+        if not self.is_by_time:
+            raise ValueError("These counts were not kept by time.")
+        return self.counts[label][0]
 
     def outside_fold(self, label: str, fold: int, folds: int) -> IdCounts | None:
         """The counts that one of so many folds may learn from, or None if there are none."""

@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lofar_spark.config.rank import EstimatorSettings
 from lofar_spark.estimator.counts import IdCounts, count_ids
-from lofar_spark.estimator.lists import Exploded, Tally
+from lofar_spark.estimator.lists import Exploded
 from lofar_spark.estimator.neighbors import FrequencyNeighbors, distinct, pooled_by_id
-from lofar_spark.estimator.rates import K_CHOICES, backed_off_rates, log_loss, with_least_loss
+from lofar_spark.estimator.rates import backed_off_rates
 from lofar_spark.estimator.rows import Target
-from lofar_spark.metrics import MIN_WEIGHT_RATIO, Bools, Floats, Ints
+from lofar_spark.metrics import MIN_WEIGHT_RATIO, Floats, Ints
 
-_TIE_NATS = 2.0
-"""Losses this close tie. It is the margin of a likelihood-ratio test at two standard errors."""
+MIN_NEIGHBORS = 1024
+"""Background counts break the ties in `n`, so K IDs alone would pool only about K `fit` rows.
+
+The error of a rate pooled from m rows costs about 1 / (2 m) nats a row, which is 0.0005 here.
+"""
 
 
 @dataclass(frozen=True)
@@ -46,90 +48,48 @@ class LearnedCounts:
         return cls(totals, sampled, weighted)
 
     @property
-    def odds_ratio(self) -> float:
-        """The odds of a positive in all that was counted, over those in the `fit` rows."""
-        positives, occurrences = int(self.totals.p.sum()), int(self.totals.n.sum())
-        rate = self.sampled.prior
-        return positives / (occurrences - positives) * (1 - rate) / rate
-
-    def neighbors(self, pooled: IdCounts) -> FrequencyNeighbors:
-        """The IDs of `fit` rows, which are near by their totals and pool these weighted counts."""
-        return FrequencyNeighbors(replace(pooled, n=self.totals.n * (pooled.n > 0)))
+    def plain_prior(self) -> float:
+        """The positive rate of all that was counted, without weights."""
+        return int(self.totals.p.sum()) / int(self.totals.n.sum())
 
 
-def rates_with_background(
-    ids: Ints, counts: LearnedCounts, tally: Tally, labels: Ints, settings: EstimatorSettings
-) -> tuple[int, Floats]:
-    """Returns K, and the rate of each code."""
-    k = _choose_k(counts, tally, labels) if settings.k == "auto" else settings.k
+class Pools:
+    """The IDs of `fit` rows, which are near by their totals and pool the given weighted counts."""
+
+    def __init__(self, totals: IdCounts, pooled: IdCounts) -> None:
+        self._neighbors = FrequencyNeighbors(replace(pooled, n=totals.n * (pooled.n > 0)))
+
+    def around(self, frequencies: Ints, k: int) -> tuple[Floats, Floats, Ints]:
+        """For each frequency, its neighbours' weighted `p` and `n`, and the farthest's distance."""
+        return self._neighbors.pools(frequencies, max(k, MIN_NEIGHBORS))
+
+
+def rates_with_background(ids: Ints, counts: LearnedCounts, k: int, by_id: bool) -> Floats:
+    """Returns the rate of each code. With `by_id`, IDs are near when their values are."""
     totals = counts.totals
-    if settings.neighbors == "id":
+    if by_id:
         pooled = pooled_by_id(counts.weighted, np.append(ids, 0), k)
     else:
         levels, level_of = distinct(totals.n, np.sort(totals.n))
-        pooled = counts.neighbors(counts.weighted).pooled_rates(levels, k)[level_of]
-    # One extreme weight in the background could round the prior to 0 or 1.
+        p, n, _ = Pools(totals, counts.weighted).around(levels, k)
+        pooled = (p / n)[level_of]
+    # Extreme weights could round the prior to 0 or 1.
     prior = min(max(totals.prior, MIN_WEIGHT_RATIO), 1 - MIN_WEIGHT_RATIO)
-    return k, _corrected_rates(totals, pooled, k, prior, counts.odds_ratio)
+    return corrected_rates(totals, pooled, k, prior, counts.weighted.prior)
 
 
-def _corrected_rates(
-    counts: IdCounts, pooled: Floats, k: int, prior: float, odds_ratio: float
+def corrected_rates(
+    counts: IdCounts, pooled: Floats, k: int, prior: float, fit_rate: float
 ) -> Floats:
-    """Backs off at the counts' own level, and applies a prior correction to that of `fit` rows.
+    """Backs off at the counts' own level, `prior`, and applies a prior correction to `fit_rate`.
 
     The reference predicts the rate of the `fit` rows. Without the correction, every frequent ID
     would gain or lose by the difference between the two levels, which is no signal of its own.
     """
+    odds_ratio = prior / (1 - prior) * (1 - fit_rate) / fit_rate
     rates = backed_off_rates(counts, _times_odds(pooled.clip(0, 1), odds_ratio), k, prior)
     return _times_odds(rates, 1 / odds_ratio)
 
 
 def _times_odds(rates: Floats, factor: float) -> Floats:
     return factor * rates / (1 + (factor - 1) * rates)
-
-
-def _choose_k(counts: LearnedCounts, tally: Tally, labels: Ints) -> int:
-    """The K with the least leave-one-row-out log loss on `fit` occurrences.
-
-    The row also leaves the pooled rate. Background counts spread the IDs over many values of `n`,
-    and small pools that held the row's own label would win by overfitting.
-    """
-    totals, sampled = counts.totals, counts.sampled
-    codes, times, positive, occurrences = _left_out_cases(sampled, tally, labels)
-    positives = sampled.weighted_p[codes]
-    mean_weights = np.where(positive, positives, sampled.weighted_n[codes] - positives)
-    mean_weights /= np.where(positive, sampled.p[codes], (sampled.n - sampled.p)[codes])
-    own, weights = times * mean_weights, occurrences * mean_weights
-
-    others = IdCounts.plain(totals.n[codes] - times, totals.p[codes] - times * positive)
-    levels, level_of = distinct(others.n, np.sort(others.n))
-    neighbors, odds_ratio = counts.neighbors(sampled), counts.odds_ratio
-    prior = int(totals.p.sum()) / int(totals.n.sum())
-    losses: dict[int, float] = {}
-    for k in K_CHOICES:
-        p, n, radius = neighbors.pools(levels, k)
-        left_out = own * (times <= radius[level_of])
-        pooled = (p[level_of] - left_out * positive) / (n[level_of] - left_out)
-        rates = _corrected_rates(others, pooled, k, prior, odds_ratio)
-        losses[k] = log_loss(rates, positive, weights)
-    # A favoured positive weighs less in the loss, but is as much evidence as any other.
-    return with_least_loss(losses, _TIE_NATS * sampled.weighted_p.sum() / sampled.p.sum())
-
-
-def _left_out_cases(fit: IdCounts, tally: Tally, labels: Ints) -> tuple[Ints, Ints, Bools, Ints]:
-    """Each distinct (code, times in a row, that row's label), and its number of occurrences."""
-    row_labels = labels[tally.repeat_rows].astype(np.int64)
-    repeats = tally.repeat_codes.astype(np.int64) << 32 | tally.repeat_counts << 1 | row_labels
-    kinds, rows_of_kind = np.unique(repeats[row_labels >= 0], return_counts=True)
-    code, c, y = kinds >> 32, (kinds & 0xFFFFFFFF) >> 1, kinds & 1
-
-    once = np.stack([fit.n - fit.p, fit.p])
-    np.subtract.at(once, (y, code), c * rows_of_kind)
-    label, single = np.nonzero(once)
-    return (
-        np.concatenate([single, code]),
-        np.concatenate([np.ones_like(single), c]),
-        np.concatenate([label, y]) == 1,
-        np.concatenate([once[label, single], c * rows_of_kind]),
-    )

@@ -11,7 +11,8 @@ class Rows:
     """Positions in the sample.
 
     `later` holds sets of rows that may be newer than `fit`. `fit_weights` are None when all are
-    equal, and `times` has an entry for every row of the sample.
+    equal, and `times` has an entry for every row of the sample. Under `--time`, `is_late` marks
+    those of the `fit` rows that are their last fifth.
     """
 
     fit: Ints
@@ -19,6 +20,7 @@ class Rows:
     later: tuple[Ints, ...] = ()
     fit_weights: Floats | None = None
     times: Floats | None = None
+    is_late: Bools | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from lofar_spark.config.rank import EstimatorSettings
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.aggregate import aggregate
 from lofar_spark.estimator.background import Background
+from lofar_spark.estimator.background_k import LateRows, k_by_late_rows, k_by_leaving_out
 from lofar_spark.estimator.background_rates import LearnedCounts, rates_with_background
 from lofar_spark.estimator.counts import IdCounts, count_ids
 from lofar_spark.estimator.learning_curve import rise_on_doubling, unseen_share
@@ -58,7 +59,13 @@ def score_feature(
             counts = count_ids(fit, labels, target.fit_weights)
             found = _from_sample(coded.ids, counts, fit, labels, settings)
         else:
-            found = _with_background(coded.ids, more, fit, labels, target, settings)
+            chosen = settings
+            if background and more and rows.is_late is not None and settings.k == "auto":
+                late_lists = coded.explode(rows.fit[rows.is_late])
+                late = LateRows(rows.is_late, late_lists, background.early(label))
+                k = k_by_late_rows(fit, late, target, settings)
+                chosen = settings.model_copy(update={"k": k or "auto"})
+            found = _with_background(coded.ids, more, fit, labels, target, chosen)
         predictions = aggregate(found.rates, held_out, settings.aggregate)
         scores[label] = _label_score(predictions, target, found.k, found, labels)
     return FeatureScore(described, scores, len(coded.ids) - 1)
@@ -107,7 +114,8 @@ def _with_background(
     settings: EstimatorSettings,
 ) -> _Estimate:
     counts = LearnedCounts.of(fit, labels, target, background)
-    k, rates = rates_with_background(ids, counts, fit.tally, labels, settings)
+    k = k_by_leaving_out(counts, fit.tally, labels) if settings.k == "auto" else settings.k
+    rates = rates_with_background(ids, counts, k, by_id=settings.neighbors == "id")
     return _Estimate(k, rates, counts.totals, counts.sampled)
 
 

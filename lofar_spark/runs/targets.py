@@ -20,8 +20,16 @@ def rows_and_targets(sample: Sample, may_drift: bool = False) -> tuple[Rows, dic
         later=tuple(filter(len, [score, *others])) if may_drift else (),
         fit_weights=None if sample.weights is None else bounded(sample.weights[fit]),
         times=sample.times,
+        is_late=None if sample.times is None else sample.times[fit] >= first_late_time(sample),
     )
     return rows, {label: _target(sample, label, rows) for label in sample.labels}
+
+
+def first_late_time(sample: Sample) -> float:
+    """The last fifth of the `fit` rows starts at this time, as `score` is of the training rows."""
+    assert sample.times is not None
+    times = np.sort(sample.times[sample.roles == Role.FIT])
+    return float(times[len(times) * 4 // 5]) if len(times) else np.inf
 
 
 def _target(sample: Sample, label: str, rows: Rows) -> Target:

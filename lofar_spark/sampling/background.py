@@ -13,13 +13,14 @@ from lofar_spark.errors import InputError
 from lofar_spark.metrics import Bools, Ints
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.sample import TRAIN, UNLABELLED, Role, Sample, SampleRef
+from lofar_spark.runs.targets import first_late_time
 from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sampling.row_groups import file_name
 from lofar_spark.sampling.strata import Strata
 
 BARRED = 0
-"""The class of a row from which a label may not learn. Others are `1 + 2 * fold + label value`."""
+"""The class of a row from which a label may not learn. Others are `1 + 2 * part + label value`."""
 
 
 def class_column(label: str) -> str:
@@ -28,7 +29,11 @@ def class_column(label: str) -> str:
 
 @dataclass(frozen=True)
 class BackgroundRule:
-    """With `folds`, the groups of `score` rows are background too, each in its own fold."""
+    """Says which rows are background, and in which part each is counted.
+
+    With `folds`, the groups of `score` rows are background too, and each fold is a part. Under
+    `--time`, the rows before the last fifth of the `fit` rows are one part, and the rest another.
+    """
 
     sample: SampleRef
     strata: Strata
@@ -45,52 +50,75 @@ class BackgroundRule:
         columns = {name: keys[name].to_numpy() for name in keys.column_names}
         if is_sampled is None:
             is_sampled = _is_among(columns["identity"], held_out.identities)
-        allowed, fold = ~is_sampled, np.zeros(len(keys), np.int8)
+        allowed, part = ~is_sampled, np.zeros(len(keys), np.int8)
         if "weight" in columns:
             allowed &= np.isfinite(columns["weight"]) & (columns["weight"] > 0)
-        if "time" in columns:
-            allowed &= columns["time"] < held_out.first_time
         if "group" in columns:
             allowed &= ~_is_among(columns["group"], held_out.groups)
-            fold = np.searchsorted(held_out.fold_starts, columns["group"], "right").astype(np.int8)
+            part = np.searchsorted(held_out.fold_starts, columns["group"], "right").astype(np.int8)
+        if "time" in columns:
+            allowed &= columns["time"] < held_out.first_time
+            part = (columns["time"] >= held_out.first_late_time).astype(np.int8)
         if self.has_split:
             allowed &= np.isin(self.strata.split(columns["stratum"]), [Role.FIT, TRAIN])
 
         classes = {
-            class_column(label): (1 + 2 * fold + values) * (allowed & (values != UNLABELLED))
+            class_column(label): (1 + 2 * part + values) * (allowed & (values != UNLABELLED))
             for label, values in self.strata.decode(columns["stratum"]).items()
         }
         if "weight" in columns:
-            classes["weight"] = np.where(allowed, columns["weight"], 0.0)
+            # A row heavier than any `fit` row would move rates, and no error would show it.
+            weights = np.minimum(columns["weight"], held_out.largest_weight)
+            classes["weight"] = np.where(allowed, weights, 0.0)
         return pa.table(classes)
 
     @property
+    def is_by_time(self) -> bool:
+        return self.sample.load().times is not None
+
+    @property
     def parts(self) -> int:
-        """Into how many folds the rows are counted."""
+        """Into how many parts the rows are counted."""
+        if self.is_by_time:
+            return 2
         return len(_held_out(self.sample.load(), self.folds).fold_starts) + 1
 
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """All arrays are sorted. `fold_starts` has the first group of each fold after the first."""
+    """All arrays are sorted. `fold_starts` has the first group of each fold after the first.
+
+    `largest_weight` is the largest of the user's weights in `fit` rows.
+    """
 
     identities: Ints
     first_time: float
+    first_late_time: float
     groups: Ints
     fold_starts: Ints
+    largest_weight: float
 
 
 @lru_cache(maxsize=1)
 def _held_out(sample: Sample, folds: int | None) -> _HeldOut:
     assert sample.identities is not None
-    first_time = np.inf if sample.times is None else sample.times[sample.roles != Role.FIT].min()
+    first_time = late_time = np.inf
+    if sample.times is not None:
+        first_time = float(sample.times[sample.roles != Role.FIT].min())
+        late_time = first_late_time(sample)
     groups = fold_starts = np.empty(0, np.int64)
     if sample.group_hashes is not None:
         groups = np.unique(sample.group_hashes[sample.roles > (Role.SCORE if folds else Role.FIT)])
         if folds:
             cut = folds_of(sample, folds)
             fold_starts = np.minimum.reduceat(sample.group_hashes[cut.rows], cut.bounds[:-1])[1:]
-    return _HeldOut(np.unique(sample.identities), float(first_time), groups, fold_starts)
+    largest = np.inf
+    if sample.weights is not None:
+        sampling = 1 if sample.sampling_weights is None else sample.sampling_weights
+        largest = float((sample.weights / sampling)[sample.roles == Role.FIT].max())
+    return _HeldOut(
+        np.unique(sample.identities), first_time, late_time, groups, fold_starts, largest
+    )
 
 
 def _is_among(values: Ints, known: Ints) -> Bools:

@@ -99,18 +99,19 @@ class Counting:
         ids = read_packed(self.ids_file(name))["id"].to_numpy()
         arrays, labels = arrays_in(read_packed(self.file(name))), self.classes.rule.strata.labels
 
-        def by_fold(values: np.ndarray) -> np.ndarray:
-            """[label, fold, n or p, code], from cells that count negatives and positives."""
+        def by_part(values: np.ndarray) -> np.ndarray:
+            """[label, part, n or p, code], from cells that count negatives and positives."""
             cells = values.reshape(len(labels), len(ids) + 1, -1, 2).transpose(0, 2, 3, 1)
             return np.stack([cells.sum(axis=2), cells[:, :, 1]], axis=2)
 
-        counts = by_fold(arrays["counts"])
-        weighted = by_fold(arrays["weights"]) if "weights" in arrays else counts.astype(np.float64)
+        counts = by_part(arrays["counts"])
+        weighted = by_part(arrays["weights"]) if "weights" in arrays else counts.astype(np.float64)
         by_label = {
             label: tuple(IdCounts(*plain, *heavy) for plain, heavy in zip(*both, strict=True))
             for label, *both in zip(labels, counts, weighted, strict=True)
         }
-        return Background(ids, by_label), len(ids) - 1 + distinct_count(arrays["registers"])
+        background = Background(ids, by_label, self.classes.rule.is_by_time)
+        return background, len(ids) - 1 + distinct_count(arrays["registers"])
 
     def _counter(self, name: str, is_weighted: bool) -> IdCounter:
         ids, rule = read_packed(self.ids_file(name))["id"].to_numpy(), self.classes.rule

@@ -12,19 +12,23 @@ from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.estimator.lists import encode
 from lofar_spark.estimator.score import score_feature
 from lofar_spark.runs.sample import Role, Sample, SampleFacts
-from lofar_spark.runs.targets import rows_and_targets
+from lofar_spark.runs.targets import first_late_time, rows_and_targets
 from tests.searches import searched
 
 
 @dataclass
 class Drawn:
-    """`rows` are the sampled rows of the source, `fit` ones first, and `others` the background."""
+    """`rows` are the sampled rows of the source, `fit` ones first, and `others` the background.
+
+    If it is `by_time`, a row's time is its place in the source.
+    """
 
     labels: np.ndarray
     rows: np.ndarray
     others: np.ndarray
     sampling_weights: np.ndarray | None = None
     weights: np.ndarray | None = None
+    by_time: bool = False
 
     @classmethod
     def of(cls, labels, share, by_time=False, positive_share=None, weights=None, seed=0):
@@ -37,7 +41,7 @@ class Drawn:
         others = np.flatnonzero(~is_sampled)
         if by_time:
             others = others[others < rows[len(rows) * 4 // 5]]
-        return cls(labels, rows, others, positive_share and share / shares[rows], weights)
+        return cls(labels, rows, others, positive_share and share / shares[rows], weights, by_time)
 
     def sample(self):
         count, weights = len(self.rows), self.sampling_weights
@@ -50,6 +54,7 @@ class Drawn:
             fingerprints=np.arange(count),
             weights=weights,
             sampling_weights=self.sampling_weights,
+            times=self.rows.astype(float) if self.by_time else None,
         )
 
     def background(self, column):
@@ -57,21 +62,28 @@ class Drawn:
         known = np.union1d(coded.explode(self.rows).codes, [0])
         place = np.full(len(coded.ids), len(known))
         place[known] = np.arange(len(known))
-        others = coded.explode(self.others)
-        rows, places = self.others[others.rows], place[others.codes]
+        parts = [self.others]
+        if self.by_time:
+            is_late = self.others >= first_late_time(self.sample())
+            parts = [self.others[~is_late], self.others[is_late]]
+        counts = tuple(self._counts(coded, part, place, len(known) + 1) for part in parts)
+        return Background(coded.ids[known], {"y": counts}, self.by_time)
+
+    def _counts(self, coded, part, place, size):
+        others = coded.explode(part)
+        rows, places = part[others.rows], place[others.codes]
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         n, p, *weighted = (
-            np.bincount(places, mass, len(known) + 1).astype(float)
+            np.bincount(places, mass, size).astype(float)
             for mass in (None, self.labels[rows], weights, weights * self.labels[rows])
         )
-        counts = IdCounts(n.astype(np.int64), p.astype(np.int64), *weighted)
-        return Background(coded.ids[known], {"y": (counts,)})
+        return IdCounts(n.astype(np.int64), p.astype(np.int64), *weighted)
 
-    def scored(self, column, with_background=True):
+    def scored(self, column, with_background=True, k="auto"):
         lists = id_lists(pa.chunked_array([column]).take(self.rows))
         background = self.background(column) if with_background else None
         rows, targets = rows_and_targets(self.sample())
-        return score_feature(lists, rows, targets, EstimatorSettings(), background)
+        return score_feature(lists, rows, targets, EstimatorSettings(k=k), background)
 
     def searched(self, features, with_background=True, dense=None, base_score=None):
         return searched(

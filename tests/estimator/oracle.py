@@ -6,9 +6,10 @@ import statistics
 import struct
 from collections import Counter, defaultdict, namedtuple
 
-Row = namedtuple("Row", "ids label weight group sampling", defaults=[1])
+Row = namedtuple("Row", "ids label weight group sampling time", defaults=[1, None])
 """`weight` is the user's, and `sampling` undoes the favouring of positives."""
 AGGREGATES = {"mean": statistics.fmean, "median": statistics.median, "max": max}
+MIN_NEIGHBORS = 1024
 
 
 def occurrences(row):
@@ -83,19 +84,21 @@ class WithBackground:
         self.plain_prior = self.p.total() / self.n.total()
         positives, whole = self.pool(self.known, lambda row: row.sampling)
         self.shift = logit(self.plain_prior) - logit(positives / whole)
+        positives, whole = self.pool(self.known, full_weight)
+        self.weighted_shift = logit(self.prior) - logit(positives / whole)
 
     def pool(self, ids, weight):
         rows = [row for v, row in self.fit if v in ids]
         return sum(weight(row) * row.label for row in rows), sum(map(weight, rows))
 
     def near_in_frequency(self, n, k):
-        radius = sorted(abs(self.n[u] - n) for u in self.known)[:k][-1]
+        radius = sorted(abs(self.n[u] - n) for u in self.known)[: max(k, MIN_NEIGHBORS)][-1]
         return {u for u in self.known if abs(self.n[u] - n) <= radius}
 
-    def rate(self, n, mass, positive_mass, pooled, prior, k):
+    def rate(self, n, mass, positive_mass, pooled, prior, shift, k):
         b, m = max(k - n, 0), max(n, k)
-        s = (positive_mass + b * shifted(pooled, self.shift)) / (mass + b)
-        return shifted(min(max(s, min(prior, 0.5 / m)), 1 - min(1 - prior, 0.5 / m)), -self.shift)
+        s = (positive_mass + b * shifted(pooled, shift)) / (mass + b)
+        return shifted(min(max(s, min(prior, 0.5 / m)), 1 - min(1 - prior, 0.5 / m)), -shift)
 
     def rate_of(self, v, k, neighbors):
         near = self.near_in_frequency(self.n[v], k)
@@ -103,7 +106,7 @@ class WithBackground:
             near = sorted(self.known, key=lambda u: (abs(u - v), u))[:k]
         positives, whole = self.pool(near, full_weight)
         own = self.n[v], self.mass[v], self.positive_mass[v]
-        return self.rate(*own, positives / whole, self.prior, k)
+        return self.rate(*own, positives / whole, self.prior, self.weighted_shift, k)
 
     def best_k(self, fit):
         alike = defaultdict(list)
@@ -120,7 +123,8 @@ class WithBackground:
             near, positives, whole = pool(n, k)
             if v in near:
                 positives, whole = positives - weight * y, whole - weight
-            return weight * loss(self.rate(n, n, p, positives / whole, self.plain_prior, k), y)
+            rate = self.rate(n, n, p, positives / whole, self.plain_prior, self.shift, k)
+            return weight * loss(rate, y)
 
         cases = [(v, c, row.label) for row in fit for v, c in Counter(occurrences(row)).items()]
         losses = {
@@ -129,6 +133,25 @@ class WithBackground:
         }
         margin = 2 * statistics.fmean(row.sampling for _, row in self.fit if row.label)
         return max(k for k in losses if losses[k] <= min(losses.values()) * (1 + 1e-12) + margin)
+
+
+def best_k_by_time(fit, background, cut, aggregate):
+    """The K that best predicts the `fit` rows from `cut` on, or None if that cannot be tried."""
+    early, before = (
+        [row._replace(weight=1) for row in rows if row.time < cut] for rows in (fit, background)
+    )
+    late = [row for row in fit if row.time >= cut]
+    if not late or {row.label for row in early} != {0, 1}:
+        return None
+    rate_of = functools.cache(WithBackground(early, before, 1).rate_of)
+
+    def late_loss(row, k):
+        rates = [rate_of(v, k, "frequency") for v in occurrences(row)]
+        return row.sampling * loss(AGGREGATES[aggregate](rates), row.label)
+
+    losses = {k: math.fsum(late_loss(row, k) for row in late) for k in (2**i for i in range(2, 17))}
+    margin = 0.5 * statistics.fmean(r.sampling for r in early for _ in occurrences(r) if r.label)
+    return max(k for k in losses if losses[k] <= min(losses.values()) * (1 + 1e-12) + margin)
 
 
 def logit(rate):
@@ -180,11 +203,14 @@ def mean_user_weight(rows):
 
 
 def score(fit, held_out, k, neighbors, aggregate, background=(), unit=None):
+    times = sorted(row.time for row in fit if row.time is not None)
     fit, held_out, background = (
         [row for row in rows if row.label is not None] for rows in (fit, held_out, background)
     )
     if background or any(row.sampling != 1 for row in [*fit, *held_out]):
         estimator = WithBackground(fit, background, unit or mean_user_weight(fit))
+        if k == "auto" and background and times:
+            k = best_k_by_time(fit, background, times[len(times) * 4 // 5], aggregate) or k
         k = estimator.best_k(fit) if k == "auto" else k
     else:
         estimator = Estimator(fit)

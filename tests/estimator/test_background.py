@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lofar_spark.columns.id_lists import id_lists
@@ -38,6 +38,7 @@ def sample_of(fit, held_out):
         weights=weights if (weights != 1).any() else None,
         sampling_weights=sampling if (sampling != 1).any() else None,
         groups=None if None in groups else np.array(groups),
+        times=None if rows[0].time is None else np.array([row.time for row in rows], float),
     )
 
 
@@ -70,7 +71,15 @@ def favoured(rows):
     return [r._replace(sampling=(0.2, 0.05)[i % 2] if r.label else 1) for i, r in enumerate(rows)]
 
 
-@settings(max_examples=100)
+@pytest.fixture(params=[1, 6])
+def small_pools(request, monkeypatch):
+    """Small tables have fewer IDs than the real minimum, so every pool would hold them all."""
+    monkeypatch.setattr("lofar_spark.estimator.background_rates.MIN_NEIGHBORS", request.param)
+    monkeypatch.setattr(oracle, "MIN_NEIGHBORS", request.param)
+
+
+@pytest.mark.usefixtures("small_pools")
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(logs(), estimators, st.floats(0, 1), st.booleans(), st.sampled_from(["mean", "max"]))
 def test_the_kernel_agrees_with_the_oracle(rows, estimator, share, is_favoured, aggregate):
     cut = 2 + int(share * (len(rows[0]) - 2))
@@ -107,6 +116,7 @@ def zipf_rows(count, seed, groups=None):
     ]
 
 
+@pytest.mark.usefixtures("small_pools")
 @pytest.mark.parametrize("groups", [None, 12])
 def test_a_fold_learns_from_the_background_of_all_other_folds(groups):
     table = favoured(zipf_rows(150, 0, groups))
@@ -125,6 +135,43 @@ def test_a_fold_learns_from_the_background_of_all_other_folds(groups):
         sizes.append(sum(map(oracle.full_weight, held_out)))
     expected = np.average(losses, weights=sizes)
     assert found.labels["y"].quality.log_loss == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.usefixtures("small_pools")
+@pytest.mark.parametrize("aggregate", ["mean", "max"])
+@pytest.mark.parametrize("moments", [1, 3, 1000])
+@pytest.mark.parametrize("seed", range(4))
+def test_under_time_the_kernel_agrees_with_the_oracle(seed, moments, aggregate):
+    random, table = np.random.default_rng(seed), zipf_rows(500, seed)
+    table = [
+        row._replace(time=random.integers(moments), label=row.label if index % 9 else None)
+        for index, row in enumerate(table)
+    ]
+    fit, others = table[:200], table[240:]
+    held_out = [row._replace(time=moments) for row in table[200:240]]
+    if seed % 2:
+        fit, held_out = favoured(fit), favoured(held_out)
+    cut = sorted(row.time for row in fit)[160]
+    parts = [r for r in others if r.time < cut], [r for r in others if r.time >= cut]
+    background = replace(background_of([*fit, *held_out], *parts), is_by_time=True)
+    expected = oracle.score(fit, held_out, "auto", "frequency", aggregate, others)
+    result = scored(fit, held_out, background, aggregate=aggregate)
+    assert figures(result) == pytest.approx(expected, abs=1e-9, rel=0)
+
+    empty = replace(background_of([*fit, *held_out], [], []), is_by_time=True)
+    timeless = ([row._replace(time=None) for row in rows] for rows in (fit, held_out))
+    assert scored(fit, held_out, empty).labels == scored(*timeless, None).labels
+
+
+def test_with_more_ids_than_a_pool_needs_the_kernel_agrees_with_the_oracle():
+    random = np.random.default_rng(0)
+    ids = (3000 * random.random(30_000) ** 2).astype(int).tolist()
+    table = [Row([v], int(random.random() < 0.3), 1, None) for v in ids]
+    fit, held_out, others = table[:3000], table[3000:3060], table[3060:]
+    assert len(set(ids[:3000])) > 1.5 * oracle.MIN_NEIGHBORS
+    expected = oracle.score(fit, held_out, 32, "frequency", "mean", others)
+    result = scored(fit, held_out, background_of([*fit, *held_out], others), k=32)
+    assert figures(result) == pytest.approx(expected, abs=1e-9, rel=0)
 
 
 def test_a_search_is_refused_counts_by_fold_which_hold_scored_groups():

@@ -79,6 +79,16 @@ def background_by_definition(sample, settings):
     ]
 
 
+def parts_by_definition(rows, sample, settings):
+    """No weight is above those of `fit` rows, and under --time their last fifth starts a part."""
+    fit = LOGS.take(events(sample)[sample.roles == Role.FIT]).to_pydict()
+    heaviest, cut = max(fit["w"]), sorted(fit["moment"])[len(fit["moment"]) * 4 // 5]
+    rows = [row | {"w": min(row["w"], heaviest)} for row in rows]
+    if "time" not in settings:
+        return [rows]
+    return [[r for r in rows if r["moment"] < cut], [r for r in rows if r["moment"] >= cut]]
+
+
 def counted(rows, feature, label, ids, is_weighted):
     """n, p, weighted n and weighted p for each of these IDs, and then for all others."""
     cells, code_of = [Counter() for _ in range(4)], {value: code for code, value in enumerate(ids)}
@@ -110,9 +120,10 @@ def test_counts_come_from_the_background_rows_and_no_other_label_moves_them(
     assert 300 < len(rows) <= ROWS - 600
     assert outcome.record.labels[0].background_rows == len(rows)
     found = {feature: stored_counts(outcome, feature) for feature in ("tags", "user")}
+    parts = parts_by_definition(rows, outcome.context.store.sample.load(), settings)
     for feature, (ids, by_label) in found.items():
-        for label, (counts,) in by_label.items():
-            expected = counted(rows, feature, label, ids, "weight" in settings)
+        for label, counts in by_label.items():
+            expected = [counted(part, feature, label, ids, "weight" in settings) for part in parts]
             np.testing.assert_allclose(counts, expected, rtol=1e-12)
 
     # The folder keeps its sample and roles, and counts again after every other label is flipped.
@@ -147,6 +158,21 @@ def test_with_groups_and_folds_a_row_is_counted_in_the_fold_of_its_group(spark, 
         assert by_label["click"][fold, 0, :-1].tolist() == expected
     held_out = sum(others[user] for user in set(users[sample.roles > Role.SCORE]))
     assert by_label["click"][:, 0].sum() == ROWS - 600 - held_out
+
+
+def test_heavy_rows_that_the_sample_missed_do_not_move_a_score(ranked, tmp_path):
+    random = np.random.default_rng(0)
+    real, weights = random.integers(4, size=20_000), np.ones(20_000)
+    click = random.random(len(real)) < 0.1 + 0.2 * real
+    heavy = weights.copy()
+    heavy[np.flatnonzero(click & (real == 0))[:3]] = 1e5
+    table = pa.table({"row": range(len(real)), "real": real, "click": click, "w": weights})
+    logs = in_files(with_columns(table, heavy=heavy), tmp_path / "logs", 2)
+    settings = {"features": "real", "key": "row", "sample": 1500}
+    even, uneven = (ranked(logs, weight=name, **settings) for name in ("w", "heavy"))
+    assert uneven.sample.weights.max() == 1
+    assert uneven.of()["score"]["real"] == pytest.approx(even.of()["score"]["real"])
+    assert even.of()["score"]["real"] > 0.1
 
 
 def test_a_number_of_rows_takes_whole_files_and_leaves_the_others_unread(ranked, tmp_path):

@@ -22,7 +22,7 @@ def put_column(
 ) -> None:
     """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then its `score` rows.
 
-    The background has one `IdCounts` for each label, which holds no row of a scored group.
+    The background must not be counted by fold, since it would hold rows of scored groups.
     """
     coded = encode(lists)
     exploded = coded.explode(rows)
