@@ -50,7 +50,7 @@ def test_a_unique_key_or_a_group_leaves_positives_favoured_and_noise_at_zero(
 def test_copies_of_a_row_in_a_dataframe_without_a_key_give_noise_no_gain(spark, tmp_path):
     """Such a row's identity covers its label, so one identity never spans two strata."""
     table = noise(0.01).select(["click", "user", "moment"])
-    frame = spark.createDataFrame(pa.concat_tables([table] * 2).to_pandas())
+    frame = spark.read.parquet(str(in_files(pa.concat_tables([table] * 2), tmp_path / "logs", 2)))
     out = tmp_path / "run"
     ranking = rank_features(frame, "click", time="moment", sample=12_000, out=out)
     assert ranking.first()["score"] == pytest.approx(0, abs=0.02)
