@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
@@ -123,11 +123,20 @@ def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
             _stop(spark)
 
 
+def query_settings(spark: SparkSession) -> AbstractContextManager[None]:
+    """Makes queries mean the same in any session."""
+    return _set_for_now(spark, _QUERY_SETTINGS)
+
+
+def long_batches(spark: SparkSession) -> AbstractContextManager[None]:
+    """For a scan of a few numbers a row, a quarter of whose time would go into small batches."""
+    return _set_for_now(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": "200000"})
+
+
 @contextmanager
-def query_settings(spark: SparkSession) -> Iterator[None]:
-    """Makes queries mean the same in any session, and then gives the session its own back."""
-    before = {key: spark.conf.get(key, None) for key in _QUERY_SETTINGS}
-    for key, value in _QUERY_SETTINGS.items():
+def _set_for_now(spark: SparkSession, settings: dict[str, str]) -> Iterator[None]:
+    before = {key: spark.conf.get(key, None) for key in settings}
+    for key, value in settings.items():
         spark.conf.set(key, value)
     try:
         yield

@@ -30,6 +30,7 @@ from lofar_spark.sampling.background import (
 from lofar_spark.sampling.row_groups import file_name
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.sources.source import FILE, POSITION
+from lofar_spark.spark.session import long_batches
 from lofar_spark.spark.spread import collect, map_partitions
 from lofar_spark.storage import Location
 from lofar_spark.store.arrow_reader import ArrowReader, Wanted
@@ -139,7 +140,8 @@ class BackgroundRows:
             if "key" not in keys.named:
                 del columns["identity"]
         query = self._frame(files).select([column.alias(name) for name, column in columns.items()])
-        found = collect(map_partitions(query, partial(_classified, self.classes)))
+        with long_batches(self.store.spark):
+            found = collect(map_partitions(query, partial(_classified, self.classes)))
         self.store.origin.snapshot.listing.check_unchanged()
 
         sampled = rows_by_file(self.store.sample.load()) if unread else {}

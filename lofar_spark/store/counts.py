@@ -14,6 +14,8 @@ from lofar_spark.store.tiles import TILE_BYTES, cut_into_tiles, even_parts
 
 # A tile loads its IDs and writes their counts once. Over this many samples' rows, that is little.
 _SAMPLES_IN_A_TILE = 20
+# Idle tasks are filled with more runs, as long as more blocks would open this many files again.
+_FILES_WORTH_A_RUN = 32
 _TABLE_BYTES, _CELL_BYTES = 56, 8
 
 
@@ -51,7 +53,9 @@ def _scanner(rows: BackgroundRows, counting: Counting, names: Sequence[str]) -> 
 
 def _directly(rows: BackgroundRows, held_bytes: Mapping[str, int]) -> Failures:
     reader, classes, file_rows = rows.for_arrow(held_bytes)
-    tiles = cut_into_tiles(file_rows, _runs(rows), held_bytes, task_count(rows.store.spark))
+    tasks = task_count(rows.store.spark)
+    runs = max(_runs(rows), min(tasks, len(file_rows) // _FILES_WORTH_A_RUN))
+    tiles = cut_into_tiles(file_rows, runs, held_bytes, tasks)
     scanner = _scanner(rows, replace(counting_of(rows), classes=classes), list(held_bytes))
     return scanner.directly(reader, tiles, "Counting IDs in the other rows")
 
