@@ -10,6 +10,7 @@ from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes, format_share
 from lofar_spark.errors import listed
 from lofar_spark.progress import printable
+from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.selection import Selection, selection_file
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
@@ -29,8 +30,17 @@ def show_selection(selection: Selection, evidence: Evidence, written: Sequence[L
     if not check.is_complete:
         if check.needs_tables:
             _say(f"  lofar rank INPUT --out {run} --tables FILE, with the run's other settings")
-        if check.needs_tables or not evidence.results.shards:
-            _say(f"  lofar prepare {run}")
+        shards = evidence.results.shards
+        exposure = (
+            Exposure.of(shards) if shards else Exposure.of_sample(evidence.run, evidence.record)
+        )
+        if exposure.can_add_rows:
+            _say(f"  lofar prepare {run} --rows all")
+        elif check.needs_tables or not shards:
+            _say(
+                f"  lofar prepare {run}"
+                + (" --rows all" if shards and shards.manifest.mixed else "")
+            )
         _say(f"  lofar-train retrain {run} --selection {file} --repeats 3")
     _say(f"  lofar report {run}")
 

@@ -15,6 +15,10 @@ from lofar_spark.progress import log, printable
 def prepare(
     context: typer.Context,
     run: options.Run = None,
+    rows: Annotated[
+        str | None,
+        flag("all|N", "Train on this many rows of the source.  [default: the sample's]"),
+    ] = None,
     min_count: Annotated[
         str | None, flag("N", "Rarer IDs share one embedding row.  [default: 2]")
     ] = None,
@@ -32,6 +36,10 @@ def prepare(
         f"Prepared {sum(len(table.features) for table in tables)} features in {len(tables)} tables "
         f"of {sum(table.rows for table in tables):,} rows, and {len(manifest.dense)} dense columns."
     )
+    if mixed := manifest.mixed:
+        print(
+            f"Networks will train on {mixed.rows:,} rows, of {mixed.available:,} that the split allows."
+        )
     print(printable(f"Next: lofar-train retrain {shlex.quote(settings.run)} --budgets 25%,50%"))
     for warning in manifest.warnings:
         log.warning("%s", warning)

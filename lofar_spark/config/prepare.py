@@ -1,14 +1,23 @@
 """Settings of `lofar prepare`."""
 
+from typing import Annotated, Literal
+
 from pydantic import Field, PositiveInt
 
 from lofar_spark.config.file import Section
+from lofar_spark.config.rank import count_or
+
+_MAX_ROWS = 10**15
 
 
 class PrepareConfig(Section):
-    """The `prepare` section. An ID needs `min_count` training occurrences for a row of its own."""
+    """The `prepare` section. An ID needs `min_count` training occurrences for a row of its own.
+
+    `rows` is how many training rows are wanted in all. Without it, they are the sample's.
+    """
 
     run: str = Field(min_length=1)
     master: str | None = None
+    rows: Annotated[int | Literal["all"], count_or(_MAX_ROWS, "all")] | None = None
     min_count: PositiveInt = 2
     shard_rows: PositiveInt = 32_768

@@ -9,8 +9,9 @@ from lofar_spark.decision.scores import Scores
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results, without_selection
+from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.rankings import Ranking, Stage
+from lofar_spark.runs.rankings import Ranking, Stage, entries_by_feature
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.searches import JOINT
 from lofar_spark.runs.selection import Selection
@@ -78,6 +79,12 @@ class Evidence:
         return Retrains.of(self.results.retrains.current)
 
     @cached_property
+    def exposure(self) -> Exposure:
+        """What the current retrains trained on."""
+        stored = Exposure.stored_in(self.results.retrains.current)
+        return stored or Exposure.of_sample(self.run, self.record)
+
+    @cached_property
     def selection(self) -> Checked[Selection | None]:
         """The stored selection, if it is current and its ranking still has the same order."""
         stored = self.results.selection
@@ -122,12 +129,4 @@ class Evidence:
         return [feature for feature, flags in self.flags.items() if flag in flags]
 
     def _values(self, column: str) -> dict[str, list[Any]]:
-        """Each feature's entries in this column, over the labels and the methods that have it."""
-        values: dict[str, list[Any]] = {}
-        for table in (ranking.table for ranking in self.rankings.values()):
-            if column in table.column_names:
-                features, entries = table["feature"].to_pylist(), table[column].to_pylist()
-                for feature, entry in zip(features, entries, strict=True):
-                    if entry is not None:
-                        values.setdefault(feature, []).append(entry)
-        return values
+        return entries_by_feature(self.rankings.values(), column)

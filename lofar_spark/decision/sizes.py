@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median_high
 
 from lofar_spark.config.names import Names
 from lofar_spark.config.tables import DEFAULT_DIM, Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError, listed
+from lofar_spark.runs.rankings import estimated_rows
 
 _SAMPLE_BASIS = "the sample's vocabulary", "A sample understates the largest tables most"
 
@@ -26,15 +26,12 @@ class TableSizes:
         tables = _spelled_as_in_the_run(given, Names(evidence.features, "feature"))
         has_table = {feature for table in tables for feature in table.features}
         taken = {table.name for table in tables}
-        vocabulary = evidence.vocabulary | evidence.source_vocabulary
-        typical = median_high(vocabulary.values() or [0])
+        rows = estimated_rows(evidence.rankings.values(), evidence.features)
         estimates = []
         for feature in evidence.features:
             if feature not in has_table:
-                # One more row serves the empty list and the IDs that were not seen.
-                rows = vocabulary.get(feature, typical) + 1
                 name = unused_name(feature, taken)
-                estimates.append(Table(name=name, rows=rows, features=(feature,)))
+                estimates.append(Table(name=name, rows=rows.get(feature, 1), features=(feature,)))
         return cls((*tables, *estimates), tuple(table.name for table in estimates))
 
     @cached_property

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists
-from lofar_spark.metrics import Floats, Ints
-from lofar_spark.runs.shards import RARE_ROW
+from lofar_spark.metrics import Floats, Ints, Singles
+from lofar_spark.runs.column_files import read_shard, write_column
+from lofar_spark.runs.shards import RARE_ROW, CountShares, Scaling
+from lofar_spark.storage import Location
 
 ENCODING_VERSION = 1
 """Raise it when a change here would change a stored shard."""
 
 ROW_LISTS = pa.list_(pa.int32())
+VOCABULARY_BATCHES = 2
 _MAX_DEVIATIONS = 6.0
 
 
@@ -26,11 +28,19 @@ class Vocabulary:
     """
 
     ids: Ints
+    counts: Ints
 
     @classmethod
     def of(cls, features: Sequence[CodedLists], train: Ints, min_count: int) -> "Vocabulary":
-        ids, counts = _occurrences(features, train)
-        return cls(ids[counts >= min_count])
+        ids, counts = occurrences(features, train)
+        return cls(ids[counts >= min_count], counts[counts >= min_count])
+
+    @classmethod
+    def read(cls, file: Location) -> "Vocabulary":
+        return cls(*(read_shard(file, n).to_numpy() for n in range(VOCABULARY_BATCHES)))
+
+    def write(self, file: Location) -> None:
+        write_column(file, pa.int64(), [pa.array(self.ids), pa.array(self.counts)])
 
     @property
     def rows(self) -> int:
@@ -38,34 +48,65 @@ class Vocabulary:
 
     def encode(self, lists: CodedLists, shards: Sequence[Ints]) -> list[pa.Array]:
         """For each shard's rows, their lists of embedding rows."""
-        place = pc.index_in(lists.ids, pa.array(self.ids))
-        row_of_code = (place.fill_null(RARE_ROW - 1).to_numpy() + 1).astype(np.int32)
+        row_of_code = self._rows_of(lists.ids)
         exploded = (lists.explode(rows) for rows in shards)
         return [pa.ListArray.from_arrays(e.offsets, row_of_code[e.codes]) for e in exploded]
+
+    def count_shares(self, lists: CodedLists, rows: Ints) -> CountShares:
+        """How often training saw the IDs in these rows. One with no row of its own counts 0."""
+        ids, weights = occurrences([lists], rows)
+        ids, weights = ids[ids != PLACEHOLDER], weights[ids != PLACEHOLDER]
+        counts = np.append(0, self.counts)[self._rows_of(ids)]
+        rounded = np.where(counts, np.exp2(np.log2(counts.clip(1)).round()), 0).astype(np.int64)
+        return {
+            count: round(float(weights[rounded == count].sum() / weights.sum()), 4)
+            for count in np.unique(rounded).tolist()
+        }
+
+    def _rows_of(self, ids: Ints) -> Ints:
+        """A binary search, since a hash table would be built again for each batch of a scan."""
+        rows = np.full(len(ids), RARE_ROW, np.int32)
+        if len(self.ids):
+            order = np.argsort(ids)
+            places = np.minimum(np.searchsorted(self.ids, ids[order]), len(self.ids) - 1)
+            rows[order] = np.where(self.ids[places] == ids[order], places + 1, RARE_ROW)
+        return rows
 
 
 def distinct_ids(features: Sequence[CodedLists], rows: Ints) -> int:
     """How many IDs these rows hold, without the placeholder."""
-    ids, _ = _occurrences(features, rows)
+    ids, _ = occurrences(features, rows)
     return int(np.count_nonzero(ids != PLACEHOLDER))
 
 
-def _occurrences(features: Sequence[CodedLists], rows: Ints) -> tuple[Ints, Floats]:
+def occurrences(features: Sequence[CodedLists], rows: Ints) -> tuple[Ints, Ints]:
     """The IDs in these rows, in order, and how often each occurs over all the features."""
     ids, places = np.unique(np.concatenate([lists.ids for lists in features]), return_inverse=True)
     counts = [np.bincount(f.explode(rows).codes, minlength=len(f.ids)) for f in features]
     totals = np.bincount(places, np.concatenate(counts))
-    return ids[totals > 0], totals[totals > 0].astype(np.float64)
+    return ids[totals > 0], totals[totals > 0].astype(np.int64)
 
 
-def scaled(values: Floats, train: Ints) -> Floats:
+def scaling_of(values: Floats) -> Scaling | None:
+    """None for values that are constant."""
+    logs = _signed_logs(values)
+    known = logs[~np.isnan(logs)]
+    if len(known) == 0 or known.min() == known.max():
+        return None
+    return Scaling(mean=known.mean(), deviation=known.std())
+
+
+def scaled(values: Floats, scaling: Scaling | None) -> Singles:
     """Takes a signed logarithm, for heavy tails, then standard scores that are clipped.
 
     Infinities count as missing. A column that is constant in training is zero everywhere.
     """
-    logs = np.where(np.isfinite(values), np.sign(values) * np.log1p(np.abs(values)), np.nan)
-    known = logs[train][~np.isnan(logs[train])]
-    if len(known) == 0 or known.min() == known.max():
-        return np.where(np.isnan(logs), np.nan, 0.0)
-    scores: Floats = (logs - known.mean()) / known.std()
-    return scores.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    logs = _signed_logs(values)
+    if scaling is None:
+        return np.where(np.isnan(logs), np.nan, 0.0).astype(np.float32)
+    scores = (logs - scaling.mean) / scaling.deviation
+    return scores.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).astype(np.float32)
+
+
+def _signed_logs(values: Floats) -> Floats:
+    return np.where(np.isfinite(values), np.sign(values) * np.log1p(np.abs(values)), np.nan)

@@ -1,7 +1,6 @@
 """What a worker does with one table's features, or one dense column, for `lofar prepare`."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,16 +9,18 @@ import pyarrow as pa
 
 from lofar_spark.columns.id_lists import dense_values, id_lists
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.lists import encode
-from lofar_spark.metrics import Ints
+from lofar_spark.estimator.lists import CodedLists, encode
+from lofar_spark.metrics import Floats, Ints
+from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import (
     ROW_LISTS,
     Vocabulary,
     distinct_ids,
     scaled,
+    scaling_of,
 )
 from lofar_spark.ranking.dense_leaks import score_dense
-from lofar_spark.runs.column_files import is_whole, read_shard, write_column
+from lofar_spark.runs.column_files import read_shard, write_column
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.keys import ColumnKeys
 from lofar_spark.runs.parts import Parts
@@ -35,8 +36,7 @@ from lofar_spark.runs.shards import (
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location
 from lofar_spark.store.columns import Read, Unit
-
-_CHECKING_THREADS = 8
+from lofar_spark.store.pieces import Batch, Failure
 
 
 class _BadColumnError(InputError):
@@ -45,7 +45,10 @@ class _BadColumnError(InputError):
 
 @dataclass(frozen=True)
 class EncodingTask:
-    """Runs on executors. It writes a unit's columns, then the record that says they are whole."""
+    """Runs on executors. It writes a unit's columns, then the record that says they are whole.
+
+    With `has_mixed_rows`, vocabularies are the stored ones, which count all the training rows.
+    """
 
     run: RunFolder
     sample: SampleRef
@@ -55,6 +58,7 @@ class EncodingTask:
     separator: str | None
     cap: int | None
     min_count: int
+    has_mixed_rows: bool = False
 
     @property
     def tables(self) -> Parts[EncodedTable]:
@@ -64,18 +68,28 @@ class EncodingTask:
     def dense_columns(self) -> Parts[EncodedDense]:
         return self.run.parts("dense", EncodedDense)
 
-    def missing(self, units: Sequence[Unit]) -> list[Unit]:
+    def missing(self, units: Sequence[Unit], damage: DamageCheck) -> list[Unit]:
         """The units whose record or columns are absent or damaged."""
         keys = [self.key(unit) for unit in units]
         recorded = self.tables.read(keys).keys() | self.dense_columns.read(keys).keys()
+        files = {
+            unit: [(self._file(unit, name), self.order.count) for name in unit]
+            for unit in units
+            if self.key(unit) in recorded
+        }
+        broken = damage.broken(files)
+        return [unit for unit in units if unit not in files or unit in broken]
 
-        def is_stored(unit: Unit) -> bool:
-            files = (self._file(unit, name) for name in unit)
-            return self.key(unit) in recorded and all(is_whole(f, self.order.count) for f in files)
+    def vocabulary_file(self, unit: Unit) -> Location:
+        return self.run.private("vocabularies") / f"{self.key(unit)}.arrow"
 
-        with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
-            stored = list(pool.map(is_stored, units))
-        return [unit for unit, found in zip(units, stored, strict=True) if not found]
+    def lists(self, name: str, read: Read) -> CodedLists:
+        with _naming(name):
+            return encode(id_lists(read(name), self.separator, self.cap))
+
+    def numbers(self, name: str, read: Read) -> Floats:
+        with _naming(name):
+            return dense_values(read(name))
 
     def __call__(self, unit: Unit, read: Read) -> str | None:
         """Returns what is wrong with the unit's values, if anything is."""
@@ -92,11 +106,11 @@ class EncodingTask:
         return column_file(self.run, column_key(self.key(unit), name))
 
     def _write_table(self, unit: Unit, read: Read) -> None:
-        sample, features = self.sample.load(), []
-        for name in unit:
-            with _naming(name):
-                features.append(encode(id_lists(read(name), self.separator, self.cap)))
-        vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
+        sample, features = self.sample.load(), [self.lists(name, read) for name in unit]
+        if self.has_mixed_rows:
+            vocabulary = Vocabulary.read(self.vocabulary_file(unit))
+        else:
+            vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
         shards = _shard_rows(self.run, self.order)
         for name, lists in zip(unit, features, strict=True):
             write_column(self._file(unit, name), ROW_LISTS, vocabulary.encode(lists, shards))
@@ -105,25 +119,42 @@ class EncodingTask:
             features=unit,
             rows=vocabulary.rows,
             vocabulary=distinct_ids(features, sample.rows(Role.FIT)),
+            ids_in_a_row=sum(len(lists.codes) for lists in features) / len(sample),
+            seen={
+                name: vocabulary.count_shares(lists, Split.VALIDATION.rows(sample))
+                for name, lists in zip(unit, features, strict=True)
+            },
         )
         self.tables.write(table.key, table)
 
     def _write_dense(self, name: str, read: Read) -> None:
         sample = self.sample.load()
-        with _naming(name):
-            values = dense_values(read(name))
+        values = self.numbers(name, read)
         train = Split.TRAIN.rows(sample)
-        inputs = scaled(values, train).astype(np.float32)
+        scaling = scaling_of(values[train])
+        inputs = scaled(values, scaling)
         shards = (pa.array(inputs[rows]) for rows in _shard_rows(self.run, self.order))
         write_column(self._file((name,), name), pa.float32(), shards)
 
         column = EncodedDense(
             key=self.key((name,)),
             name=name,
+            scaling=scaling,
             has_missing=bool(np.isnan(inputs[train]).any()),
             alone=score_dense(values, sample),
         )
         self.dense_columns.write(column.key, column)
+
+
+def column_in(batch: Batch) -> Read:
+    """Reads from a batch of a scan as a task reads from the store."""
+
+    def read(name: str) -> pa.ChunkedArray:
+        if isinstance(column := batch.columns[name], Failure):
+            raise InputError(column.message)
+        return column
+
+    return read
 
 
 def _shard_rows(run: RunFolder, order: RowOrder) -> list[Ints]:

@@ -1,7 +1,8 @@
-"""`lofar prepare`: writes a run's sample as training shards."""
+"""`lofar prepare`: writes a run's sample, and any rows added to it, as training shards."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,10 @@ import pyarrow as pa
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.errors import Problems
 from lofar_spark.metrics import Ints
+from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import ENCODING_VERSION
 from lofar_spark.preparing.encoding_task import EncodingTask
+from lofar_spark.preparing.mixing import Mixing, mixing_key
 from lofar_spark.progress import log
 from lofar_spark.ranking.dense_leaks import dense_leak_warnings
 from lofar_spark.runs.column_files import is_whole, write_column
@@ -26,45 +29,74 @@ from lofar_spark.runs.shards import (
     RowOrder,
     Split,
     column_file,
+    rows_key,
 )
-from lofar_spark.store.columns import ColumnStore
+from lofar_spark.store.columns import ColumnStore, Unit
 from lofar_spark.store.reopening import reopened
+from lofar_spark.store.snapshot import Snapshot
 
 
 def prepare(config: PrepareConfig) -> Manifest:
-    return write_shards(config, reopened(RunFolder.at(config.run), config.master))
+    run = RunFolder.at(config.run)
+    return write_shards(config, reopened(run, config.master, needs_source=bool(config.rows)))
 
 
 def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnStore]) -> Manifest:
-    """Encodes the columns that are missing or damaged. If there are none, Spark is not started."""
+    """Encodes the columns that are missing or damaged. Spark starts only once it is needed."""
     run = RunFolder.at(config.run)
     record = run.read_record()
     groups, dense = vocabulary_groups(record), [(name,) for name in sorted(record.columns.dense)]
-    with run.exclusive("prepare"):
+    with run.exclusive("prepare"), ExitStack() as stack:
+        store = cache(lambda: stack.enter_context(feeding))
         order = _write_order(run, record, config.shard_rows)
+        sample = SampleRef(run.sample_file(record.sample_id))
+        key = (
+            mixing_key(record, sample.load(), config.rows, config.shard_rows)
+            if config.rows
+            else None
+        )
+        can_start = key or Snapshot.read(run, record.sample_id)
+        damage = DamageCheck((lambda: store().spark) if can_start else None)
         task = EncodingTask(
             run=run,
-            sample=SampleRef(run.sample_file(record.sample_id)),
+            sample=sample,
             order=order,
-            key=ColumnKeys.of(record, ENCODING_VERSION, order.key, config.min_count),
+            key=ColumnKeys.of(record, ENCODING_VERSION, rows_key(order, key), config.min_count),
             dense=frozenset(record.columns.dense),
             separator=record.config.list_separator,
             cap=record.config.list_cap,
             min_count=config.min_count,
+            has_mixed_rows=key is not None,
         )
-        if missing := task.missing([*groups, *dense]):
-            log.info("Encoding %d columns", sum(map(len, missing)))
-            problems = Problems()
-            with feeding as store:
-                for problem in filter(None, store.map(task, missing)):
-                    problems.add(problem)
-            problems.raise_any()
+        units, mixed, layouts = [*groups, *dense], None, {}
+        missing = task.missing(units, damage)
+        if key and config.rows:
+            mixing = Mixing(key, config.rows, config.shard_rows, record, task, store, damage)
+            mixed, unmixed = mixing.write_labels(), mixing.missing(units)
+            mixing.write_vocabularies([*missing, *unmixed])
+            _encode_sample(task, missing, store)
+            mixing.write_columns(mixed, unmixed)
+            layouts = mixing.layouts.read(map(task.key, units))
+        else:
+            _encode_sample(task, missing, store)
 
         columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
         tables = task.tables.read(map(task.key, groups)).values()
         manifest = Manifest.of(record, order, tables, columns, _leak_warnings(run, record, columns))
+        manifest = manifest.model_copy(update={"mixed": mixed, "layouts": layouts})
         manifest.write(run)
     return manifest
+
+
+def _encode_sample(
+    task: EncodingTask, units: Sequence[Unit], store: Callable[[], ColumnStore]
+) -> None:
+    if units:
+        log.info("Encoding %d columns", sum(map(len, units)))
+        problems = Problems()
+        for problem in filter(None, store().map(task, units)):
+            problems.add(problem)
+        problems.raise_any()
 
 
 def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder:

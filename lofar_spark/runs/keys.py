@@ -60,7 +60,7 @@ def model_key(
     """`trainer` holds its version, the model's settings and the network's source."""
     dense = [column.key for column in manifest.dense]
     shapes = [(encoded.key, table.features, table.dim, table.pooling) for encoded, table in tables]
-    return part_key(*trainer, manifest.order.key, dense, shapes, label, seed)
+    return part_key(*trainer, manifest.rows_key, dense, shapes, label, seed)
 
 
 def search_key(model: str, method: str, version: int, settings: Mapping[str, object]) -> str:

@@ -1,9 +1,10 @@
 """The ranking file that every method writes."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_high
 from typing import Any, Self
 
 import pandas as pd
@@ -45,6 +46,35 @@ class Stage:
 
     def __str__(self) -> str:
         return f"{self.method}@{self.first}-{self.count}"
+
+
+def entries_by_feature(rankings: Iterable["Ranking"], column: str) -> dict[str, list[Any]]:
+    """Each feature's entries in this column, over the labels and the methods that have it."""
+    values: dict[str, list[Any]] = {}
+    for table in (ranking.table for ranking in rankings):
+        if column in table.column_names:
+            features, entries = table["feature"].to_pylist(), table[column].to_pylist()
+            for feature, entry in zip(features, entries, strict=True):
+                if entry is not None:
+                    values.setdefault(feature, []).append(entry)
+    return values
+
+
+def estimated_rows(rankings: Collection["Ranking"], features: Iterable[str]) -> dict[str, int]:
+    """The rows of a table for each feature, or nothing if no ranking has counted any IDs.
+
+    The source's distinct IDs come before the sample's, and a feature with neither gets the median.
+    """
+    ids = {
+        feature: int(max(counts))
+        for column in ("vocabulary", "source_vocabulary")
+        for feature, counts in entries_by_feature(rankings, column).items()
+    }
+    if not ids:
+        return {}
+    # One more row serves the empty list and the IDs that were not seen.
+    typical = median_high(ids.values())
+    return {feature: ids.get(feature, typical) + 1 for feature in features}
 
 
 def is_trained(method: str) -> bool:

@@ -15,6 +15,7 @@ SELECTION = "selection"
 UNRANKED_METHODS = (DENSE_ONLY, ALL_FEATURES, RANDOM, SELECTION)
 """The values of `method` whose features come from no ranking."""
 
+EXPOSURE = b"exposure"
 _FINGERPRINT = b"fingerprint"
 
 # `ne_vs_all` is this model's NE minus that of all features under the same seed, and each `_se`
@@ -46,6 +47,8 @@ RETRAIN_COLUMNS = pa.schema(
 def with_fingerprint(retrains: pa.Table, fingerprint: Fingerprint) -> pa.Table:
     """The table as it is stored. One fingerprint covers it, as every sweep rebuilds all rows."""
     metadata = RETRAIN_COLUMNS.metadata | {_FINGERPRINT: fingerprint.model_dump_json()}
+    if exposure := (retrains.schema.metadata or {}).get(EXPOSURE):
+        metadata[EXPOSURE] = exposure
     return retrains.cast(RETRAIN_COLUMNS).replace_schema_metadata(metadata)
 
 

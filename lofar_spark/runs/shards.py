@@ -6,7 +6,7 @@ features, and a new feature adds a file without touching the others.
 """
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
@@ -28,6 +29,7 @@ from lofar_spark.runs.fingerprints import (
     vocabulary_groups,
 )
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.mixed_rows import Layout, MixedRows
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record, RunRecord, read_versioned
 from lofar_spark.runs.sample import Role, Sample, read_sample
@@ -35,6 +37,9 @@ from lofar_spark.storage import Location
 
 RARE_ROW = 0
 """The embedding row that rare and unseen IDs share."""
+
+CountShares = dict[int, float]
+"""Shares of a feature's validation IDs, by their training count, rounded to a power of two."""
 
 
 class Split(StrEnum):
@@ -59,6 +64,11 @@ class RowOrder(Record):
         return sum(map(len, self.shards.values()))
 
 
+def rows_key(order: RowOrder, mixed: str | None) -> str:
+    """Names all the rows of a set of shards, given the key of any `MixedRows`."""
+    return part_key(order.key, mixed) if mixed else order.key
+
+
 class EncodedTable(Record):
     """Features that share a vocabulary. Their columns hold lists of embedding rows.
 
@@ -69,6 +79,13 @@ class EncodedTable(Record):
     features: tuple[str, ...]
     rows: int
     vocabulary: int
+    ids_in_a_row: float = 0.0
+    seen: dict[str, CountShares] = Field(default_factory=dict)
+
+
+class Scaling(Record):
+    mean: float
+    deviation: float
 
 
 class EncodedDense(Record):
@@ -78,10 +95,14 @@ class EncodedDense(Record):
     name: str
     has_missing: bool
     alone: FeatureScore
+    scaling: Scaling | None = None
 
 
 class Manifest(Record):
-    """Lists the columns of a set of shards. It is written last, when they are all whole."""
+    """Lists the columns of a set of shards. It is written last, when they are all whole.
+
+    With `mixed`, networks train on those rows. `layouts` then has each table's and dense column's.
+    """
 
     format_version: int = FORMAT_VERSION
     columns_id: str
@@ -90,12 +111,18 @@ class Manifest(Record):
     tables: tuple[EncodedTable, ...]
     dense: tuple[EncodedDense, ...]
     warnings: tuple[str, ...] = ()
+    mixed: MixedRows | None = None
+    layouts: dict[str, Layout] = Field(default_factory=dict)
+
+    @property
+    def rows_key(self) -> str:
+        return rows_key(self.order, self.mixed.key if self.mixed else None)
 
     @property
     def id(self) -> str:
         """A hash of all the columns, which also covers the settings of `lofar prepare`."""
         keys = [table.key for table in self.tables] + [column.key for column in self.dense]
-        return part_key(self.order.key, keys)
+        return part_key(self.rows_key, keys)
 
     def fingerprint_in(self, record: RunRecord) -> Fingerprint:
         """The stored fingerprint. That of format 1 is derived from the columns that are listed."""
@@ -166,7 +193,7 @@ class Shards:
         manifest = read_versioned(file, Manifest, _prepare_remedy(run))
         if changed := manifest.fingerprint_in(record).changed_in(record):
             cause = f"the {in_words(changed)} of {run} have changed since it was prepared."
-            raise _needs_prepare(run, cause)
+            raise _needs_prepare(run, cause, manifest)
         return cls(run, record, manifest)
 
     def fingerprint(self, inputs: Iterable[Input], *own: object) -> Fingerprint:
@@ -182,7 +209,9 @@ class Shards:
     def features(self) -> tuple[str, ...]:
         return tuple(sorted(self.record.columns.features))
 
-    def tables_of(self, features: Iterable[str]) -> list[tuple[EncodedTable, Table]]:
+    def tables_of(
+        self, features: Iterable[str], estimated_rows: Mapping[str, int] | None = None
+    ) -> list[tuple[EncodedTable, Table]]:
         """The tables that these features use, each beside its size and pooling.
 
         Those are the user's where `--tables` gave them. Each `Table` lists only these features.
@@ -192,19 +221,36 @@ class Shards:
         tables = []
         for encoded in self.manifest.tables:
             if used := tuple(feature for feature in encoded.features if feature in wanted):
-                sampled = Table(name=used[0], rows=encoded.vocabulary + 1, features=used)
+                rows = (estimated_rows or {}).get(used[0], encoded.vocabulary + 1)
+                sampled = Table(name=used[0], rows=rows, features=used)
                 table = given.get(used[0], sampled).model_copy(update={"features": used})
                 tables.append((encoded, table))
         return tables
 
     def read(self, column: str, shard: int) -> pa.Array:
-        file = column_file(self.run, column)
+        return self._read(column_file(self.run, column), shard)
+
+    def read_mixed(self, column: str, shard: int) -> pa.Array:
+        """A shard of the rows that `--rows` mixed, of any column or of a label or the weights."""
+        assert self.manifest.mixed
+        layout = self._layouts.get(column, self.manifest.mixed.layout)
+        file, place = divmod(shard, layout.shards_per_file)
+        return self._read(layout.file(self.run, column, file), place)
+
+    @cached_property
+    def _layouts(self) -> dict[str, Layout]:
+        manifest = self.manifest
+        names = [(table.key, feature) for table in manifest.tables for feature in table.features]
+        names += [(column.key, column.name) for column in manifest.dense]
+        return {column_key(key, name): manifest.layouts[key] for key, name in names}
+
+    def _read(self, file: Location, shard: int) -> pa.Array:
         try:
             return read_shard(file, shard)
         except FileNotFoundError:
-            raise _needs_prepare(self.run, f"{file} is missing.") from None
+            raise _needs_prepare(self.run, f"{file} is missing.", self.manifest) from None
         except DamagedError as error:
-            raise _needs_prepare(self.run, str(error)) from None
+            raise _needs_prepare(self.run, str(error), self.manifest) from None
 
 
 def manifest_file(run: RunFolder) -> Location:
@@ -215,5 +261,6 @@ def _prepare_remedy(run: RunFolder) -> str:
     return f"Run: lofar prepare {shlex.quote(str(run))}"
 
 
-def _needs_prepare(run: RunFolder, cause: str) -> InputError:
-    return InputError(f"{cause}\n{_prepare_remedy(run)}")
+def _needs_prepare(run: RunFolder, cause: str, manifest: Manifest | None = None) -> InputError:
+    rows = f" --rows {manifest.mixed.wanted}" if manifest and manifest.mixed else ""
+    return InputError(f"{cause}\n{_prepare_remedy(run)}{rows}")

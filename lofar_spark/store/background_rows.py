@@ -52,7 +52,10 @@ class Stretch(Record):
 
 
 class BackgroundIndex(Record):
-    """`rows` counts each label's background. `files` are those to read, or None for all."""
+    """`rows` counts each label's background. `files` are those to read, or None for all.
+
+    `any_rows` counts the rows that are background for some label.
+    """
 
     format_version: int = FORMAT_VERSION
     rows: dict[str, int]
@@ -60,6 +63,7 @@ class BackgroundIndex(Record):
     unread_rows: int
     files: tuple[str, ...] | None
     stretches: tuple[Stretch, ...]
+    any_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,13 @@ class RowClasses:
 
 @dataclass(frozen=True)
 class BackgroundRows:
-    """`folds` is given for the counts that are kept by fold."""
+    """`folds` is for counts that are kept by fold. `reads_all_files` lifts `--learn-from N`."""
 
     run: RunFolder
     record: RunRecord
     store: ColumnStore
     folds: int | None = None
+    reads_all_files: bool = False
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
@@ -98,7 +103,9 @@ class BackgroundRows:
     @cached_property
     def index(self) -> BackgroundIndex:
         key = self._key
-        return self.run.parts("background", BackgroundIndex).read([key]).get(key) or self._scan()
+        stored = self.run.parts("background", BackgroundIndex).read([key]).get(key)
+        is_whole = stored and stored.any_rows >= max(stored.rows.values())
+        return stored if stored and is_whole else self._scan()
 
     def for_arrow(self, names: Iterable[str]) -> tuple[ArrowReader, RowClasses, dict[str, int]]:
         """The direct reader of these columns, the rows for it, and how many each file has."""
@@ -118,6 +125,8 @@ class BackgroundRows:
 
     @property
     def _key(self) -> str:
+        if self.reads_all_files and isinstance(self.record.config.learn_from, int):
+            return self.fingerprint.key(self.store.is_direct, "all files")
         return self.fingerprint.key(self.store.is_direct)
 
     @cached_property
@@ -132,7 +141,8 @@ class BackgroundRows:
         return frame if files is None else frame.where(file_name().isin(list(files)))
 
     def _scan(self) -> BackgroundIndex:
-        keys, limit = self.store.origin.keys, self.record.config.learn_from
+        keys = self.store.origin.keys
+        limit = None if self.reads_all_files else self.record.config.learn_from
         files, unread = files_to_learn_from(keys, limit) if isinstance(limit, int) else (None, {})
         columns = keys.columns()
         if self.store.is_direct:
@@ -148,6 +158,7 @@ class BackgroundRows:
         stretches = sorted((stretch for stretch, _ in found), key=lambda s: (s.file, s.start))
         index = BackgroundIndex(
             rows={name: sum(rows[name] for _, rows in found) for name in self.record.label_names},
+            any_rows=sum(rows[None] for _, rows in found),
             usable_rows=sum(stretch.rows for stretch in stretches),
             unread_rows=sum(rows - len(sampled.get(file, ())) for file, rows in unread.items()),
             files=tuple(files) if files and unread else None,
@@ -159,8 +170,8 @@ class BackgroundRows:
 
 def _classified(
     classes: RowClasses, partition: Iterable[pa.RecordBatch]
-) -> Iterator[tuple[Stretch, Mapping[str, int]]]:
-    """Yields each stretch of rows with its background rows by label."""
+) -> Iterator[tuple[Stretch, Mapping[str | None, int]]]:
+    """Yields each stretch of rows with its background rows by label, and under None for any."""
     rule = classes.rule
     for table in buffered(partition):
         if "file" not in table.column_names:
@@ -187,8 +198,9 @@ def _by_file(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         yield unquote(files[start].as_py()), table.slice(start, stop - start).drop_columns("file")
 
 
-def _counts(rule: BackgroundRule, rows: pa.Table) -> dict[str, int]:
-    return {
-        label: int(np.count_nonzero(rows[class_column(label)].to_numpy() != BARRED))
-        for label in rule.strata.labels
+def _counts(rule: BackgroundRule, rows: pa.Table) -> dict[str | None, int]:
+    allowed: dict[str | None, np.ndarray] = {
+        label: rows[class_column(label)].to_numpy() != BARRED for label in rule.strata.labels
     }
+    allowed[None] = np.logical_or.reduce(list(allowed.values()))
+    return {label: int(np.count_nonzero(own)) for label, own in allowed.items()}

@@ -1,8 +1,9 @@
 """Streams a task's shards as batches. Only the shard in use and the next one are in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, count, pairwise, repeat
 
 import numpy as np
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 from torchrec import KeyedJaggedTensor
 
-from lofar_spark.metrics import Ints
+from lofar_spark.metrics import Floats, Ints, Outcomes
+from lofar_spark.runs.mixed_rows import label_column, weight_column
 from lofar_spark.runs.sample import UNLABELLED
 from lofar_spark.runs.shards import Split, column_key
 from lofar_training.task import Task
@@ -22,7 +24,10 @@ _READERS = 16  # An object store answers slowly, but answers many requests at on
 
 @dataclass(frozen=True)
 class Batch:
-    """One worker's B rows. `rows` are their places in the sample, or `PADDING` with weight 0."""
+    """One worker's B rows. `rows` are their places in the sample, or `PADDING` with weight 0.
+
+    Rows that `lofar prepare --rows` mixed have their places in their shard instead.
+    """
 
     rows: Tensor  # [B], always on the CPU
     labels: Tensor  # [B]
@@ -44,16 +49,24 @@ class Batches:
 
     def __init__(self, task: Task, split: Split) -> None:
         self._task, self._split = task, split
-        self._shards = task.shards.manifest.order.shards[split]
+        self._mixed = task.shards.manifest.mixed if split is Split.TRAIN else None
+        self._shards: Sequence[int] = task.shards.manifest.order.shards[split]
+        if self._mixed:
+            self._shards = range(self._mixed.layout.shards)
         self._keys = sparse_keys(task)
         self._columns = [
             column_key(e.key, feature) for e, t in task.tables for feature in t.features
         ]
-        self.outcomes = task.outcomes(split)
-        self._weight_scale = len(self) / self.outcomes.total_weight
+        self.totals = task.totals(split)
+        self._weight_scale = len(self) / self.totals.weight
 
     def __len__(self) -> int:
-        return len(self.outcomes.positive)
+        return self.totals.rows
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """Those of the split's sampled rows."""
+        return self._task.outcomes(self._split)
 
     @property
     def dense_width(self) -> int:
@@ -76,23 +89,36 @@ class Batches:
                 if current is not None:
                     yield current.result()
 
+    def _read(self, column: str, shard: int) -> pa.Array:
+        shards = self._task.shards
+        return (shards.read_mixed if self._mixed else shards.read)(column, shard)
+
+    def _labelled(self, shard: int) -> tuple[Ints, Ints, Floats]:
+        """The place, the label and the weight of each row of a shard."""
+        shards, label = self._task.shards, self._task.label
+        if self._mixed:
+            labels = self._read(label_column(self._mixed.key, label), shard).to_numpy()
+            weights = self._read(weight_column(self._mixed.key), shard).to_numpy()
+            return np.arange(len(labels)), labels, weights
+        rows, sample = self._read(shards.manifest.order.key, shard).to_numpy(), shards.sample
+        weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
+        return rows, sample.labels[label][rows], weights
+
     def _load(self, shard: int) -> "_Rows":
-        shards, sample = self._task.shards, self._task.shards.sample
-        stored = shards.read(shards.manifest.order.key, shard).to_numpy()
-        labelled = sample.labels[self._task.label][stored] != UNLABELLED
+        stored, labels, weights = self._labelled(shard)
+        labelled = labels != UNLABELLED
         rows = stored[labelled]
-        with ThreadPoolExecutor(1 if shards.run.root.is_local else _READERS) as readers:
-            columns = list(readers.map(shards.read, self._columns, repeat(shard)))
+        with ThreadPoolExecutor(1 if self._task.shards.run.root.is_local else _READERS) as readers:
+            columns = list(readers.map(self._read, self._columns, repeat(shard)))
         if not labelled.all():
             places = pa.array(np.flatnonzero(labelled))
             columns = [column.take(places) for column in columns]
 
-        weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
         offsets = np.array([column.offsets.to_numpy() for column in columns], np.int32)
         return _Rows(
             rows=rows.astype(np.int64),
-            labels=sample.labels[self._task.label][rows].astype(np.float32),
-            weights=(weights * self._weight_scale).astype(np.float32),
+            labels=labels[labelled].astype(np.float32),
+            weights=(weights[labelled] * self._weight_scale).astype(np.float32),
             dense=self._dense(shard, len(stored))[labelled],
             offsets=offsets.reshape(len(columns), len(rows) + 1),
             values=[column.values.to_numpy() for column in columns],
@@ -103,7 +129,7 @@ class Batches:
         shards = self._task.shards
         inputs = []
         for column in shards.manifest.dense:
-            values = shards.read(column_key(column.key, column.name), shard).to_numpy()
+            values = self._read(column_key(column.key, column.name), shard).to_numpy()
             inputs.append(np.nan_to_num(values))
             if column.has_missing:
                 inputs.append(np.isnan(values))

@@ -11,8 +11,10 @@ from lofar_spark.metrics import Floats, Outcomes, evaluate, ne_difference
 from lofar_spark.progress import log
 from lofar_spark.runs.column_files import is_whole, read_shard, write_column
 from lofar_spark.runs.current import Results
+from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS
 from lofar_spark.runs.parts import Parts
+from lofar_spark.runs.rankings import estimated_rows
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS
 from lofar_spark.runs.shards import Shards, Split
@@ -114,6 +116,8 @@ class Sweep:
         results = self._stored(set(keys.values()))
         trained = sorted((c for c in keys if keys[c] in results), key=lambda c: (c.label, c.seed))
 
+        rankings = Results(self.shards.run, self.shards.record).rankings.current.values()
+        table_rows = estimated_rows(rankings, self.shards.features)
         rows = []
         for (label, _), alike in groupby(trained, key=lambda c: (c.label, c.seed)):
             validation, test = (outcomes_of(self.shards, label, split) for split in _HELD_OUT)
@@ -125,7 +129,7 @@ class Sweep:
             }
             for choice in sorted(choices, key=lambda c: c.slot):
                 timing = results[keys[choice]].timing
-                tables = self.shards.tables_of(choice.features)
+                tables = self.shards.tables_of(choice.features, table_rows)
                 rows.append(
                     choice.model_dump()
                     | _figures(self._predictions(keys[choice]), references, validation, test)
@@ -141,7 +145,9 @@ class Sweep:
         if rows or earlier or is_damaged:
             own = "retrains", TRAINER_VERSION, self.model.identity()
             fingerprint = self.shards.fingerprint(NETWORK_INPUTS, *own)
-            self.shards.run.write_retrains(pa.Table.from_pylist(rows, RETRAIN_COLUMNS), fingerprint)
+            table = pa.Table.from_pylist(rows, RETRAIN_COLUMNS)
+            exposure = Exposure.of(self.shards, self.model.max_epochs)
+            self.shards.run.write_retrains(exposure.attached_to(table), fingerprint)
 
     def _predictions(self, key: str) -> dict[Split, Floats]:
         file = self._predictions_file(key)

@@ -7,6 +7,7 @@ from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
 from lofar_spark.runs.keys import model_key
+from lofar_spark.runs.mixed_rows import Totals
 from lofar_spark.runs.shards import EncodedTable, Shards, Split
 from lofar_training.config import ModelConfig
 from lofar_training.networks import source_id
@@ -48,6 +49,12 @@ class Task:
         return model_key(
             self.shards.manifest, self.tables, trainer=trainer, label=self.label, seed=self.seed
         )
+
+    def totals(self, split: Split) -> Totals:
+        """Those of the rows that a split's batches hold, with any that `--rows` added."""
+        if split is Split.TRAIN and (mixed := self.shards.manifest.mixed):
+            return mixed.labels[self.label]
+        return Totals.of(self.outcomes(split))
 
     def outcomes(self, split: Split) -> Outcomes:
         return outcomes_of(self.shards, self.label, split)

@@ -41,7 +41,7 @@ class Model(nn.Module):
         network = build_network(task.model, task.features, self.embeddings.dim, train.dense_width)
         self.network = network.to(task.workers.device)
         self.gate = gate.to(task.workers.device)
-        rate = train.outcomes.positive_rate
+        rate = train.totals.positive_rate
         self._base_logit = math.log(rate / (1 - rate))
 
     def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.decision.selection.blind_spots import blind_spots
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes, format_share
 from lofar_spark.errors import listed
+from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.selection import Selection
 
@@ -18,11 +20,13 @@ class Check:
     """`is_complete` means that exactly the kept features were retrained, for every label.
 
     `needs_tables` means that no retrain can check them until `lofar rank` has their tables.
+    `blind_spots` are dropped features that the retrain could not have learned, and so not checked.
     """
 
     is_complete: bool
     sentences: list[str]
     needs_tables: bool = False
+    blind_spots: tuple[str, ...] = ()
 
 
 def recommendation(selection: Selection) -> str:
@@ -69,27 +73,34 @@ def basis(selection: Selection, evidence: Evidence) -> str:
 def check(selection: Selection, evidence: Evidence) -> Check:
     """A retrain counts if it had exactly the kept features and their tables, by any method."""
     unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
-    sentences, unchecked = [], []
+    sentences, unchecked, exposure = [], [], evidence.exposure
+    blind: dict[str, None] = {}
     # A feature that only --tables names has no column here, so no retrain can include it.
     trainable = set(selection.keep) & set(evidence.features)
     for label in evidence.record.labels:
         retrained = evidence.retrains.exactly(trainable, label.name)
-        if retrained and not unlike:
-            sentences.append(
-                f"Checked by a retrain for {label.name!r}: {_result(retrained, label)}"
-            )
+        unlearned = blind_spots(evidence, selection.drop, label.name) if retrained else []
+        blind |= dict.fromkeys(unlearned)
+        if retrained and not unlike and not unlearned:
+            result = _result(retrained, label, exposure)
+            sentences.append(f"Checked by a retrain for {label.name!r}: {result}")
             continue
         unchecked.append(label.name)
         if retrained:
+            how = "with other tables" if unlike else "on too few rows"
             sentences.append(
-                f"For {label.name!r}, the kept features were retrained with other tables: "
-                + _result(retrained, label)
+                f"For {label.name!r}, the kept features were retrained {how}: "
+                + _result(retrained, label, exposure)
             )
         elif part := _retrained_part(selection, evidence, label.name):
             sentences.append(
                 f"For {label.name!r}, only {len(part.features):,} of the kept features were "
-                f"retrained together: {_result(part, label)}"
+                f"retrained together: {_result(part, label, exposure)}"
             )
+    if sentences:
+        sentences.append(_rows_trained_on(exposure))
+    if blind:
+        sentences.append(_blind_spot_warning(list(blind), exposure))
     if unchecked:
         which = f" for {listed(unchecked)}" if len(unchecked) < len(evidence.record.labels) else ""
         rows = evidence.record.sample_rows
@@ -101,7 +112,27 @@ def check(selection: Selection, evidence: Evidence) -> Check:
             f"{listed(unlike)}. Run lofar rank again with the same --tables, then prepare and "
             "retrain."
         )
-    return Check(not unchecked, [*sentences, LAST_WORD], needs_tables=bool(unlike))
+    return Check(not unchecked, [*sentences, LAST_WORD], bool(unlike), tuple(blind))
+
+
+def _rows_trained_on(exposure: Exposure) -> str:
+    rows = round(exposure.rows * exposure.epochs)
+    start = (
+        f"The retrain trained on {rows:,} of the source's {exposure.source_rows:,} labelled rows"
+    )
+    if exposure.can_add_rows or exposure.epochs < 1:
+        return f"{start}."
+    return f"{start}, which is all that the split allows."
+
+
+def _blind_spot_warning(features: list[str], exposure: Exposure) -> str:
+    steps = ["run lofar prepare RUN --rows all"] if exposure.can_add_rows else []
+    if exposure.epochs < 1:
+        steps.append("set model.max_epochs to at least 1")
+    return (
+        f"It saw the IDs of {listed(features)} too seldom to learn them, so it cannot show what "
+        f"that drop costs. To check it, {', '.join(steps)}, and retrain."
+    )
 
 
 def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> RetrainedSet | None:
@@ -113,12 +144,12 @@ def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> Ret
     return parts[-1] if parts else None
 
 
-def _result(retrained: RetrainedSet, label: LabelSummary) -> str:
+def _result(retrained: RetrainedSet, label: LabelSummary, exposure: Exposure) -> str:
     result, loss = f"an NE gain of {retrained.gain:.2%}", retrained.test
     if loss is not None and loss.retained is not None:
         error = f" ± {loss.retained_error:.1%}" if loss.error else ""
         result += f", which is {loss.retained:.1%}{error} of the gain with all features,"
-    training_rows = label.rows.get("fit", 0) + label.rows.get("score", 0)
+    training_rows = round(exposure.label_rows.get(label.name, 0) * exposure.epochs)
     seeds = len(retrained.gains)
     caveat = " One seed cannot show how much training varies." if seeds == 1 else ""
     return (

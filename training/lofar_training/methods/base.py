@@ -72,7 +72,7 @@ class GateSearch(Method):
 
         From its second pass a model memorises rare IDs, and gates then measure that.
         """
-        rows = self.max_epochs * len(task.outcomes(Split.TRAIN).positive)
+        rows = self.max_epochs * task.totals(Split.TRAIN).rows
         size = min(max(int(rows / self.steps), _MIN_SEARCH_BATCH), task.model.batch_size)
         steps = min(max(int(rows / size), _MIN_SEARCH_STEPS), self.steps)
         return replace(task, model=task.model.model_copy(update={"batch_size": size})), steps
@@ -92,7 +92,7 @@ class PenalisedSearch(GateSearch):
 
     def price(self, task: Task) -> float:
         """The log loss that one open gate costs."""
-        return self.ne_penalty(task) * task.outcomes(Split.TRAIN).entropy
+        return self.ne_penalty(task) * task.totals(Split.TRAIN).entropy
 
     def ladder(self, task: Task) -> list[Self]:
         penalties = (self.ne_penalty(task) * factor for factor in _LADDER)

@@ -1,0 +1,45 @@
+"""The features that a retrain could not have learned, since it left out rows of the source."""
+
+from collections.abc import Iterable
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.runs.shards import CountShares
+
+_AS_GOOD_AS_UNSEEN = 3
+"""The ranking's `unseen_ids` flag draws the same line."""
+_PRIOR_COUNT = 50.0
+"""The beta-binomial `k` of effects with a deviation of 0.5 in the logit, at 9% positives."""
+_MOST = 0.5
+
+
+def blind_spots(evidence: Evidence, features: Iterable[str], label: str) -> list[str]:
+    """Those whose IDs were mostly unseen, or yield under half of what all rows would give.
+
+    An ID that was seen `n` times yields `n / (n + k)` of what its true effect would.
+    """
+    exposure = evidence.exposure
+    if not exposure.can_add_rows and exposure.epochs == 1:
+        return []
+    with_label = exposure.label_rows.get(label, 0) / max(exposure.rows, 1)
+    now = with_label * exposure.epochs
+    with_all_rows = with_label * exposure.available / max(exposure.rows, 1)
+
+    def is_blind(shares: CountShares) -> bool:
+        unseen = sum(share for count, share in shares.items() if count * now <= _AS_GOOD_AS_UNSEEN)
+        return unseen > _MOST or _yield(shares, now) < _MOST * _yield(shares, with_all_rows)
+
+    known = set(evidence.features)
+    return [f for f in features if f in known and is_blind(_count_shares(evidence, f))]
+
+
+def _count_shares(evidence: Evidence, feature: str) -> CountShares:
+    """Shards of an earlier release have no counts, so there all IDs are taken as equally common."""
+    if feature in evidence.exposure.seen:
+        return evidence.exposure.seen[feature]
+    if not (ids := evidence.vocabulary.get(feature)):
+        return {}
+    return {round(evidence.exposure.rows * evidence.coverage.get(feature, 1) / ids): 1.0}
+
+
+def _yield(shares: CountShares, scale: float) -> float:
+    return sum(share * n * scale / (n * scale + _PRIOR_COUNT) for n, share in shares.items())

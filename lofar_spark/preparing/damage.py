@@ -1,0 +1,58 @@
+"""Finds the stored columns that are missing or damaged, by their checksums."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pyspark.sql import SparkSession
+
+from lofar_spark.runs.column_files import is_whole
+from lofar_spark.spark.spread import spread
+from lofar_spark.storage import Location
+
+K = TypeVar("K")
+
+Files = Sequence[tuple[Location, int]]
+"""Column files, each with the number of shards that it should hold."""
+
+DRIVER_BYTES = 64 << 20
+"""The driver checks up to this much itself, in far less time than Spark takes to start."""
+_THREADS = 8
+_FILES_IN_A_TASK = 64
+
+
+@dataclass(frozen=True)
+class DamageCheck:
+    """`spark` starts a session. It is None where that would need a source which may be gone."""
+
+    spark: Callable[[], SparkSession] | None
+
+    def broken(self, files: Mapping[K, Files]) -> set[K]:
+        """The keys of which some file is missing or damaged."""
+        broken, size = set(), 0
+        listings: dict[Location, dict[str, int]] = {}
+        for key, own in files.items():
+            for file, _ in own:
+                if file.parent not in listings:
+                    found = file.parent.files()
+                    listings[file.parent] = {name: info.size for name, info in found.items()}
+                if file.name not in listings[file.parent]:
+                    broken.add(key)
+                size += listings[file.parent].get(file.name, 0)
+        groups = [
+            (key, own[start : start + _FILES_IN_A_TASK])
+            for key, own in files.items()
+            if key not in broken
+            for start in range(0, len(own), _FILES_IN_A_TASK)
+        ]
+        if self.spark and size > DRIVER_BYTES:
+            whole = spread(self.spark(), _are_whole, [own for _, own in groups])
+        else:
+            with ThreadPoolExecutor(_THREADS) as pool:
+                whole = list(pool.map(_are_whole, [own for _, own in groups]))
+        return broken | {key for (key, _), is_ok in zip(groups, whole, strict=True) if not is_ok}
+
+
+def _are_whole(files: Files) -> bool:
+    return all(is_whole(file, shards) for file, shards in files)

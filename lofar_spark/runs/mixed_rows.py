@@ -1,0 +1,94 @@
+"""What `lofar prepare --rows` stores: the sample's training rows, mixed with background rows.
+
+These shards replace the sample's for training. A column is a folder, with a file for each run of
+shards, so that no task has to hold the column of a whole source.
+"""
+
+import math
+from typing import Literal, Self
+
+from lofar_spark.metrics import Outcomes
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.storage import Location
+
+
+class Totals(Record):
+    """The number and the weight of the rows that have a value for one label."""
+
+    rows: int = 0
+    weight: float = 0.0
+    positive_weight: float = 0.0
+
+    @classmethod
+    def of(cls, outcomes: Outcomes) -> Self:
+        positive = float(outcomes.weights[outcomes.positive].sum())
+        rows = len(outcomes.positive)
+        return cls(rows=rows, weight=outcomes.total_weight, positive_weight=positive)
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            rows=self.rows + other.rows,
+            weight=self.weight + other.weight,
+            positive_weight=self.positive_weight + other.positive_weight,
+        )
+
+    @property
+    def positive_rate(self) -> float:
+        return self.positive_weight / self.weight
+
+    @property
+    def entropy(self) -> float:
+        rate = self.positive_rate
+        return -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
+
+
+class Layout(Record):
+    """How the shards of some columns lie in files. It is stored once those files are whole.
+
+    `digest` sums the rows' hashes. Columns of one digest hold the same rows, in the same order.
+    """
+
+    format_version: int = FORMAT_VERSION
+    shards: int
+    shards_per_file: int
+    digest: int = 0
+
+    @property
+    def files(self) -> int:
+        return -(-self.shards // self.shards_per_file)
+
+    def shards_in(self, file: int) -> range:
+        first = file * self.shards_per_file
+        return range(first, min(first + self.shards_per_file, self.shards))
+
+    def file(self, run: RunFolder, column: str, number: int) -> Location:
+        return mixed_folder(run, column) / f"{self.shards_per_file}-{number}.arrow"
+
+
+class MixedRows(Record):
+    """`wanted` is the value of `--rows`, and `available` how many rows `all` would give.
+
+    `layout` is that of the labels and the weights.
+    """
+
+    format_version: int = FORMAT_VERSION
+    key: str
+    wanted: int | Literal["all"]
+    rows: int
+    available: int
+    labels: dict[str, Totals]
+    layout: Layout
+
+
+def label_column(rows_key: str, label: str) -> str:
+    return part_key(rows_key, "label", label)
+
+
+def weight_column(rows_key: str) -> str:
+    return part_key(rows_key, "weight")
+
+
+def mixed_folder(run: RunFolder, column: str) -> Location:
+    return run.private("mixed") / column
