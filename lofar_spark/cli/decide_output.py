@@ -30,17 +30,8 @@ def show_selection(selection: Selection, evidence: Evidence, written: Sequence[L
     if not check.is_complete:
         if check.needs_tables:
             _say(f"  lofar rank INPUT --out {run} --tables FILE, with the run's other settings")
-        shards = evidence.results.shards
-        exposure = (
-            Exposure.of(shards) if shards else Exposure.of_sample(evidence.run, evidence.record)
-        )
-        if exposure.can_add_rows:
-            _say(f"  lofar prepare {run} --rows all")
-        elif check.needs_tables or not shards:
-            _say(
-                f"  lofar prepare {run}"
-                + (" --rows all" if shards and shards.manifest.mixed else "")
-            )
+        if (flags := _prepare_flags(evidence, check.needs_tables)) is not None:
+            _say(f"  lofar prepare {run}{flags}")
         _say(f"  lofar-train retrain {run} --selection {file} --repeats 3")
     _say(f"  lofar report {run}")
 
@@ -120,3 +111,12 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def _say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", flush=True)
+
+
+def _prepare_flags(evidence: Evidence, needs_tables: bool) -> str | None:
+    """None if the shards that are there can check the selection."""
+    shards = evidence.results.shards
+    exposure = Exposure.of(shards) if shards else Exposure.of_sample(evidence.run, evidence.record)
+    if shards and not needs_tables and not exposure.can_add_rows:
+        return None
+    return " --rows all" if exposure.can_add_rows or (shards and shards.manifest.mixed) else ""

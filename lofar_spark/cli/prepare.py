@@ -37,9 +37,7 @@ def prepare(
         f"of {sum(table.rows for table in tables):,} rows, and {len(manifest.dense)} dense columns."
     )
     if mixed := manifest.mixed:
-        print(
-            f"Networks will train on {mixed.rows:,} rows, of {mixed.available:,} that the split allows."
-        )
+        print(f"Networks will train on {mixed.rows:,} of {mixed.available:,} allowed rows.")
     print(printable(f"Next: lofar-train retrain {shlex.quote(settings.run)} --budgets 25%,50%"))
     for warning in manifest.warnings:
         log.warning("%s", warning)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample, SampleRef
-from lofar_spark.sampling.background import class_column
+from lofar_spark.sampling.background import class_column, labels_of
 from lofar_spark.sampling.strata import Strata
 
 NOT_SAMPLED = -1
@@ -42,8 +42,7 @@ class RowChoice:
         `classes` come from `BackgroundRule`, and `places` say where each row is in the sample.
         """
         sample = self.sample.load()
-        # Classes are 0 for a barred row and else 1 plus the label, so this leaves `UNLABELLED`.
-        labels = [classes[class_column(label)].to_numpy() - 1 for label in self.labels]
+        labels = [labels_of(classes[class_column(label)].to_numpy()) for label in self.labels]
         draws = _mixed(hashes.astype(np.uint64) + np.uint64(self.seed))
         is_chosen = np.logical_or.reduce([values != UNLABELLED for values in labels])
         is_chosen &= (draws >> np.uint64(11)) < self.share * 2.0**53

@@ -27,6 +27,11 @@ def class_column(label: str) -> str:
     return f"class:{label}"
 
 
+def labels_of(classes: Ints) -> Ints:
+    """The label's value in each row, or `UNLABELLED` where it is barred."""
+    return np.where(classes == BARRED, UNLABELLED, (classes - 1) % 2)
+
+
 @dataclass(frozen=True)
 class BackgroundRule:
     """Says which rows are background, and in which part each is counted.

@@ -63,7 +63,7 @@ class BackgroundIndex(Record):
     unread_rows: int
     files: tuple[str, ...] | None
     stretches: tuple[Stretch, ...]
-    any_rows: int = 0
+    any_rows: int
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,7 @@ class BackgroundRows:
     @cached_property
     def index(self) -> BackgroundIndex:
         key = self._key
-        stored = self.run.parts("background", BackgroundIndex).read([key]).get(key)
-        is_whole = stored and stored.any_rows >= max(stored.rows.values())
-        return stored if stored and is_whole else self._scan()
+        return self.run.parts("background", BackgroundIndex).read([key]).get(key) or self._scan()
 
     def for_arrow(self, names: Iterable[str]) -> tuple[ArrowReader, RowClasses, dict[str, int]]:
         """The direct reader of these columns, the rows for it, and how many each file has."""
