@@ -21,7 +21,7 @@ def main(assignment: Assignment) -> None:
             [assignment.files, assignment.split],
         )
         sample = database.table("sample").fetchnumpy()
-        totals = database.sql("SELECT count(*), sum(click) FROM logs").fetchone()
+        (totals,) = database.sql("SELECT count(*), sum(click) FROM logs").fetchall()
         return {name: score(name, k, sample, totals) for name, k in assignment.ks.items()}
 
     def score(name: str, k: int, sample: dict[str, np.ndarray], totals: tuple[int, int]) -> float:
