@@ -4,6 +4,7 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 EXTRA ?= cpu
 OLDEST_PYSPARK := 3.5.0
 AIRFLOW := apache-airflow==3.3.2 apache-airflow-providers-apache-spark==6.3.4
+IN_PARALLEL := --numprocesses 2 --dist loadfile
 INSTALL_JAVA := apt-get update -q && apt-get install -qy default-jre-headless
 
 # uv installs no bytecode. If Python stored none either, each process would compile pandas anew.
@@ -24,7 +25,7 @@ demo: $(UV) java
 	$(BIN)/lofar demo
 
 test: setup
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
 
 test-slow: setup dist .venv-airflow/bin/airflow
 	$(BIN)/pytest -m slow
@@ -32,7 +33,7 @@ test-slow: setup dist .venv-airflow/bin/airflow
 test-oldest: $(UV) java
 	UV_PROJECT_ENVIRONMENT=.venv-oldest $(UV) sync --locked --inexact --no-install-package pyspark
 	$(UV) pip install --python .venv-oldest pyspark==$(OLDEST_PYSPARK)
-	.venv-oldest/bin/pytest -m 'not slow' tests/cli/test_rank.py \
+	.venv-oldest/bin/pytest $(IN_PARALLEL) -m 'not slow' tests/cli/test_rank.py \
 		tests/sources tests/columns tests/sampling tests/store tests/ranking tests/preparing
 
 lint: setup

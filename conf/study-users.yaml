@@ -17,3 +17,7 @@ model:
   cross_rank: 16
   patience: 2
   batch_size: 2048
+
+retrain:
+  budgets: [10%]
+  repeats: 3

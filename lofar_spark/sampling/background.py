@@ -78,6 +78,10 @@ class BackgroundRule:
         return pa.table(classes)
 
     @property
+    def largest_weight(self) -> float:
+        return _held_out(self.sample.load(), self.folds).largest_weight
+
+    @property
     def is_by_time(self) -> bool:
         return self.sample.load().times is not None
 

@@ -105,7 +105,9 @@ class Counting:
             return np.stack([cells.sum(axis=2), cells[:, :, 1]], axis=2)
 
         counts = by_part(arrays["counts"])
-        weighted = by_part(arrays["weights"]) if "weights" in arrays else counts.astype(np.float64)
+        weighted = counts.astype(np.float64)
+        if "weights" in arrays:
+            weighted = by_part(arrays["weights"].reshape(-1, 2).sum(axis=1))
         by_label = {
             label: tuple(IdCounts(*plain, *heavy) for plain, heavy in zip(*both, strict=True))
             for label, *both in zip(labels, counts, weighted, strict=True)
@@ -115,7 +117,8 @@ class Counting:
 
     def _counter(self, name: str, is_weighted: bool) -> IdCounter:
         ids, rule = read_packed(self.ids_file(name))["id"].to_numpy(), self.classes.rule
-        return IdCounter(ids, len(rule.strata.labels), 1 + 2 * rule.parts, is_weighted)
+        largest = rule.largest_weight if is_weighted else None
+        return IdCounter(ids, len(rule.strata.labels), 1 + 2 * rule.parts, largest)
 
 
 def _piece(counter: IdCounter | Failure) -> Pieces:

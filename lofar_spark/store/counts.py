@@ -36,7 +36,7 @@ def count_background(rows: BackgroundRows, features: Sequence[str]) -> Failures:
     found = dict(zip(missing, rows.store.map(counting.write_ids, list(zip(missing))), strict=True))
     failures = {name: result for name, result in found.items() if isinstance(result, Failure)}
     cells = len(rows.record.labels) * (1 + 2 * counting.classes.rule.parts)
-    each = _TABLE_BYTES + _CELL_BYTES * cells * (2 if rows.record.config.weight else 1)
+    each = _TABLE_BYTES + _CELL_BYTES * cells * (3 if rows.record.config.weight else 1)
     if held_bytes := {name: ids * each for name, ids in found.items() if isinstance(ids, int)}:
         failures |= (_directly if rows.store.is_direct else _through_spark)(rows, held_bytes)
     return failures

@@ -14,16 +14,21 @@ Registers = NDArray[np.uint8]
 _SKETCH_BITS = 14
 """HyperLogLog with 2^14 registers has a standard error of 0.8%."""
 _EXPONENT_OF_ONE = 1023
+_LIMB_BITS = 21
 
 
 class IdCounter:
-    """`counts[label, code, class]` and `weights`, where the code after the last pools other IDs."""
+    """`counts[label, code, class]` and `weights`, where the code after the last pools other IDs.
 
-    def __init__(self, ids: Ints, labels: int, classes: int, is_weighted: bool) -> None:
+    `weights` has one more axis, for the two limbs of `_limbs`.
+    """
+
+    def __init__(self, ids: Ints, labels: int, classes: int, largest_weight: float | None) -> None:
+        self._largest_weight = largest_weight
         self._vacant = next(value for value in count(-(2**63)) if value not in ids)
         self._keys, self._codes = _table(ids, self._vacant)
         self.counts = np.zeros((labels, len(ids) + 1, classes), np.int64)
-        self.weights = np.zeros(self.counts.shape) if is_weighted else None
+        self.weights = np.zeros((*self.counts.shape, 2)) if largest_weight else None
         self.registers: Registers = np.zeros(1 << _SKETCH_BITS, np.uint8)
 
     def add(self, lists: IdLists, classes: list[Ints], weights: Floats | None) -> None:
@@ -37,8 +42,22 @@ class IdCounter:
                 _count_scalars(codes, of_rows, self.counts[label])
             else:
                 _count(offsets, codes, of_rows, self.counts[label])
-            if self.weights is not None and weights is not None:
-                _weigh(lists.offsets, codes, of_rows, weights, self.weights[label])
+        if self.weights is not None and weights is not None and self._largest_weight:
+            limbs = _limbs(weights, self._largest_weight)
+            for label, of_rows in enumerate(classes):
+                _weigh(offsets, codes, of_rows, limbs, self.weights[label])
+
+
+def _limbs(weights: Floats, largest: float) -> Floats:
+    """Splits each weight into two fixed-point parts, whose sums are exact in any order.
+
+    So a result does not depend on the tiles or the reader, up to 2^32 occurrences of an ID.
+    """
+    shift = _LIMB_BITS - np.frexp(largest)[1]
+    scaled = np.ldexp(weights, shift)
+    high = scaled.round()
+    low = np.ldexp(np.ldexp(scaled - high, _LIMB_BITS + 1).round(), -_LIMB_BITS - 1)
+    return np.asarray(np.ldexp(np.stack([high, low], axis=1), -shift))
 
 
 def distinct_count(registers: Registers) -> int:
@@ -133,9 +152,10 @@ def _count(offsets: Ints, codes: Ints, classes: Ints, cells: Ints) -> None:
 
 
 @compiled
-def _weigh(offsets: Ints, codes: Ints, classes: Ints, weights: Floats, cells: Floats) -> None:
+def _weigh(offsets: Ints, codes: Ints, classes: Ints, limbs: Floats, cells: Floats) -> None:
     for row in range(len(classes)):
-        if offsets[row] == offsets[row + 1]:
-            cells[PLACEHOLDER_CODE, classes[row]] += weights[row]
-        for at in range(offsets[row], offsets[row + 1]):
-            cells[np.uint32(codes[at]), np.uint8(classes[row])] += weights[row]
+        for limb in range(2):
+            if offsets[row] == offsets[row + 1]:
+                cells[PLACEHOLDER_CODE, classes[row], limb] += limbs[row, limb]
+            for at in range(offsets[row], offsets[row + 1]):
+                cells[np.uint32(codes[at]), np.uint8(classes[row]), limb] += limbs[row, limb]

@@ -3,10 +3,10 @@ import pytest
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError
-from lofar_spark.ranking.methods import joint
+from lofar_spark.ranking.methods.joint import Joint, as_ranked
 from lofar_spark.report.page import write_report
+from lofar_spark.runs.rankings import Provenance, Ranking
 from lofar_spark.runs.searches import Searched, searches
-from lofar_spark.timing import Timing
 from tests.made_runs import AWKWARD_NAMES, made_run, select, table, written
 from tests.searches import drawn, searched, signs
 
@@ -34,7 +34,9 @@ def joint_run(path, results, sizes=SIZES, method="joint"):
     run = made_run(path, alone, tables=tables)
     for label, found in results.items():
         searches(run).write(label, Searched(result=found))
-    run.write_ranking(joint(method, Timing(), {label: label for label in results}, results, {}))
+    ranked = as_ranked(run, {label: label for label in results})
+    provenance = Provenance(method=method, interaction_aware=True, notes=ranked.notes)
+    run.write_ranking(Ranking.in_order(provenance, ranked.rows, Joint.columns))
     return run
 
 

@@ -7,6 +7,7 @@ from pyspark.ml.feature import SQLTransformer
 from pyspark.sql import functions as F
 
 from lofar_spark import InputError, LoFarSelector, rank_features
+from lofar_spark.runs.record import FORMAT_VERSION
 from tests.ranked_runs import small_logs, written
 
 
@@ -42,7 +43,7 @@ def test_the_selector_prunes_in_a_pipeline_that_saves_and_loads(frame, tmp_path)
     assert model.transform(frame).columns == ["event", "click", "strong", "tags", "price"]
     assert model.stages[1].selectedFeatures == ["strong", "tags"]
     assert model.stages[1].droppedFeatures == ["weak", "noise"]
-    assert model.stages[1].getOrDefault("formatVersion") == 1
+    assert model.stages[1].getOrDefault("formatVersion") == FORMAT_VERSION
 
 
 def test_the_selector_drops_only_among_its_input_columns(frame):

@@ -47,7 +47,8 @@ def opened(browser, run, prices=None):
 @pytest.fixture(scope="module")
 def study(browser, tmp_path_factory):
     run = full_study(tmp_path_factory.mktemp("study"), FEATURES, AWKWARD_NAMES, LABELS)
-    add_ranking(run, "<i>own@lofar-2", {label: {"=1+1": 1.0} for label in LABELS})
+    best = {label: dict.fromkeys(run.read_ranking("lofar").top(label, 2), 1.0) for label in LABELS}
+    add_ranking(run, "<i>own@lofar-2", best)
     select(run, budget=50).write(selection_file(run))
     with opened(browser, run, Prices(currency="<u>€", store_gb=1)) as page_and_faults:
         yield page_and_faults

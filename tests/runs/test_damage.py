@@ -23,11 +23,12 @@ damages = pytest.mark.parametrize("damage", DAMAGES)
 @damages
 def test_a_damaged_score_is_computed_again(ranked, tmp_path, damage):
     logs = written(small_logs(500), tmp_path / "logs.parquet")
-    run = ranked(logs, features="strong,weak")
+    settings = {"features": "strong,weak", "exclude": "price"}
+    run = ranked(logs, **settings)
     before = run.scores()
     damage(run.stored_scores()[0])
 
-    again = ranked(logs, run.path, features="strong,weak")
+    again = ranked(logs, run.path, **settings)
 
     assert (again.counts["scored"], again.counts["reused"], again.scores()) == (1, 1, before)
 

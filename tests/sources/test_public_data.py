@@ -30,7 +30,7 @@ def test_every_kind_of_parquet_file_is_read(spark, shared_data, name, rows):
     file = shared_data / "formats" / "parquet" / f"{name}.parquet"
     found = inspect_input(InspectConfig(input=str(file)))
     assert found.rows_seen == rows
-    assert list(found.glances) == pq.read_schema(file).names
+    assert list(found.previews) == pq.read_schema(file).names
 
 
 def test_kuairand_with_only_a_label_warns_about_another_outcome(ranked, shared_data):

@@ -157,14 +157,14 @@ def test_the_vocabulary_is_that_of_all_rows(ranked, tmp_path):
 
 @pytest.mark.parametrize("distinct", [0, 1, 50, 20_000, 60_000, 3_000_000])
 def test_the_sketch_counts_consecutive_ids_within_three_percent(distinct):
-    counter, ids = IdCounter(np.array([-1]), 1, 3, False), np.tile(np.arange(distinct), 2)
+    counter, ids = IdCounter(np.array([-1]), 1, 3, None), np.tile(np.arange(distinct), 2)
     lists = IdLists(np.array([0, len(ids)], np.int32), ids)
     counter.add(lists, [np.zeros(1, np.int8)], None)
     assert distinct_count(counter.registers) == pytest.approx(distinct, rel=0.03)
 
 
 def test_counts_go_past_2_to_the_32():
-    counter = IdCounter(np.array([-1, 7]), 1, 3, False)
+    counter = IdCounter(np.array([-1, 7]), 1, 3, None)
     counter.counts[0, 1, 2] = 2**32 - 1
     counter.add(IdLists(np.array([0, 3], np.int32), np.array([7, 7, 7])), [np.int8([2])], None)
     assert counter.counts[0, 1].tolist() == [0, 0, 2**32 + 2]

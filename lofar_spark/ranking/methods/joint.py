@@ -17,6 +17,7 @@ from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.fingerprints import Fingerprint, Input
+from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.searches import (
     INCREMENTAL,
     JOINT,
@@ -64,18 +65,7 @@ class Joint(Method):
                     rounds = _Rounds(context.store.spark, label, cpu_seconds)
                     result = _search(context, arrays, rounds, features, start)
                     searches(context.run).write(keys[label], Searched(result=result))
-
-        results = read_searches(context.run, keys)
-        notes = {
-            label: {
-                SEARCH_NOTE: keys[label],
-                "rounds": result.rounds,
-                "screened_features": result.screened.features,
-                "screened_rows": result.screened.rows,
-            }
-            for label, result in results.items()
-        }
-        return Ranked({label: [*map(vars, r.entries)] for label, r in results.items()}, notes)
+        return as_ranked(context.run, keys)
 
 
 class Incremental(Joint):
@@ -86,6 +76,21 @@ class Incremental(Joint):
 
     def starts(self, context: Context) -> Starts:
         return context.plan.base_scores
+
+
+def as_ranked(run: RunFolder, keys: Mapping[str, str]) -> Ranked:
+    """The stored searches of these labels, as the rows and notes of a ranking."""
+    results = read_searches(run, keys)
+    notes = {
+        label: {
+            SEARCH_NOTE: keys[label],
+            "rounds": result.rounds,
+            "screened_features": result.screened.features,
+            "screened_rows": result.screened.rows,
+        }
+        for label, result in results.items()
+    }
+    return Ranked({label: [*map(vars, r.entries)] for label, r in results.items()}, notes)
 
 
 @contextmanager
