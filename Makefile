@@ -28,7 +28,7 @@ test: setup
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
 
 test-slow: setup dist .venv-airflow/bin/airflow
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
 test-oldest: $(UV) java
 	UV_PROJECT_ENVIRONMENT=.venv-oldest $(UV) sync --locked --inexact --no-install-package pyspark

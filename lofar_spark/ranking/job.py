@@ -54,7 +54,9 @@ def rank(config: RankConfig) -> Outcome:
 
         stages = Stages(previous.stages if previous else {})
         with stages.timed("start"):
-            needs = Needs.of(listing, config.feeder, config.history)
+            needs = Needs.of(
+                listing, config.feeder, config.history, snapshot.max_rows if snapshot else None
+            )
             stages.spark = spark = stack.enter_context(spark_session(config.master, needs))
             start_workers_early(spark)
         opener = partial(_open, spark, run, previous, config, listing, snapshot)

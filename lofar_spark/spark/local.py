@@ -19,8 +19,10 @@ _FEW_ROWS = 5_000_000
 _BYTES_IN_A_LINE = 200
 
 
-def has_few_rows(listing: Listing) -> bool:
-    """Judges by the largest file's footer, or for text by the size alone."""
+def has_few_rows(listing: Listing, known_rows: int | None) -> bool:
+    """Unless they are known, it judges by the largest file's footer, or for text by the size."""
+    if known_rows is not None:
+        return known_rows < _FEW_ROWS
     size = sum(file.size for file in listing.files.values())
     if not size or listing.format != "parquet":
         return 0 < size < _FEW_ROWS * _BYTES_IN_A_LINE

@@ -65,11 +65,17 @@ class Needs:
     is_light: bool = False
 
     @classmethod
-    def of(cls, listing: Listing, feeder: str = "auto", history: str | None = None) -> "Needs":
+    def of(
+        cls,
+        listing: Listing,
+        feeder: str = "auto",
+        history: str | None = None,
+        rows: int | None = None,
+    ) -> "Needs":
         return cls(
             delta=listing.format == "delta" or history is not None,
             s3=any(url.startswith(("s3://", "s3a://")) for url in (listing.name, history or "")),
-            is_light=feeder != "spark" and has_few_rows(listing),
+            is_light=feeder != "spark" and has_few_rows(listing, rows),
         )
 
     def settings(self) -> dict[str, str]:

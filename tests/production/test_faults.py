@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import shutil
 import subprocess
 import time
 
@@ -83,6 +84,13 @@ def test_a_full_disk_is_named_and_the_run_goes_on_later(lofar, wide_logs, wide_r
         assert "No space left on device" in ended.err
         assert run.path.exists() == is_begun
         assert_no_file_is_corrupt(run)
+
+    # The disk fills up again once the columns are stored and some features are scored.
+    assert rank_with("50m").status == 0
+    for file in run.stored_scores():
+        file.unlink()
+    assert "No space left on device" in rank_with(shutil.disk_usage(small_disk).used + 200_000).err
+    assert_no_file_is_corrupt(run)
     kept = len(run.stored_scores())
     assert 0 < kept < 200
     assert f"{kept} reused, 0 failed" in rank_with("50m").out

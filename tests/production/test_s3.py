@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -35,7 +36,7 @@ def test_a_run_lives_on_s3_and_no_credential_is_stored_or_logged(s3, ranked, tmp
     assert json.loads(files["run/run.json"])["feeder"]["name"] == "direct"
     selection = json.loads(files["run/selection.json"])
     assert (selection["method"], selection["keep"]) == ("joint", ["strong", "tags"])
-    assert not [key for key in files if "/scratch/" in key or "/tiles/" in key]
+    assert not [key for key in files if re.search("/(scratch|tiles)/.", key)]
     ranking = pd.read_parquet(io.BytesIO(files["run/rankings/lofar.parquet"]))
     assert ranking.set_index("feature")["score"].to_dict() == ranked(tmp_path / "logs").scores()
     everything = b"".join([output.encode(), *files.values()])

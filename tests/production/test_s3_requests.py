@@ -60,7 +60,6 @@ def test_opens_and_bytes_grow_with_files_and_not_with_features(counted_s3, tmp_p
         rank = ["rank", f"s3://ads/logs-{width}", "--label", "click", "--sample", 200]
         rank += ["--out", tmp_path / f"run-{width}"]
         found[width] = lofar(*rank)
-        print(width, sum(file.stat().st_size for file in files), found[width])
         # Two wide scans, and the tail in which each open looks for the footer.
         tails = found[width]["HEAD"] * 2**16
         assert found[width]["bytes"] < 2 * sum(file.stat().st_size for file in files) + tails
