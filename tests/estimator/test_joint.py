@@ -8,9 +8,9 @@ from scipy.special import expit
 
 from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.estimator.joint.effects import fit_term, refit_term
-from lofar_spark.estimator.joint.pairs import MAX_VISITS, screen_size
+from lofar_spark.estimator.joint.screens.subsample import MAX_VISITS, screen_size
 from lofar_spark.estimator.joint.prediction import Prediction, Training
-from lofar_spark.estimator.joint.terms import Term, packed
+from lofar_spark.estimator.joint.terms import Term, frequent_codes, packed
 from lofar_spark.estimator.lists import encode
 from lofar_spark.sources.generated import AdLogs
 from tests.searches import by_name, drawn, searched, signs
@@ -35,7 +35,8 @@ def test_effects_converge_to_those_of_a_ridge_logistic_regression():
     lists = [random.integers(0, 6, random.integers(1, 5)).tolist() for _ in range(2000)]
     labels, weights = drawn([signs(row).mean() - 1 for row in lists]), random.uniform(0.5, 2, 2000)
     training = Training.of(labels, weights, None, 1600)
-    term = Term.unpacked(packed(encode(id_lists(pa.array(lists))).explode(np.arange(2000)), 1600))
+    exploded = encode(id_lists(pa.array(lists))).explode(np.arange(2000))
+    term = Term.unpacked(packed(exploded, frequent_codes(exploded, 1600)))
     before = Prediction(training, random.normal(-1, 0.3, 2000).astype(np.float32))
     fit = fit_term(term, before)
     for _ in range(30):

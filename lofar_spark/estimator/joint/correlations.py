@@ -1,18 +1,22 @@
 """Finds redundant features by the correlation between the effects that they have alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, permutations
 
 import numpy as np
 
 from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.results import Name
+from lofar_spark.estimator.joint.results import TermName
 from lofar_spark.metrics import Singles
 
 _SKETCH_ROWS = 32_768
 _COPY = 0.999
+_CLOSE = 0.1
 _MIN_Z = 3.0
+
+Copies = Mapping[TermName, set[TermName]]
 
 
 def sketch(before: Prediction, after: Prediction) -> np.ndarray:
@@ -30,11 +34,11 @@ def sketch(before: Prediction, after: Prediction) -> np.ndarray:
 class EffectCorrelations:
     """`correlations` is 0 on the diagonal, and wherever chance would explain it."""
 
-    names: list[Name]
+    names: list[TermName]
     correlations: Singles
 
     @classmethod
-    def of(cls, sketches: Mapping[Name, np.ndarray]) -> "EffectCorrelations":
+    def of(cls, sketches: Mapping[TermName, np.ndarray]) -> "EffectCorrelations":
         stacked = np.array(list(sketches.values()), np.float32, ndmin=2)
         correlations = stacked @ stacked.T
         noise = _MIN_Z / max(stacked.shape[1], 1) ** 0.5
@@ -42,27 +46,41 @@ class EffectCorrelations:
         np.fill_diagonal(correlations, 0)
         return cls(list(sketches), correlations)
 
-    def correlated_with(self, feature: str) -> dict[str, float]:
-        """The other features whose effects correlate positively with this one's, and how much."""
-        if (feature,) not in self._index:
+    def correlated_with(self, name: TermName) -> dict[TermName, float]:
+        """The other terms whose effects correlate positively with this one's, and how much."""
+        if name not in self._index:
             return {}
-        row = self.correlations[self._index[feature,]]
-        others = (i for i in np.flatnonzero(row > 0) if len(self.names[i]) == 1)
-        return {self.names[i][0]: float(row[i]) for i in others}
+        row = self.correlations[self._index[name]]
+        return {self.names[i]: float(row[i]) for i in np.flatnonzero(row > 0)}
 
-    def overlaps(self, name: Name) -> dict[int, float]:
+    def overlaps(self, name: TermName) -> dict[int, float]:
         """Its correlation with each earlier name, by index."""
         row = self.correlations[self._index[name], : self._index[name]]
         return {int(i): round(float(row[i]), 4) for i in np.flatnonzero(row)}
 
-    @cached_property
-    def copies(self) -> dict[str, list[str]]:
-        copies: dict[str, list[str]] = {}
-        for a, b in np.argwhere(self.correlations > _COPY):
-            if len(self.names[a]) == len(self.names[b]) == 1:
-                copies.setdefault(self.names[a][0], []).append(self.names[b][0])
+    def copies(self, identical: Iterable[Sequence[TermName]]) -> Copies:
+        """Columns that are `identical` are copies even where they have no effects to compare."""
+        found = [(self.names[a], self.names[b]) for a, b in np.argwhere(self.correlations > _COPY)]
+        copies: dict[TermName, set[TermName]] = {}
+        for one, other in chain(found, *(permutations(group, 2) for group in identical)):
+            copies.setdefault(one, set()).add(other)
         return copies
 
+    def blocks(self, names: Sequence[TermName], size: int) -> list[list[TermName]]:
+        """Cuts the terms into blocks of about this size, with correlated terms in the same one."""
+        blocks: list[list[TermName]] = [[] for _ in range(max(len(names) // size, 1))]
+        block_of: dict[TermName, list[TermName]] = {}
+        for name in names:
+            close = {
+                other: correlation
+                for other, correlation in self.correlated_with(name).items()
+                if correlation > _CLOSE and other in block_of and len(block_of[other]) < 4 * size
+            }
+            block = block_of[max(close, key=close.__getitem__)] if close else min(blocks, key=len)
+            block_of[name] = block
+            block.append(name)
+        return list(filter(None, blocks))
+
     @cached_property
-    def _index(self) -> dict[Name, int]:
+    def _index(self) -> dict[TermName, int]:
         return {name: index for index, name in enumerate(self.names)}

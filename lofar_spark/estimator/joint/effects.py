@@ -17,7 +17,7 @@ MAX_RIDGE_INCREASES = 6
 
 @dataclass(frozen=True)
 class Effects:
-    """`slope` is that of the term's background input, and 0 if the model does without it."""
+    """`slope` is that of the term's inputs, and 0 if the model does without them."""
 
     values: Floats
     ridge: float
@@ -33,13 +33,13 @@ class Fit:
 
 
 def fit_term(term: Term, before: Prediction) -> Fit:
-    """Fits the background input, if the scored rows admit it, and then effects for the rest.
+    """Fits a slope for the inputs, if the scored rows admit one, and then effects for the rest.
 
     The ridge is that of empirical Bayes, or a larger one if the effects fade on scored rows.
     """
     slope = 0.0
-    if term.background is not None:
-        slope, before = admit_slope(term.background, before)
+    if term.inputs is not None:
+        slope, before = admit_slope(term.inputs, before)
     derivatives = term.derivatives(*before.fit_derivatives)
 
     def attempt(ridge: float) -> Fit:
@@ -60,8 +60,8 @@ def fit_term(term: Term, before: Prediction) -> Fit:
 
 
 def refit_term(term: Term, fit: Fit) -> Fit:
-    if term.background is not None and fit.effects.slope:
-        slope, prediction = refit_slope(term.background, fit.prediction, fit.effects.slope)
+    if term.inputs is not None and fit.effects.slope:
+        slope, prediction = refit_slope(term.inputs, fit.prediction, fit.effects.slope)
         fit = Fit(replace(fit.effects, slope=slope), prediction)
     return _descend(term, fit, term.derivatives(*fit.prediction.fit_derivatives))
 

@@ -1,13 +1,16 @@
 """Stores what a search needs of one column: its term and, for each label, its background input."""
 
+import hashlib
+
 import numpy as np
 
 from lofar_spark.estimator.aggregate import aggregate
 from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.estimator.joint.effects import empirical_bayes_ridge
-from lofar_spark.estimator.joint.tasks import ArrayStore, background_key, term_key
-from lofar_spark.estimator.joint.terms import packed
+from lofar_spark.estimator.id_space import IdSpace
+from lofar_spark.estimator.joint.arrays import ArrayStore, ColumnFacts, background_key, ids_key, term_key
+from lofar_spark.estimator.joint.terms import frequent_codes, packed
 from lofar_spark.estimator.lists import Exploded, IdLists, encode
 from lofar_spark.metrics import Bools, Floats, Ints
 
@@ -19,14 +22,17 @@ def put_column(
     rows: Ints,
     fit_rows: int,
     background: Background | None = None,
-) -> None:
+) -> ColumnFacts:
     """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then its `score` rows.
 
     The background must not be counted by fold, since it would hold rows of scored groups.
     """
     coded = encode(lists)
     exploded = coded.explode(rows)
-    term = packed(exploded, fit_rows)
+    frequent = frequent_codes(exploded, fit_rows)
+    term = packed(exploded, frequent)
+    store.put(ids_key(name), {"ids": coded.ids[frequent]})
+    digest = hashlib.sha256(b"".join(values.tobytes() for values in term.values())).hexdigest()
     if background is not None:
         background = background.in_order_of(coded.ids)
         term["has_background"] = np.ones(1, np.int8)
@@ -34,6 +40,7 @@ def put_column(
             inputs = _row_inputs(exploded, fit_rows, background.of(label))
             store.put(background_key(name, label), {"inputs": inputs.astype(np.float16)})
     store.put(term_key(name), term)
+    return ColumnFacts(IdSpace.of(coded.ids, exploded.codes, len(rows)), int(term["codes"].max()) + 1, digest)
 
 
 def _row_inputs(lists: Exploded, fit_rows: int, counts: IdCounts | None) -> Floats:

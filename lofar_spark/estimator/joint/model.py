@@ -1,77 +1,91 @@
 """An additive model, and the greedy search that adds features to it."""
 
 import heapq
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lofar_spark.estimator.joint.correlations import Copies
 from lofar_spark.estimator.joint.effects import Effects, Fit, fit_term, refit_term
 from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.results import WORTH_A_STEP, Gain, Name, Step
+from lofar_spark.estimator.joint.results import WORTH_A_STEP, Gain, Name, Step, TermName, own
 from lofar_spark.estimator.joint.terms import Arrays, Term
 
 
 @dataclass(frozen=True)
 class Model:
-    """`term` fetches a term when it is needed, so only one is in memory at a time.
+    """`term` fetches a term when it is needed. One whose `effects` are None is never refitted."""
 
-    A term is named for its column, or for the two of a cross. The cross of each of the `pairs`
-    comes in with the later of its two features.
-    """
-
-    term: Callable[[Name], Term]
+    term: Callable[[TermName], Term]
     prediction: Prediction
-    effects: Mapping[Name, Effects]
-    pairs: Sequence[Name] = ()
+    effects: Mapping[TermName, Effects | None]
 
-    def with_terms(self, names: Iterable[Name]) -> "Model":
+    def with_terms(self, names: Iterable[TermName]) -> "Model":
         prediction, effects = self.prediction, dict(self.effects)
         for name in names:
             fit = fit_term(self.term(name), prediction)
             prediction, effects[name] = fit.prediction, fit.effects
-        return Model(self.term, prediction, effects, self.pairs)
-
-    def with_features(self, features: Name) -> "Model":
-        singles = [(feature,) for feature in features if (feature,) not in self.effects]
-        crosses = [
-            pair
-            for pair in self.pairs
-            if not set(pair).isdisjoint(features)
-            and all(member in features or (member,) in self.effects for member in pair)
-        ]
-        return self.with_terms([*singles, *crosses])
+        return Model(self.term, prediction, effects)
 
     def refitted(self) -> "Model":
         """One pass of backfitting, which fits each term again given all the others."""
         prediction, effects = self.prediction, dict(self.effects)
-        for name in effects:
-            fit = refit_term(self.term(name), Fit(effects[name], prediction))
-            prediction, effects[name] = fit.prediction, fit.effects
-        return Model(self.term, prediction, effects, self.pairs)
+        for name, before in self.effects.items():
+            if before:
+                fit = refit_term(self.term(name), Fit(before, prediction))
+                prediction, effects[name] = fit.prediction, fit.effects
+        return Model(self.term, prediction, effects)
 
     def gain_over(self, before: "Model") -> Gain:
         return self.prediction.gain_over(before.prediction)
 
     def packed(self) -> tuple[Arrays, Arrays]:
-        """The logits, and apart from them the effects, which only a refit needs."""
-        effects = self.effects.values()
+        """The logits, and apart from them the effects."""
+        effects = [e or Effects(np.empty(0), 0.0) for e in self.effects.values()]
         return self.prediction.packed(), {
             "values": np.concatenate([np.empty(0), *(e.values for e in effects)]),
-            "widths": np.array([len(e.values) for e in effects]),
+            "widths": np.array([len(e.values) for e in effects], np.int64),
             "ridges": np.array([e.ridge for e in effects]),
             "slopes": np.array([e.slope for e in effects]),
         }
 
 
-def unpacked_effects(names: Sequence[Name], packed: Arrays) -> dict[Name, Effects]:
+def unpacked_effects(names: Sequence[TermName], packed: Arrays) -> dict[TermName, Effects | None]:
     values = np.split(packed["values"], packed["widths"].cumsum()[:-1])
     effects = map(Effects, values, packed["ridges"].tolist(), packed["slopes"].tolist())
-    return dict(zip(names, effects, strict=True))
+    return {name: e if len(e.values) else None for name, e in zip(names, effects, strict=True)}
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a feature brings to a model: its own effects, and the `interactions` that it completes."""
+
+    interactions: Sequence[TermName]
+    copies: Copies
+
+    def added(self, model: Model, features: Name) -> Model:
+        """A copy of a term in the model is not fitted, since it would only undo the shrinkage."""
+        completed = [
+            name
+            for name in self.interactions
+            if not set(name.features).isdisjoint(features)
+            and all(f in features or own(f) in model.effects for f in name.features)
+        ]
+        for name in (*map(own, features), *completed):
+            if model.effects.keys().isdisjoint(self.copies.get(name, ())):
+                model = model.with_terms([name])
+            else:
+                model = replace(model, effects={**model.effects, name: None})
+        return model
+
+    def partners(self, features: Name) -> set[str]:
+        pairs = (name.features for name in self.interactions)
+        return {f for pair in pairs if not set(pair).isdisjoint(features) for f in pair}
 
 
 def extended(
-    model: Model, worths: Mapping[Name, float], copies: Mapping[str, Collection[str]], limit: int
+    model: Model, worths: Mapping[Name, float], structure: Structure, limit: int
 ) -> tuple[Model, list[Step]]:
     """Adds the best feature or pair, up to `limit` times. `worths` are gains per feature added.
 
@@ -81,12 +95,11 @@ def extended(
     queue = [(-worth, features) for features, worth in worths.items() if worth > WORTH_A_STEP]
     heapq.heapify(queue)
     steps: list[Step] = []
-    excluded: set[str] = set()
     while queue and len(steps) < limit:
         _, features = heapq.heappop(queue)
-        if not excluded.isdisjoint(features):
+        if any(own(feature) in model.effects for feature in features):
             continue
-        trial = model.with_features(features)
+        trial = structure.added(model, features)
         step = Step(features, trial.gain_over(model))
         if step.worth <= WORTH_A_STEP:
             continue
@@ -95,9 +108,7 @@ def extended(
             continue
         model = trial
         steps.append(step)
-        excluded.update(features, *(copies.get(feature, ()) for feature in features))
-        # A partner now brings its cross with it, so its last gain is out of date.
-        partners = {f for pair in model.pairs if set(pair) & set(features) for f in pair} - excluded
-        for partner in partners.intersection(f for (f, *_) in worths):
+        # A partner now brings its interactions with it, so its last gain is out of date.
+        for partner in structure.partners(features):
             heapq.heappush(queue, (-np.inf, (partner,)))
     return model, steps

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lofar_spark.estimator.joint.correlations import EffectCorrelations
-from lofar_spark.estimator.joint.results import Entry, Gain, Name, Signal, Step
+from lofar_spark.estimator.joint.correlations import Copies, EffectCorrelations
+from lofar_spark.estimator.joint.results import Entry, Gain, Interaction, Name, Signal, Step, TermName, own
+from lofar_spark.estimator.joint.screens.tasks import Confirmed
 
 ALONE_SHARE = 0.02
 """What a covered feature is taken to be worth to a network, as a share of its gain alone."""
@@ -15,16 +16,17 @@ _COVERED_SHARE = 0.1
 class Findings:
     """`steps` are the features that entered the model. `rest` has what each other would add."""
 
-    alone: Mapping[Name, Gain]
-    pairs: Mapping[Name, Gain]
+    alone: Mapping[TermName, Gain]
+    confirmed: Mapping[TermName, Confirmed]
     correlations: EffectCorrelations
+    copies: Copies
     steps: Sequence[Step]
     rest: Mapping[Name, Gain]
     base_loss: float
 
     def entries(self) -> tuple[Entry, ...]:
         entered = {feature for step in self.steps for feature in step.features}
-        pairs = [pair for pair in self.pairs if entered.issuperset(pair)]
+        pairs = [found.features for found in self.interactions() if entered.issuperset(found.features)]
         found: dict[str, Entry] = {}
         for feature, step in self._in_order().items():
             share = len(step.features) * self.base_loss
@@ -32,33 +34,50 @@ class Findings:
                 feature=feature,
                 score=step.gain.measured / share,
                 ne_se=step.gain.error / share,
-                alone=self.alone[feature,].measured / self.base_loss,
+                alone=self.alone[own(feature)].measured / self.base_loss,
                 covered_by=None
                 if feature in entered
                 else self._cover(feature, step, found, entered),
-                paired_with=tuple(f for p in pairs if feature in p for f in p if f != feature),
+                paired_with=tuple({f: 0 for p in pairs if feature in p for f in p if f != feature}),
             )
         return tuple(found.values())
 
     def signals(self) -> tuple[Signal, ...]:
-        gains = {**self.alone, **self.pairs}
+        gains = {**self.alone, **{name: found.gain for name, found in self.confirmed.items()}}
         return tuple(
-            Signal(name, gains[name].expected / self.base_loss, self.correlations.overlaps(name))
-            for name in self.correlations.names
+            Signal(n.features, gains[n].expected / self.base_loss, self.correlations.overlaps(n))
+            for n in self.correlations.names
         )
+
+    def interactions(self) -> tuple[Interaction, ...]:
+        found = (
+            Interaction(
+                kind=name.kind,
+                features=name.features,
+                score=check.gain.measured / self.base_loss,
+                ne_se=check.gain.error / self.base_loss,
+                is_leak=check.is_leak,
+            )
+            for name, check in self.confirmed.items()
+        )
+        return tuple(sorted(found, key=lambda interaction: -interaction.score))
 
     def _in_order(self) -> dict[str, Step]:
         """The model's features, then the rest, then copies of any of them."""
 
         def priority(step: Step) -> float:
-            return step.worth + ALONE_SHARE * self.alone[step.features].expected
+            return step.worth + ALONE_SHARE * self.alone[TermName(step.features)].expected
 
         rest = [Step(name, gain) for name, gain in self.rest.items() if len(name) == 1]
-        placed = {feature: step for step in self.steps for feature in step.features}
+        placed = {
+            feature: step
+            for step in self.steps
+            for feature in sorted(step.features, key=lambda f: -self.alone[own(f)].expected)
+        }
         copies: dict[str, Step] = {}
         for step in sorted(rest, key=lambda step: (-priority(step), step.features)):
             (feature,) = step.features
-            is_copy = not placed.keys().isdisjoint(self.correlations.copies.get(feature, ()))
+            is_copy = not placed.keys().isdisjoint(self._copies_of(feature))
             (copies if is_copy else placed)[feature] = step
         return placed | copies
 
@@ -66,17 +85,20 @@ class Findings:
         self, feature: str, step: Step, above: Collection[str], entered: Collection[str]
     ) -> str | None:
         """Its original or, if it has lost its gain, the model's feature that explains the most."""
-        copies = self.correlations.copies.get(feature)
+        copies = self._copies_of(feature)
         if copies and (original := next((other for other in above if other in copies), None)):
             return original
-        alone = self.alone[feature,]
+        alone = self.alone[own(feature)]
         left = max(step.gain.expected, step.gain.measured * step.gain.exceeds(2))
         if not alone.exceeds(2) or left >= _COVERED_SHARE * alone.expected:
             return None
         # A gain is half the variance of the effects, so this is in proportion to the covariance.
         explained = {
-            other: correlation * max(self.alone[other,].expected, 0) ** 0.5
-            for other, correlation in self.correlations.correlated_with(feature).items()
-            if other in above and other in entered
+            other.features[0]: correlation * max(self.alone[other].expected, 0) ** 0.5
+            for other, correlation in self.correlations.correlated_with(own(feature)).items()
+            if other in self.alone and other.features[0] in above and other.features[0] in entered
         }
         return max(explained, key=explained.__getitem__, default=None)
+
+    def _copies_of(self, feature: str) -> set[str]:
+        return {copy.features[0] for copy in self.copies.get(own(feature), ()) if copy in self.alone}

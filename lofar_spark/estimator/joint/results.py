@@ -1,8 +1,10 @@
 """What the joint ranking finds. Reading these does not load the compiler."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
-JOINT_VERSION = 2
+JOINT_VERSION = 3
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
@@ -12,6 +14,24 @@ WORTH_A_STEP = 3.0
 
 Name = tuple[str, ...]
 """A column, or a pair of them."""
+
+
+class Kind(StrEnum):
+    OWN = "own"
+    MATCH = "match"
+    CROSS = "cross"
+    AFFINITY = "affinity"
+
+
+class TermName(NamedTuple):
+    """A column's own effects, or an interaction of two. In a match, the history comes first."""
+
+    features: Name
+    kind: Kind = Kind.OWN
+
+
+def own(column: str) -> TermName:
+    return TermName((column,))
 
 
 @dataclass(frozen=True)
@@ -45,7 +65,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Signal:
-    """What a feature gains alone, or a pair beyond its two features, in units of NE.
+    """What a feature gains alone, or an interaction beyond its two features, in units of NE.
 
     `overlaps` holds the correlation of its effects with those of each earlier signal, by index,
     where that is beyond chance.
@@ -69,6 +89,17 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Interaction:
+    """What two features gain together beyond all features' own effects, in units of NE."""
+
+    kind: Kind
+    features: Name
+    score: float
+    ne_se: float
+    is_leak: bool
+
+
+@dataclass(frozen=True)
 class ScreenSize:
     features: int
     rows: int
@@ -76,10 +107,11 @@ class ScreenSize:
 
 @dataclass(frozen=True)
 class JointResult:
-    """`faint` is `FAINT` in units of NE."""
+    """`faint` is `FAINT` in units of NE. The best of the `interactions` comes first."""
 
     entries: tuple[Entry, ...]
     signals: tuple[Signal, ...]
     faint: float
     screened: ScreenSize
     rounds: int
+    interactions: tuple[Interaction, ...] = ()

@@ -1,4 +1,4 @@
-"""Fits the slope of a feature's background input, by logistic regression on the scored rows.
+"""Fits the slope of a background input or an affinity, by logistic regression on the scored rows.
 
 The fitted rows cannot serve. Under a split by time or by group, they have background rows from
 their own session or user, and new rows have not.
@@ -24,12 +24,12 @@ def admit_slope(inputs: Singles, before: Prediction) -> tuple[float, Prediction]
 
     The prediction records the optimism of this fit, by Takeuchi's information criterion.
     """
-    z, optimism = _score_test(inputs, before)
+    z, optimism = score_test(inputs, before)
     if z <= _MIN_Z:
         return 0.0, replace(before, refused_slopes=before.refused_slopes + 1)
     # A rate also holds the effects of correlated features, which the model may have already.
     partial = _partialled_out(inputs, before)
-    if (other := _score_test(partial, before))[0] > z:
+    if (other := score_test(partial, before))[0] > z:
         inputs, optimism = partial, other[1]
     slope = _best_change(inputs.take(before.training.scored), before)
     return (slope, _shifted(before, slope * inputs, optimism)) if slope > 0 else (0.0, before)
@@ -41,7 +41,7 @@ def refit_slope(inputs: Singles, prediction: Prediction, slope: float) -> tuple[
     return slope + change, _shifted(prediction, change * inputs, 0.0)
 
 
-def _score_test(inputs: Singles, before: Prediction) -> tuple[float, float]:
+def score_test(inputs: Singles, before: Prediction) -> tuple[float, float]:
     """The z-score of a slope, and the nats by which fitting it would overstate a gain."""
     scored, groups = inputs.take(before.training.scored), before.training.outcomes.groups
     residuals, curvatures = _derivatives(before, before.scored_logits)

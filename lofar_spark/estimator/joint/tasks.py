@@ -1,140 +1,73 @@
-"""The pieces of a joint ranking that run on executors, and the store for their arrays."""
+"""The pieces of a joint ranking that fit and score models. They run on executors."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
-from lofar_spark.estimator.joint.correlations import sketch
-from lofar_spark.estimator.joint.model import Model, extended, unpacked_effects
-from lofar_spark.estimator.joint.pairs import Subsample, interactions
-from lofar_spark.estimator.joint.prediction import Prediction, Training
-from lofar_spark.estimator.joint.results import Gain, Name, Step
-from lofar_spark.estimator.joint.terms import Arrays, Term
-from lofar_spark.metrics import Floats
-
-
-class ArrayStore(Protocol):
-    """What is put under a key never changes, so a task can be repeated safely."""
-
-    def put(self, key: object, arrays: Arrays) -> None: ...
-
-    def get(self, key: object) -> Arrays: ...
-
-
-def term_key(column: str) -> object:
-    return "term", column
-
-
-def background_key(column: str, label: str) -> object:
-    return "background", column, label
-
-
-def probabilities_key(column: str) -> object:
-    return "probabilities", column
-
-
-@dataclass(frozen=True)
-class ModelRef:
-    """Names a model that is in the store."""
-
-    stage: str
-    terms: tuple[Name, ...]
+from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
+from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch
+from lofar_spark.estimator.joint.effects import Effects
+from lofar_spark.estimator.joint.model import Model, Structure, extended
+from lofar_spark.estimator.joint.results import FAINT, Gain, Name, Step, TermName
 
 
 @dataclass(frozen=True)
 class SearchTasks:
-    """The tasks of one search. Every column's term must be in the store already.
+    arrays: SearchArrays
 
-    `label` says whose background inputs to use, and is needed if any column has them.
-    """
+    def fit(self, start: ModelRef, stage: str, names: Sequence[TermName]) -> ModelRef:
+        model = self.arrays.model_to_refit(start).with_terms(names).refitted()
+        return self.arrays.put_model(model, stage)
 
-    store: ArrayStore
-    search: str
-    label: str | None = None
-    pairs: tuple[Name, ...] = ()
+    def add_block(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:
+        return self.arrays.put_model(self.arrays.model(start).with_terms(names), f"with {names[0]}")
 
-    def put_training(self, training: Training, base_score: str | None) -> ModelRef:
-        arrays: Arrays = {"labels": training.labels, "weights": training.weights}
-        arrays |= {} if training.groups is None else {"groups": training.groups}
-        arrays["weight_error"] = np.array([training.weight_error])
-        self._put("training", arrays | {"fit_rows": np.array([training.fit_rows])})
-        probabilities = (
-            self.store.get(probabilities_key(base_score))["probabilities"] if base_score else None
-        )
-        self._put(
-            "logits", Prediction(training, training.base_logits(probabilities)).packed(), "base"
-        )
-        return ModelRef("base", ())
+    def refit_block(self, merged: ModelRef, length: float, block: ModelRef) -> ModelRef:
+        """Refits one block's terms, whose effects went into the merged model times `length`."""
+        effects = {
+            name: e and Effects(length * e.values, e.ridge, length * e.slope)
+            for name, e in self.arrays.model_to_refit(block).effects.items()
+        }
+        model = replace(self.arrays.model(merged), effects=effects).refitted()
+        return self.arrays.put_model(model, f"refitted {block.stage}")
 
-    def fit(self, start: ModelRef, names: Sequence[Name], stage: str) -> ModelRef:
-        return self._put_model(self._model(start).with_terms(names).refitted(), stage)
+    def merge(self, start: ModelRef, stage: str, blocks: Sequence[ModelRef]) -> tuple[ModelRef, float]:
+        """Sums the changes that blocks made side by side, as in block Jacobi iteration.
+
+        Correlated blocks would overshoot, so a line search may shorten the step. That is returned.
+        """
+        before = self.arrays.model(start)
+        change = np.zeros_like(before.prediction.logits)
+        for block in blocks:
+            change += self.arrays.model(block).prediction.logits - before.prediction.logits
+        residuals, curvatures = before.prediction.fit_derivatives
+        fitted = change[: len(residuals)].astype(np.float64)
+        length = float(np.clip(fitted @ residuals / (np.square(fitted) @ curvatures + 1e-30), 0, 1))
+        merged = Model(before.term, before.prediction.plus(np.float32(length) * change), {})
+        return self.arrays.put_model(merged, stage), length
 
     def extend(
-        self,
-        start: ModelRef,
-        worths: Mapping[Name, float],
-        copies: Mapping[str, Collection[str]],
-        limit: int,
+        self, start: ModelRef, structure: Structure, limit: int, worths: Mapping[Name, float]
     ) -> tuple[ModelRef, list[Step]]:
-        model, steps = extended(self._model(start), worths, copies, limit)
-        return self._put_model(model.refitted(), f"after {limit}"), steps
+        model, steps = extended(self.arrays.model_to_refit(start), worths, structure, limit)
+        return self.arrays.put_model(model.refitted(), f"after {limit}"), steps
 
-    def gains(self, start: ModelRef, candidates: Sequence[Name]) -> list[Gain]:
-        model = self._model(start)
-        return [model.with_features(features).gain_over(model) for features in candidates]
+    def gains(self, start: ModelRef, structure: Structure, candidates: Sequence[Name]) -> list[Gain]:
+        model = self.arrays.model(start)
+        return [structure.added(model, features).gain_over(model) for features in candidates]
 
-    def cross_gains(self, start: ModelRef, pairs: Sequence[Name]) -> list[Gain]:
-        model = self._model(start)
-        return [model.with_terms([pair]).gain_over(model) for pair in pairs]
+    def gains_alone(self, start: ModelRef, names: Sequence[TermName]) -> list[Gain]:
+        model = self.arrays.model(start)
+        return [self.sketched(model, model.with_terms([name]), name) for name in names]
 
-    def sketch(self, start: ModelRef, names: Sequence[Name]) -> list[np.ndarray]:
-        model = self._model(start)
-        return [sketch(model.prediction, model.with_terms([name]).prediction) for name in names]
+    def sketched(self, before: Model, after: Model, name: TermName) -> Gain:
+        """The term's gain. If that counts, a sketch of its effects is stored for `correlations`."""
+        gain = after.gain_over(before)
+        if max(gain.expected, gain.measured) > FAINT:
+            self.arrays.put(("sketch", name), {"sketch": sketch(before.prediction, after.prediction)})
+        return gain
 
-    def put_buckets(self, full: ModelRef, rows: int, features: Sequence[str]) -> None:
-        subsample = Subsample.of(self._model(full).prediction, rows)
-        buckets = [self._term((name,)).buckets()[subsample.rows] for name in features]
-        arrays = {"buckets": np.concatenate(buckets), "residuals": subsample.residuals}
-        self._put("buckets", arrays, *features)
-
-    def screen(self, blocks: tuple[Sequence[str], Sequence[str]]) -> Floats:
-        stored = [self._get("buckets", *block) for block in blocks]
-        residuals = stored[0]["residuals"]
-        left, right = (arrays["buckets"].reshape(-1, len(residuals)) for arrays in stored)
-        return interactions(left, right, residuals, blocks[0] == blocks[1])
-
-    def _model(self, ref: ModelRef) -> Model:
-        stored = self._get("training")
-        scalars = int(stored["fit_rows"][0]), float(stored["weight_error"][0])
-        training = Training(stored["labels"], stored["weights"], stored.get("groups"), *scalars)
-        prediction = Prediction.unpacked(training, self._get("logits", ref.stage))
-        effects = {}
-        if ref.terms:
-            effects = unpacked_effects(ref.terms, self._get("effects", ref.stage))
-        return Model(self._term, prediction, effects, self.pairs)
-
-    def _put_model(self, model: Model, stage: str) -> ModelRef:
-        logits, effects = model.packed()
-        self._put("logits", logits, stage)
-        self._put("effects", effects, stage)
-        return ModelRef(stage, tuple(model.effects))
-
-    def _term(self, name: Name) -> Term:
-        stored = [self.store.get(term_key(column)) for column in name]
-        term, *others = map(Term.unpacked, stored)
-        if others:
-            return term.crossed(others[0])
-        if "has_background" not in stored[0]:
-            return term
-        if self.label is None:
-            raise ValueError("A search over columns with background counts must name its label.")
-        inputs = self.store.get(background_key(name[0], self.label))["inputs"]
-        return replace(term, background=inputs.astype(np.float32)) if len(inputs) else term
-
-    def _put(self, kind: str, arrays: Arrays, *which: str) -> None:
-        self.store.put((self.search, kind, which), arrays)
-
-    def _get(self, kind: str, *which: str) -> Arrays:
-        return self.store.get((self.search, kind, which))
+    def correlations(self, names: Sequence[TermName]) -> EffectCorrelations:
+        """It runs on the driver."""
+        return EffectCorrelations.of({n: self.arrays.get(("sketch", n))["sketch"] for n in names})

@@ -1,6 +1,7 @@
-"""A term of the model: a feature, a binned dense input or a cross, as a sparse matrix."""
+"""A term of the model: a feature, a binned dense input or an interaction, as a sparse matrix."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,8 @@ Arrays = dict[str, np.ndarray]
 
 BUCKETS = 32
 MIN_OCCURRENCES = 2
+RANK = 8
+"""The length of the vectors in an affinity."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,15 @@ class Derivatives:
 class Term:
     """Row `rows[i]` gives the share `shares[i]` of its mean to `codes[i]`. Rows ascend from 0.
 
-    `background` has each row's mean background log odds, if the feature has any.
+    `inputs` is a number for each row that enters with a slope: a feature's mean background log
+    odds, or the product of an affinity.
     """
 
     rows: Ints
     codes: Ints
     shares: Singles
     width: int
-    background: Singles | None = None
+    inputs: Singles | None = None
 
     @classmethod
     def of_scalars(cls, codes: Ints) -> "Term":
@@ -58,6 +62,29 @@ class Term:
 
     def row_means(self, effects: Floats) -> Singles:
         return _row_means(self.rows, self.codes, self.shares, effects.astype(np.float32))
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return np.append(0, np.bincount(self.rows).cumsum()).astype(np.int32)
+
+    def pooled(self, vectors: Singles) -> Singles:
+        """[IDs, RANK] → [rows, RANK]."""
+        return _product(self.rows, self.codes, self.shares, vectors, int(self.rows[-1]) + 1)
+
+    def sums_by_id(self, values: Singles) -> Singles:
+        """[rows, RANK] → [IDs, RANK], the transpose of `pooled`."""
+        return _product(self.codes, self.rows, self.shares, values, self.width)
+
+    def first(self, rows: int) -> "Term":
+        end = self.offsets[rows]
+        return Term(self.rows[:end], self.codes[:end], self.shares[:end], self.width)
+
+    def of_rows(self, rows: Ints) -> "Term":
+        """These ascending rows, numbered from 0 again."""
+        number = np.full(self.rows[-1] + 1, -1, np.int32)
+        number[rows] = np.arange(len(rows))
+        kept = np.flatnonzero((number >= 0)[self.rows])
+        return Term(number[self.rows[kept]], self.codes[kept], self.shares[kept], self.width)
 
     def derivatives(self, residuals: Singles, curvatures: Singles) -> Derivatives:
         """Over the first rows, as many as there are residuals."""
@@ -85,17 +112,22 @@ class Term:
         return Term.of_scalars(self.buckets().astype(np.int32) * BUCKETS + other.buckets())
 
 
-def packed(lists: Exploded, fit_rows: int) -> Arrays:
-    """A term in a few bytes an entry. The first `fit_rows` rows are those that are fitted.
-
-    Codes go by falling frequency. IDs too rare to learn from share one, as they share a row of an
-    embedding table, and so it also stands for those never seen.
-    """
+def frequent_codes(lists: Exploded, fit_rows: int) -> Ints:
+    """The codes that repeat in the first `fit_rows` rows, by falling frequency."""
     occurrences = np.bincount(lists.codes[: lists.offsets[fit_rows]], minlength=lists.code_count)
-    code_of = np.empty(lists.code_count, np.int32)
-    code_of[np.argsort(-occurrences, kind="stable")] = np.arange(lists.code_count)
-    rare = int(np.count_nonzero(occurrences >= MIN_OCCURRENCES))
-    steps, codes, counts = _merge_repeats(lists.rows, lists.codes, code_of.clip(max=rare), rare + 1)
+    frequent = np.flatnonzero(occurrences >= MIN_OCCURRENCES)
+    return frequent[np.argsort(-occurrences[frequent], kind="stable")]
+
+
+def packed(lists: Exploded, frequent: Ints) -> Arrays:
+    """A term in a few bytes an entry, whose codes are places among the `frequent` ones.
+
+    IDs too rare to learn from share one more, as they share a row of an embedding table, and so it
+    also stands for those never seen.
+    """
+    code_of = np.full(lists.code_count, len(frequent), np.int32)
+    code_of[frequent] = np.arange(len(frequent))
+    steps, codes, counts = _merge_repeats(lists.rows, lists.codes, code_of, len(frequent) + 1)
     return {"steps": steps, "codes": _narrowed(codes), "counts": _narrowed(counts)}
 
 
@@ -138,6 +170,17 @@ def _row_means(rows: Ints, codes: Ints, shares: Singles, effects: Singles) -> Si
     for at in range(len(codes)):
         means[np.uint32(rows[at])] += shares[at] * effects[np.uint32(codes[at])]
     return means
+
+
+@compiled
+def _product(targets: Ints, sources: Ints, shares: Singles, dense: Singles, length: int) -> Singles:
+    """A sparse matrix in coordinate form, times a dense one."""
+    sums = np.zeros((length, RANK), np.float32)
+    for at in range(len(shares)):
+        target, source = np.uint32(targets[at]), np.uint32(sources[at])
+        for k in range(RANK):
+            sums[target, k] += shares[at] * dense[source, k]
+    return sums
 
 
 @compiled

@@ -1,0 +1,133 @@
+"""An affinity: the low-rank product of two features' pooled vectors, as in matrix factorisation."""
+
+import math
+
+import numpy as np
+
+from lofar_spark.estimator.compiled import compiled
+from lofar_spark.estimator.joint.prediction import Prediction
+from lofar_spark.estimator.joint.slope import score_test
+from lofar_spark.estimator.id_space import MIN_HISTORY_LENGTH
+from lofar_spark.estimator.joint.tastes import centred, taste_vectors
+from lofar_spark.estimator.joint.terms import RANK, Term
+from lofar_spark.metrics import Ints, Singles
+
+MAX_PASSES = 4
+# Chosen on the `score` rows of MovieLens-1M and of generated logs. None of them is delicate.
+_RATE, _DAMPING, _DECAY = 0.1, 0.3, 0.05
+_TASTE_START, _RANDOM_START = 0.3, 0.03
+_PASSES_TO_TAKE_OFF, _PROMISING_Z, _WORTH_A_PASS = 2, 2.0, 1.03
+
+
+def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Prediction) -> Singles:
+    """Each scored row's product, standardised. It is learned from the fitted rows' residuals.
+
+    `left_codes` has, for each code on the right, that of the same ID on the left, or -1. The fitted
+    rows get 0: their products are overfitted, and would distort the terms that follow.
+    """
+    training, random = before.training, np.random.default_rng(0)
+    rows = np.flatnonzero(training.weights[: training.fit_rows])
+    curvature = float(before.fit_derivatives[1][rows].mean())
+    vectors = _start(left, right, left_codes, before)
+    sides = [
+        (t.offsets, t.codes, t.shares, own, np.full(t.width, _DAMPING * curvature * t.mean_share**2, np.float32))
+        for t, own in zip((left, right), vectors, strict=True)
+    ]
+
+    def attempt() -> tuple[float, Singles]:
+        inputs = _products(left.pooled(vectors[0]), right.pooled(vectors[1]), training.fit_rows)
+        return score_test(inputs, before)[0], inputs
+
+    attempts, outcomes = [attempt()], (before.logits, training.labels, training.weights)
+    for done in range(1, MAX_PASSES + 1):
+        _adagrad_pass(random.permutation(rows), *outcomes, *sides[0], *sides[1], _RATE, _DECAY * curvature)
+        wanted = max(_PROMISING_Z, *(_WORTH_A_PASS * z for z, _ in attempts))
+        attempts.append(attempt())
+        if done >= _PASSES_TO_TAKE_OFF and attempts[-1][0] < wanted:
+            break
+    return max(attempts, key=lambda found: found[0])[1]
+
+
+def _start(left: Term, right: Term, left_codes: Ints, before: Prediction) -> tuple[Singles, Singles]:
+    """A history starts at its taste, and a candidate at the vector that its ID has in histories.
+
+    That serves candidates too rare to learn from labels. One Newton step sets its length.
+    """
+    if left.mean_share > 1 / MIN_HISTORY_LENGTH:
+        at_random = np.random.default_rng(0).normal(0, _RANDOM_START, (left.width, RANK))
+        return at_random.astype(np.float32), np.zeros((right.width, RANK), np.float32)
+    residuals, curvatures = before.fit_derivatives
+    fitted = [term.first(len(residuals)) for term in (left, right)]
+    tastes = np.float32(_TASTE_START) * taste_vectors(fitted[0])
+    tastes -= fitted[0].pooled(tastes).mean(axis=0, dtype=np.float64).astype(np.float32)
+    alike = tastes[left_codes] * (left_codes >= 0)[:, None]
+    products = np.einsum("ij,ij->i", fitted[0].pooled(tastes), fitted[1].pooled(alike))
+    length = (products @ residuals) / (np.square(products) @ curvatures + 1e-30)
+    return tastes, np.float32(length) * alike
+
+
+def _products(left: Singles, right: Singles, fit_rows: int) -> Singles:
+    """Both sides are centred, so that the product cannot stand in for one feature's own effects."""
+    products = np.einsum("ij,ij->i", centred(left[fit_rows:]), centred(right[fit_rows:]))
+    products = (products - products.mean()) / (products.std() + 1e-20)
+    return np.concatenate([np.zeros(fit_rows, np.float32), products.astype(np.float32)])
+
+
+@compiled
+def _adagrad_pass(
+    rows: Ints,
+    logits: Singles,
+    labels: Singles,
+    weights: Singles,
+    left_offsets: Ints,
+    left_codes: Ints,
+    left_shares: Singles,
+    left_vectors: Singles,
+    left_squares: Singles,
+    right_offsets: Ints,
+    right_codes: Ints,
+    right_shares: Singles,
+    right_vectors: Singles,
+    right_squares: Singles,
+    rate: float,
+    decay: float,
+) -> None:
+    left, right = np.empty(RANK, np.float32), np.empty(RANK, np.float32)
+    for row in rows:
+        a, b, c, d = left_offsets[row], left_offsets[row + 1], right_offsets[row], right_offsets[row + 1]
+        _pool(left_codes, left_shares, a, b, left_vectors, left)
+        _pool(right_codes, right_shares, c, d, right_vectors, right)
+        logit = logits[row]
+        for k in range(RANK):
+            logit += left[k] * right[k]
+        residual = weights[row] * (labels[row] - 1 / (1 + math.exp(-logit)))
+        for k in range(RANK):
+            pull = decay * weights[row]
+            left[k], right[k] = residual * right[k] - pull * left[k], residual * left[k] - pull * right[k]
+        _step(left_codes, left_shares, a, b, left_vectors, left_squares, left, rate)
+        _step(right_codes, right_shares, c, d, right_vectors, right_squares, right, rate)
+
+
+@compiled
+def _pool(codes: Ints, shares: Singles, start: int, end: int, vectors: Singles, pooled: Singles) -> None:
+    pooled[:] = 0
+    for at in range(start, end):
+        code, share = np.uint32(codes[at]), shares[at]
+        for k in range(RANK):
+            pooled[k] += share * vectors[code, k]
+
+
+@compiled
+def _step(
+    codes: Ints, shares: Singles, start: int, end: int, vectors: Singles, squares: Singles, gradient: Singles, rate: float
+) -> None:
+    """Row-wise Adagrad, which keeps one sum of squared gradients for each ID."""
+    square = np.float32(0)
+    for k in range(RANK):
+        square += gradient[k] * gradient[k] / np.float32(RANK)
+    for at in range(start, end):
+        code, share = np.uint32(codes[at]), shares[at]
+        squares[code] += share * share * square
+        length = np.float32(rate) * share / np.sqrt(squares[code])
+        for k in range(RANK):
+            vectors[code, k] += length * gradient[k]

@@ -1,0 +1,146 @@
+"""What the tasks of a search share: the store for their arrays, and the terms and models in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from lofar_spark.estimator.id_space import IdSpace
+from lofar_spark.estimator.joint.model import Model, unpacked_effects
+from lofar_spark.estimator.joint.prediction import Prediction, Training
+from lofar_spark.estimator.joint.results import Kind, TermName
+from lofar_spark.estimator.joint.terms import Arrays, Term
+from lofar_spark.estimator.lists import PLACEHOLDER
+from lofar_spark.metrics import Ints
+
+_CACHE_BYTES = 256 << 20
+
+
+class ArrayStore(Protocol):
+    """What is put under a key never changes, so a task can be repeated safely."""
+
+    def put(self, key: object, arrays: Arrays) -> None: ...
+
+    def get(self, key: object) -> Arrays:
+        """Raises `FileNotFoundError` if nothing was put there."""
+
+
+def term_key(column: str) -> object:
+    return "term", column
+
+
+def ids_key(column: str) -> object:
+    return "ids", column
+
+
+def background_key(column: str, label: str) -> object:
+    return "background", column, label
+
+
+def probabilities_key(column: str) -> object:
+    return "probabilities", column
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    """`width` counts a term's codes. Columns that differ only in how IDs are spelled share a `digest`."""
+
+    space: IdSpace
+    width: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """Names a model that is in the store."""
+
+    stage: str
+    terms: tuple[TermName, ...]
+
+
+@dataclass(frozen=True)
+class SearchArrays:
+    """One label's view of the store, in which every column's term must be already."""
+
+    store: ArrayStore
+    label: str
+
+    def put(self, key: object, arrays: Arrays) -> None:
+        self.store.put(("search", self.label, key), arrays)
+
+    def get(self, key: object) -> Arrays:
+        return self.store.get(("search", self.label, key))
+
+    def put_training(self, training: Training, base_score: str | None) -> ModelRef:
+        arrays: Arrays = {"labels": training.labels, "weights": training.weights}
+        arrays |= {} if training.groups is None else {"groups": training.groups}
+        arrays["weight_error"] = np.array([training.weight_error])
+        self.put("training", arrays | {"fit_rows": np.array([training.fit_rows])})
+        probabilities = (
+            self.store.get(probabilities_key(base_score))["probabilities"] if base_score else None
+        )
+        base = Prediction(training, training.base_logits(probabilities))
+        return self.put_model(Model(self.term, base, {}), "base")
+
+    def put_model(self, model: Model, stage: str) -> ModelRef:
+        logits, effects = model.packed()
+        self.put(("logits", stage), logits)
+        self.put(("effects", stage), effects)
+        return ModelRef(stage, tuple(model.effects))
+
+    def model(self, ref: ModelRef) -> Model:
+        """A model to add terms to. It lacks the effects that it has, which only a refit needs."""
+        stored = self.get("training")
+        scalars = int(stored["fit_rows"][0]), float(stored["weight_error"][0])
+        training = Training(stored["labels"], stored["weights"], stored.get("groups"), *scalars)
+        prediction = Prediction.unpacked(training, self.get(("logits", ref.stage)))
+        return Model(self.term, prediction, dict.fromkeys(ref.terms))
+
+    def model_to_refit(self, ref: ModelRef) -> Model:
+        """A model with its effects. It uses each term several times, and so keeps those it fetched."""
+        effects = unpacked_effects(ref.terms, self.get(("effects", ref.stage)))
+        cached = replace(self, store=_Cached(self.store))
+        return replace(cached.model(ref), effects=effects)
+
+    def codes_in(self, column: str, other: str, width: int) -> Ints:
+        """For each of the `width` codes of the other column, that of the same ID here, or -1."""
+        known, wanted = (self.store.get(ids_key(name))["ids"] for name in (column, other))
+        shared, here, there = np.intersect1d(known, wanted, assume_unique=True, return_indices=True)
+        codes = np.full(width, -1)
+        codes[there] = np.where(shared == PLACEHOLDER, -1, here)
+        return codes
+
+    def term(self, name: TermName) -> Term:
+        if name.kind is Kind.MATCH:
+            return Term.of_scalars(self.get(name)["cells"])
+        if name.kind is Kind.AFFINITY:
+            inputs = self.get(name)["inputs"].astype(np.float32)
+            return replace(Term.of_scalars(np.zeros(len(inputs), np.int32)), inputs=inputs)
+        stored = [self.store.get(term_key(column)) for column in name.features]
+        term, *others = map(Term.unpacked, stored)
+        if others:
+            return term.crossed(others[0])
+        if "has_background" not in stored[0]:
+            return term
+        inputs = self.store.get(background_key(name.features[0], self.label))["inputs"]
+        return replace(term, inputs=inputs.astype(np.float32)) if len(inputs) else term
+
+
+class _Cached:
+    """Keeps what it reads until it is full. Passes are cyclic, so evicting would gain nothing."""
+
+    def __init__(self, store: ArrayStore) -> None:
+        self._store, self._held, self._size = store, dict[object, Arrays](), 0
+
+    def put(self, key: object, arrays: Arrays) -> None:
+        self._store.put(key, arrays)
+
+    def get(self, key: object) -> Arrays:
+        if key in self._held:
+            return self._held[key]
+        arrays = self._store.get(key)
+        self._size += sum(values.nbytes for values in arrays.values())
+        if self._size <= _CACHE_BYTES:
+            self._held[key] = arrays
+        return arrays

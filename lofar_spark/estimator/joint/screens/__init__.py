@@ -1,0 +1,1 @@
+"""Cheap tests on a subsample, which propose the interactions that are worth fitting."""

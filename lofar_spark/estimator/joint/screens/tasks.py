@@ -1,0 +1,143 @@
+"""The pieces of the three screens that run on executors, and the checks of what they propose."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lofar_spark.estimator.joint.affinity import affinity_inputs
+from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
+from lofar_spark.estimator.joint.effects import fit_term
+from lofar_spark.estimator.joint.terms import Term
+from lofar_spark.estimator.joint.model import Model
+from lofar_spark.estimator.joint.results import Gain, Kind, Name, TermName, own
+from lofar_spark.estimator.joint.screens.affinities import (
+    affinity_score,
+    rows_by_id,
+    weighted_tastes,
+)
+from lofar_spark.estimator.joint.screens.crosses import cross_scores
+from lofar_spark.estimator.joint.screens.matches import Block, match_scores, sorted_entries
+from lofar_spark.estimator.joint.screens.subsample import Proposals, Subsample, proposals
+from lofar_spark.estimator.joint.tasks import SearchTasks
+from lofar_spark.estimator.lists import IdLists
+from lofar_spark.estimator.match_cells import NO_MATCH
+from lofar_spark.estimator.matches import match_cells
+from lofar_spark.metrics import Ints
+
+ReadLists = Callable[[str, Ints], IdLists]
+"""Gives a feature's raw IDs in these of the training rows."""
+
+_CONFIRMED_Z = 3.0
+# On real purchases, the best match gains 0.09, and its best cell has 1 negative in 5.
+_LEAK_GAIN, _LEAK_ROWS, _LEAK_RATIO = 0.3, 100, 50
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    gain: Gain
+    is_leak: bool = False
+
+
+@dataclass(frozen=True)
+class ScreenTasks:
+    """They look at what the model `start` leaves over, in a subsample of this many `rows`."""
+
+    arrays: SearchArrays
+    lists: ReadLists
+    start: ModelRef
+    rows: int
+
+    def put_entries(self, block: Block) -> None:
+        subsample = self._subsample()
+        first = np.random.default_rng(0).permutation(len(subsample.rows))[: block.rows]
+        entries = sorted_entries(self.lists(name, subsample.rows[first]) for name in block.features)
+        arrays = {"entries": entries, "residuals": subsample.residuals[first]}
+        self.arrays.put(("entries", block.features), arrays)
+
+    def screen_matches(self, blocks: tuple[Block, Block]) -> Proposals:
+        """The left block has the longer lists, and so no more rows than the right."""
+        left, right = (self.arrays.get(("entries", block.features)) for block in blocks)
+        scores = match_scores(left["entries"], right["entries"], left["residuals"])
+        scores = np.triu(scores, 1) if blocks[0] == blocks[1] else scores
+        return proposals(scores, blocks[0].features, blocks[1].features)
+
+    def put_buckets(self, features: Name) -> None:
+        subsample = self._subsample()
+        buckets = [self.arrays.term(own(name)).buckets()[subsample.rows] for name in features]
+        arrays = {"buckets": np.concatenate(buckets), "residuals": subsample.residuals}
+        self.arrays.put(("buckets", features), arrays)
+
+    def screen_crosses(self, blocks: tuple[Name, Name]) -> Proposals:
+        stored = [self.arrays.get(("buckets", block)) for block in blocks]
+        residuals = stored[0]["residuals"]
+        left, right = (arrays["buckets"].reshape(-1, len(residuals)) for arrays in stored)
+        found = proposals(cross_scores(left, right, residuals, blocks[0] == blocks[1]), *blocks)
+        return [(z, tuple(sorted(pair))) for z, pair in found]
+
+    def put_tastes(self, history: str) -> None:
+        subsample = self._subsample()
+        term = self.arrays.term(own(history)).of_rows(subsample.rows)
+        tastes = weighted_tastes(term, subsample.residuals)
+        self.arrays.put(("tastes", history), {"tastes": tastes.ravel()})
+
+    def screen_affinities(self, histories: Name, candidates: Name) -> Proposals:
+        rows = self._subsample().rows
+        by_id = [rows_by_id(self.arrays.term(own(name)).of_rows(rows)) for name in candidates]
+        tastes = (self.arrays.get(("tastes", h))["tastes"].reshape(len(rows), -1) for h in histories)
+        scores = [[affinity_score(taste, *ids) for ids in by_id] for taste in tastes]
+        return proposals(np.array(scores), histories, candidates)
+
+    def check(self, names: Sequence[TermName]) -> list[Confirmed | None]:
+        """Fits each interaction on the fitted rows, and lets the scored rows confirm it."""
+        model = self.arrays.model(self.start)
+        return [self._checked(model, name) for name in names]
+
+    def _checked(self, model: Model, name: TermName) -> Confirmed | None:
+        if name.kind is Kind.MATCH:
+            rows = np.arange(len(model.prediction.logits))
+            cells = match_cells(*(self.lists(feature, rows) for feature in name.features))
+            self.arrays.put(name, {"cells": cells})
+        elif name.kind is Kind.AFFINITY:
+            left, right = (self.arrays.term(own(feature)) for feature in name.features)
+            inputs = affinity_inputs(left, right, self.arrays.codes_in(*name.features, right.width), model.prediction)
+            self.arrays.put(name, {"inputs": inputs.astype(np.float16)})
+        else:
+            model = self._with_margins(model, name.features)
+        gain = SearchTasks(self.arrays).sketched(model, model.with_terms([name]), name)
+        if not gain.exceeds(_CONFIRMED_Z):
+            return None
+        if name.kind is not Kind.MATCH:
+            return Confirmed(gain)
+        if _is_part_of_a_cross(model, name, gain):
+            return None
+        return Confirmed(gain, _matches_too_well(model, cells, gain))
+
+    def _with_margins(self, model: Model, features: Name) -> Model:
+        """Fits each side of a cross alone, so that it gains nothing from what is left of those."""
+        for feature in features:
+            margin = Term.of_scalars(self.arrays.term(own(feature)).buckets())
+            model = replace(model, prediction=fit_term(margin, model.prediction).prediction)
+        return model
+
+    def _subsample(self) -> Subsample:
+        return Subsample.of(self.arrays.model(self.start).prediction, self.rows)
+
+
+def _is_part_of_a_cross(model: Model, match: TermName, gain: Gain) -> bool:
+    """Where IDs are numbered from 0, the diagonal of any cross looks like a match."""
+    crossed = model.with_terms([TermName(match.features, Kind.CROSS)])
+    if crossed.gain_over(model).measured < 2 * gain.measured:
+        return False
+    return not crossed.with_terms([match]).gain_over(crossed).exceeds(_CONFIRMED_Z)
+
+
+def _matches_too_well(model: Model, cells: Ints, gain: Gain) -> bool:
+    """A history that is logged after the outcome makes some kind of match nearly always positive."""
+    training = model.prediction.training
+    is_counted = (training.weights > 0) & (cells != NO_MATCH)
+    rows = np.bincount(cells[is_counted])
+    negatives = np.bincount(cells[is_counted], 1 - training.labels[is_counted])
+    usual = 1 - training.labels[training.weights > 0].mean()
+    is_certain = (rows * usual >= _LEAK_ROWS) & (_LEAK_RATIO * negatives < rows * usual)
+    return gain.measured > _LEAK_GAIN * training.base_loss or bool(is_certain.any())

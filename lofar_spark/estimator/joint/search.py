@@ -1,0 +1,133 @@
+"""The joint ranking for one label, as a few rounds of parallel work. It runs on the driver."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from lofar_spark.estimator.joint.arrays import ColumnFacts, ModelRef, SearchArrays
+from lofar_spark.estimator.joint.correlations import Copies
+from lofar_spark.estimator.joint.model import Structure
+from lofar_spark.estimator.joint.order import Findings
+from lofar_spark.estimator.joint.prediction import Training
+from lofar_spark.estimator.joint.results import (
+    FAINT,
+    WORTH_A_STEP,
+    Gain,
+    JointResult,
+    Name,
+    Step,
+    TermName,
+    own,
+)
+from lofar_spark.estimator.joint.rounds import Rounds, Spread
+from lofar_spark.estimator.joint.screens.interactions import find_interactions
+from lofar_spark.estimator.joint.screens.subsample import screen_size
+from lofar_spark.estimator.joint.screens.tasks import Confirmed, ReadLists, ScreenTasks
+from lofar_spark.estimator.joint.tasks import SearchTasks
+
+MAX_SKETCHES = 1000
+_GROWTH = 4
+_TERMS_PER_BLOCK = 32
+_CANDIDATES_PER_TASK = 12
+
+
+class Search:
+    def __init__(self, arrays: SearchArrays, lists: ReadLists, spread: Spread) -> None:
+        self._arrays, self._lists = arrays, lists
+        self._tasks, self._rounds = SearchTasks(arrays), Rounds(arrays, spread)
+
+    def run(
+        self,
+        training: Training,
+        features: Mapping[str, ColumnFacts],
+        dense: Sequence[str] = (),
+        base_score: str | None = None,
+    ) -> JointResult:
+        """Ranks the features, given the dense columns or a column of the user's own predictions."""
+        tasks, rounds = self._tasks, self._rounds
+        base = self._arrays.put_training(training, base_score)
+        given = list(map(own, [base_score] if base_score else sorted(dense)))
+        start = rounds.once("fitting the start", partial(tasks.fit, base, "start"), given)
+        names, scoring = list(map(own, sorted(features))), partial(tasks.gains_alone, start)
+        alone = rounds.each("scoring each alone", scoring, names, _CANDIDATES_PER_TASK)
+        best_first = sorted(alone, key=lambda name: -alone[name].expected)
+        useful = [name for name in best_first if alone[name].expected > FAINT]
+
+        # Interactions are sought in what all features leave over, so no main effect is taken for one.
+        size = screen_size(len(features), training.labelled_fit_rows)
+        screens = ScreenTasks(self._arrays, self._lists, self._full(start, useful), size.rows)
+        facts = {f: features[f] for name in best_first for f in name.features}
+        interactions = find_interactions(rounds, screens, facts, size.features)
+        correlations = tasks.correlations([*useful[:MAX_SKETCHES], *interactions])
+        structure = Structure(list(interactions), correlations.copies(_identical(features)))
+
+        pairs = sorted({tuple(sorted(name.features)) for name in interactions})
+        gains = {name.features: gain for name, gain in alone.items()}
+        gains |= self._gains(start, structure, pairs)
+        steps, rest = self._greedy(start, structure, gains, _outdone(structure.copies, interactions))
+        found = Findings(alone, interactions, correlations, structure.copies, steps, rest, training.base_loss)
+        return JointResult(
+            entries=found.entries(),
+            signals=found.signals(),
+            faint=FAINT / training.base_loss,
+            screened=size,
+            rounds=rounds.count,
+            interactions=found.interactions(),
+        )
+
+    def _full(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:
+        """Fits all these terms in two passes. Many are fitted in blocks, side by side."""
+        tasks, rounds = self._tasks, self._rounds
+        if len(names) < 2 * _TERMS_PER_BLOCK:
+            return rounds.once("fitting all features", partial(tasks.fit, start, "full"), names)
+        blocks = tasks.correlations(names[:MAX_SKETCHES]).blocks(names, _TERMS_PER_BLOCK)
+        fitted = rounds.map("fitting all features", partial(tasks.add_block, start), blocks)
+        merged, length = rounds.once("merging", partial(tasks.merge, start, "merged"), fitted)
+        refitted = rounds.map("refitting", partial(tasks.refit_block, merged, length), fitted)
+        return rounds.once("merging", partial(tasks.merge, merged, "full"), refitted)[0]
+
+    def _greedy(
+        self, model: ModelRef, structure: Structure, gains: dict[Name, Gain], last: set[Name]
+    ) -> tuple[list[Step], dict[Name, Gain]]:
+        """Forward selection: each round adds more features than the last, and scores the rest."""
+        steps: list[Step] = []
+        taken: set[str] = set()
+        limit = _GROWTH
+        while True:
+            worths = {name: Step(name, gain).worth for name, gain in gains.items() if name not in last}
+            if max(worths.values(), default=0) <= WORTH_A_STEP:
+                return steps, gains
+            extend = partial(self._tasks.extend, model, structure, limit)
+            model, added = self._rounds.once(f"adding up to {limit} features", extend, worths)
+            steps += added
+            taken.update(*(step.features for step in added))
+            last = {(f,) for (f,) in last if structure.copies[own(f)].isdisjoint(model.terms)}
+            gains = self._gains(model, structure, [name for name in gains if taken.isdisjoint(name)])
+            if limit >= _GROWTH * (len(taken) + len(gains)):
+                return steps, gains
+            limit *= _GROWTH
+
+    def _gains(self, model: ModelRef, structure: Structure, names: list[Name]) -> dict[Name, Gain]:
+        work = partial(self._tasks.gains, model, structure)
+        return self._rounds.each("scoring candidates", work, names, _CANDIDATES_PER_TASK)
+
+
+def _identical(features: Mapping[str, ColumnFacts]) -> list[list[TermName]]:
+    """A column with a single code, such as a constant, is no copy of another."""
+    groups: dict[str, list[TermName]] = {}
+    for name, facts in features.items():
+        if facts.width > 1:
+            groups.setdefault(facts.digest, []).append(own(name))
+    return list(groups.values())
+
+
+def _outdone(copies: Copies, interactions: Mapping[TermName, Confirmed]) -> set[Name]:
+    """The features that must wait for a copy of theirs, which gains more with other features."""
+    together: Counter[TermName] = Counter()
+    for name, found in interactions.items():
+        together.update(dict.fromkeys(map(own, name.features), round(found.gain.measured)))
+    return {
+        name.features
+        for name, others in copies.items()
+        if max(together[other] for other in others) > together[name] + WORTH_A_STEP
+    }

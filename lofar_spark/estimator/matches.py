@@ -1,0 +1,42 @@
+"""A match: how often a row's history holds its candidate, and where in the list it first does."""
+
+import numpy as np
+
+from lofar_spark.estimator.compiled import compiled
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists, encode
+from lofar_spark.estimator.match_cells import DISTANCES, NO_MATCH, OVERLAPS
+from lofar_spark.metrics import Ints
+
+
+def match_cells(history: IdLists, candidate: IdLists) -> Ints:
+    """Each row's cell, as `match_cells.py` numbers them. The placeholder matches nothing."""
+    coded = encode(IdLists(history.offsets, np.concatenate([history.ids, candidate.ids])))
+    held, wanted = np.split(coded.codes, [len(history.ids)])
+    return _cells(history.offsets, held, candidate.offsets, wanted, len(coded.ids))
+
+
+@compiled
+def _cells(offsets: Ints, held: Ints, wanted_offsets: Ints, wanted: Ints, width: int) -> Ints:
+    cells, wanted_in = np.full(len(offsets) - 1, NO_MATCH, np.int8), np.full(width, -1, np.int32)
+    for row in range(len(cells)):
+        for at in range(wanted_offsets[row], wanted_offsets[row + 1]):
+            wanted_in[np.uint32(wanted[at])] = row
+        wanted_in[PLACEHOLDER_CODE] = -1
+        start, end, overlap, first = offsets[row], offsets[row + 1], 0, 0
+        for at in range(end - 1, start - 1, -1):
+            if wanted_in[np.uint32(held[at])] == row:
+                overlap, first = overlap + 1, at
+        if overlap:
+            distance = _doublings(min(first - start, end - 1 - first), DISTANCES)
+            is_late = first - start > end - 1 - first
+            cells[row] = 1 + (_doublings(overlap - 1, OVERLAPS) * 2 + is_late) * DISTANCES + distance
+    return cells
+
+
+@compiled
+def _doublings(value: int, bands: int) -> int:
+    """Bands of 0, 1, 2 to 3, 4 to 7 and so on, of which the last is open."""
+    band = 0
+    while value >> band and band < bands - 1:
+        band += 1
+    return band
