@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.estimator.joint.arrays import SearchArrays, probabilities_key
 from lofar_spark.estimator.joint.inputs import put_column
 from lofar_spark.estimator.joint.prediction import Training
 from lofar_spark.estimator.joint.search import Search
-from lofar_spark.estimator.joint.arrays import SearchArrays, probabilities_key
 from lofar_spark.estimator.lists import binned
 
 
@@ -30,7 +30,17 @@ def signs(ids):
     return 2.0 * (np.asarray(ids) % 2) - 1
 
 
-def searched(features, labels, dense=None, base_score=None, weights=None, backgrounds=None, *, store=None, spread=in_series):
+def searched(
+    features,
+    labels,
+    dense=None,
+    base_score=None,
+    weights=None,
+    backgrounds=None,
+    *,
+    store=None,
+    spread=in_series,
+):
     """The first four fifths of the rows are fitted."""
     rows, fit_rows, dense = (
         np.arange(len(labels), dtype=np.int32),
@@ -52,8 +62,13 @@ def searched(features, labels, dense=None, base_score=None, weights=None, backgr
     }
 
     weights = np.ones(len(labels)) if weights is None else weights
-    search = Search(SearchArrays(store, "y"), lambda f, rows: id_lists(columns[f].take(rows)), spread)
-    training, base = Training.of(labels, weights, None, fit_rows), None if base_score is None else "base"
+    search = Search(
+        SearchArrays(store, "y"), lambda f, rows: id_lists(columns[f].take(rows)), spread
+    )
+    training, base = (
+        Training.of(labels, weights, None, fit_rows),
+        None if base_score is None else "base",
+    )
     return search.run(training, {name: facts[name] for name in features}, list(dense), base)
 
 

@@ -11,13 +11,14 @@ from lofar_spark.ranking.api import log_warnings
 from lofar_spark.ranking.job import Outcome
 from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.interactions import ListedInteraction, interactions_of
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.sources.generated import USER_ID, VISITOR_ID, PlantedFeature
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
 
-_SHOWN = 10
+_SHOWN, _INTERACTIONS_SHOWN = 10, 5
 _PLANTED = {
     "signal": "Features with signal",
     "copy": "Copies of strong ones",
@@ -38,6 +39,7 @@ def show_ranking(run: RunFolder, outcome: Outcome, report: Location) -> None:
         for ranking in rankings:
             if label.name in ranking.labels:
                 _SHOW[ranking.method](ranking.of(label.name).query("status == 'ok'"))
+                _show_interactions(interactions_of(ranking.provenance, label.name))
                 print()
 
     by_reason: dict[str, list[str]] = {}
@@ -109,6 +111,16 @@ def _show_joint(rows: pd.DataFrame) -> None:
         ],
     )
     print(f"{rows['covered_by'].count()} of {len(rows)} features are covered by another.")
+
+
+def _show_interactions(interactions: Sequence[ListedInteraction]) -> None:
+    if interactions:
+        print("Features that gain together. Each needs the other, and the SQL builds them as one:")
+    for found in interactions[:_INTERACTIONS_SHOWN]:
+        how = f": {found.sql}" if found.sql else ""
+        print(printable(f"  {found.score:.4f} ± {found.ne_se:.4f}  {found.phrase}{how}"))
+    if (more := len(interactions) - _INTERACTIONS_SHOWN) > 0:
+        print(f"  The report has {more:,} more.")
 
 
 def _show_coverage(rows: pd.DataFrame) -> None:

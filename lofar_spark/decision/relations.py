@@ -35,6 +35,9 @@ class Relations:
             for own in [[row for row in rows if row["label"] == label]]
         }
 
+    def is_paired(self, feature: str) -> bool:
+        return any(feature in pair for pair in self.pairs)
+
     def covered(self) -> dict[str, list[str]]:
         """The features that each one covers, the strongest first."""
         covered: dict[str, list[str]] = {}

@@ -92,7 +92,8 @@ class Scores:
 
         They swap if the cover is not allowed. They also swap if the covered feature is not clearly
         weaker alone, and is favoured or ranks higher for another label. Without this, noise would
-        decide between near copies, and two labels could each keep one of them.
+        decide between near copies, and two labels could each keep one of them. A cover that is in a
+        pair keeps its place, since a history may match it and not its copy.
         """
         ranks, scores, errors = (frame.copy() for frame in (self.ranks, self.scores, self.errors))
 
@@ -105,7 +106,9 @@ class Scores:
                 if cover in allowed:
                     least = relations.alone[cover] - SIGNIFICANT * 2**0.5 * errors[label][cover]
                     equals = [
-                        feature for feature in substitutes if relations.alone[feature] >= least
+                        feature
+                        for feature in substitutes
+                        if relations.alone[feature] >= least and not relations.is_paired(cover)
                     ]
                     substitutes = [min([cover, *equals], key=standing)]
                 if substitutes and substitutes[0] != cover:
@@ -127,14 +130,19 @@ class Scores:
         """Features by best rank over the labels, then mean rank, then name.
 
         An incumbent, which is a feature of `--previous`, is placed just ahead of the first feature
-        that does not beat it by two standard errors.
+        that does not beat it by two standard errors. A rank that rests on noise comes after all
+        those that do not.
         """
         standing = self.ranks.copy()
         if incumbents:
             is_incumbent = self.ranks.index.isin(list(incumbents))
             for label in self.labels:
                 standing.loc[is_incumbent, label] = self._incumbent_ranks(label, is_incumbent)
-        keys = (standing.min(axis=1), self.ranks.min(axis=1), self.ranks.mean(axis=1))
+        keys = (
+            (standing + self._demotions()).min(axis=1),
+            self.ranks.min(axis=1),
+            self.ranks.mean(axis=1),
+        )
         in_order = sorted(zip(*(key.fillna(np.inf) for key in keys), self.features, strict=True))
         return [entry[-1] for entry in in_order]
 
@@ -157,6 +165,16 @@ class Scores:
         positive = self.scores[label].clip(lower=0)
         held = positive * pd.Series(self.carried(features, label), dtype=float)
         return float(held.sum() / total) if (total := positive.sum()) else None
+
+    def _demotions(self) -> pd.DataFrame | int:
+        """What is added to the ranks below a label's last clear score, and twice if it has none."""
+        if not self.has_errors or len(self.labels) == 1:
+            return 0
+        # The largest of n standard normal errors is about this.
+        chance = max(SIGNIFICANT, np.sqrt(2 * np.log(len(self.ranks))))
+        depths = self.ranks.where(self.scores > chance * self.errors + ROUNDING).max()
+        is_noise = self.ranks.gt(depths.fillna(0)).astype(int)
+        return is_noise.add(depths.isna().astype(int)) * len(self.ranks)
 
     def _incumbent_ranks(self, label: str, is_incumbent: Bools) -> Sequence[float]:
         ranks, scores, errors = (

@@ -1,6 +1,9 @@
 """What a reader should know about a feature's score. A flag never changes a rank."""
 
+import math
+from collections.abc import Sequence
 from enum import StrEnum
+from itertools import pairwise
 
 from lofar_spark.estimator.results import LabelScore, Profile, has_signal
 
@@ -8,6 +11,7 @@ _STEEP_RISE = 0.2
 """At a million generated rows, Zipf features rise by about 0.1, and an ID with 20 rows by 0.25."""
 _MIN_ROW_IDS = 1000
 """So many IDs with no repeat rule out a vocabulary of 100,000, which would give five."""
+_SAME_SCORE, _MAX_LEAKS_TOGETHER = 0.01, 2
 
 
 class Flag(StrEnum):
@@ -22,20 +26,29 @@ class Flag(StrEnum):
     STILL_RISING = "still_rising"
 
 
-def stands_out(score: float, next_score: float) -> bool:
-    """Whether a score is so far above the next that it suggests a leak."""
-    return score > max(0.1, 3 * next_score)
+def outliers(scores: Sequence[float]) -> int:
+    """How many of these falling scores stand so far above the rest as to suggest a leak.
+
+    A steep fall after many features is only the end of the useful ones. Copies count as one.
+    """
+    flagged = distinct = 0
+    for place, (score, below) in enumerate(pairwise(scores), start=1):
+        distinct += not math.isclose(score, below, rel_tol=_SAME_SCORE)
+        if distinct > _MAX_LEAKS_TOGETHER:
+            break
+        if score > max(0.1, 3 * below):
+            flagged, distinct = place, 0
+    return flagged
 
 
 def flags_of(
-    profile: Profile, result: LabelScore, next_score: float | None, rows_unread: bool | None = None
+    profile: Profile, result: LabelScore, is_outlier: bool, rows_unread: bool | None = None
 ) -> list[Flag]:
-    """`next_score` is that of the feature ranked just below, if there is one.
+    """`is_outlier` says that the feature is among the `outliers`.
 
     `rows_unread` says whether the source has rows to learn from that were not counted. If that is
     not known, neither `unseen_ids` nor `still_rising` is raised.
     """
-    is_outlier = next_score is not None and stands_out(result.score, next_score)
     rests_on_heavy_rows = result.weight_error > 0 and result.score <= 2 * result.weight_error
     has_repeats = profile.single_row_share < 1
     may_repeat = has_repeats or profile.vocabulary < _MIN_ROW_IDS

@@ -13,7 +13,7 @@ OVERLAPS, DISTANCES = 4, 8
 
 
 def cell_inputs() -> Singles:
-    """For each cell, four inputs to a network: a match, its overlap, and its nearness to each end."""
+    """For each cell, four inputs: a match, its overlap, and its nearness to each end."""
     overlap, is_late, distance = np.indices((OVERLAPS, 2, DISTANCES)).reshape(3, -1)
     nearness = 1 - distance / DISTANCES
     inputs = [np.ones(len(overlap)), overlap / 2, nearness * (1 - is_late), nearness * is_late]

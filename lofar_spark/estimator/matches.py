@@ -29,7 +29,9 @@ def _cells(offsets: Ints, held: Ints, wanted_offsets: Ints, wanted: Ints, width:
         if overlap:
             distance = _doublings(min(first - start, end - 1 - first), DISTANCES)
             is_late = first - start > end - 1 - first
-            cells[row] = 1 + (_doublings(overlap - 1, OVERLAPS) * 2 + is_late) * DISTANCES + distance
+            cells[row] = (
+                1 + (_doublings(overlap - 1, OVERLAPS) * 2 + is_late) * DISTANCES + distance
+            )
     return cells
 
 

@@ -1,6 +1,6 @@
 """What a worker does with one table's features, or one dense column, for `lofar prepare`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from lofar_spark.columns.id_lists import dense_values, id_lists
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.lists import CodedLists, encode
+from lofar_spark.estimator.id_space import IdSpace
+from lofar_spark.estimator.lists import CodedLists, IdLists, encode
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import (
@@ -37,6 +38,8 @@ from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location
 from lofar_spark.store.columns import Read, Unit
 from lofar_spark.store.pieces import Batch, Failure
+
+_VOCABULARY_BYTES, _VALUE_BYTES = 16, 4
 
 
 class _BadColumnError(InputError):
@@ -83,9 +86,12 @@ class EncodingTask:
     def vocabulary_file(self, unit: Unit) -> Location:
         return self.run.private("vocabularies") / f"{self.key(unit)}.arrow"
 
-    def lists(self, name: str, read: Read) -> CodedLists:
+    def raw_lists(self, name: str, read: Read) -> IdLists:
         with _naming(name):
-            return encode(id_lists(read(name), self.separator, self.cap))
+            return id_lists(read(name), self.separator, self.cap)
+
+    def lists(self, name: str, read: Read) -> CodedLists:
+        return encode(self.raw_lists(name, read))
 
     def numbers(self, name: str, read: Read) -> Floats:
         with _naming(name):
@@ -102,6 +108,28 @@ class EncodingTask:
             return str(error)
         return None
 
+    def outputs(self, unit: Unit) -> list[tuple[str, pa.DataType]]:
+        kind = pa.float32() if unit[0] in self.dense else ROW_LISTS
+        return [(column_key(self.key(unit), name), kind) for name in unit]
+
+    def sizes(self, units: Sequence[Unit]) -> Iterator[tuple[float, float]]:
+        tables = self.tables.read(map(self.key, units))
+        for unit in units:
+            table = tables.get(self.key(unit))
+            rows, ids = (table.rows, table.ids_in_a_row) if table else (0, 0)
+            yield _VOCABULARY_BYTES * rows, _VALUE_BYTES * (len(unit) + ids)
+
+    def encoder(self, unit: Unit) -> Callable[[Read], list[pa.Array]]:
+        if unit[0] in self.dense:
+            (column,) = self.dense_columns.read([self.key(unit)]).values()
+            return lambda read: [pa.array(scaled(self.numbers(column.name, read), column.scaling))]
+        vocabulary = Vocabulary.read(self.vocabulary_file(unit))
+
+        def encoded(lists: CodedLists) -> pa.Array:
+            return vocabulary.encode(lists, [np.arange(len(lists.offsets) - 1, dtype=np.int32)])[0]
+
+        return lambda read: [encoded(self.lists(name, read)) for name in unit]
+
     def _file(self, unit: Unit, name: str) -> Location:
         return column_file(self.run, column_key(self.key(unit), name))
 
@@ -111,10 +139,15 @@ class EncodingTask:
             vocabulary = Vocabulary.read(self.vocabulary_file(unit))
         else:
             vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
-        shards = _shard_rows(self.run, self.order)
+        shards = shard_rows(self.run, self.order)
         for name, lists in zip(unit, features, strict=True):
             write_column(self._file(unit, name), ROW_LISTS, vocabulary.encode(lists, shards))
+        train = Split.TRAIN.rows(sample)
         table = EncodedTable(
+            spaces={
+                name: IdSpace.of(lists.ids, lists.explode(train).codes, len(train))
+                for name, lists in zip(unit, features, strict=True)
+            },
             key=self.key(unit),
             features=unit,
             rows=vocabulary.rows,
@@ -133,7 +166,7 @@ class EncodingTask:
         train = Split.TRAIN.rows(sample)
         scaling = scaling_of(values[train])
         inputs = scaled(values, scaling)
-        shards = (pa.array(inputs[rows]) for rows in _shard_rows(self.run, self.order))
+        shards = (pa.array(inputs[rows]) for rows in shard_rows(self.run, self.order))
         write_column(self._file((name,), name), pa.float32(), shards)
 
         column = EncodedDense(
@@ -157,7 +190,7 @@ def column_in(batch: Batch) -> Read:
     return read
 
 
-def _shard_rows(run: RunFolder, order: RowOrder) -> list[Ints]:
+def shard_rows(run: RunFolder, order: RowOrder) -> list[Ints]:
     file = column_file(run, order.key)
     return [read_shard(file, n).to_numpy() for numbers in order.shards.values() for n in numbers]
 

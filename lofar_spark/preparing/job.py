@@ -13,6 +13,7 @@ from lofar_spark.metrics import Ints
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import ENCODING_VERSION
 from lofar_spark.preparing.encoding_task import EncodingTask
+from lofar_spark.preparing.match_task import MatchTask, matched_pairs
 from lofar_spark.preparing.mixing import Mixing, mixing_key
 from lofar_spark.progress import log
 from lofar_spark.ranking.dense_leaks import dense_leak_warnings
@@ -21,6 +22,7 @@ from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.fingerprints import vocabulary_groups
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.keys import ColumnKeys, order_key
+from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
 from lofar_spark.runs.shards import (
@@ -31,7 +33,7 @@ from lofar_spark.runs.shards import (
     column_file,
     rows_key,
 )
-from lofar_spark.store.columns import ColumnStore, Unit
+from lofar_spark.store.columns import ColumnStore, Task, Unit
 from lofar_spark.store.reopening import reopened
 from lofar_spark.store.snapshot import Snapshot
 
@@ -45,7 +47,6 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
     """Encodes the columns that are missing or damaged. Spark starts only once it is needed."""
     run = RunFolder.at(config.run)
     record = run.read_record()
-    groups, dense = vocabulary_groups(record), [(name,) for name in sorted(record.columns.dense)]
     with run.exclusive("prepare"), ExitStack() as stack:
         store = cache(lambda: stack.enter_context(feeding))
         order = _write_order(run, record, config.shard_rows)
@@ -68,28 +69,46 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
             min_count=config.min_count,
             has_mixed_rows=key is not None,
         )
-        units, mixed, layouts = [*groups, *dense], None, {}
-        missing = task.missing(units, damage)
+        mixing = None
         if key and config.rows:
             mixing = Mixing(key, config.rows, config.shard_rows, record, task, store, damage)
-            mixed, unmixed = mixing.write_labels(), mixing.missing(units)
-            mixing.write_vocabularies([*missing, *unmixed])
-            _encode_sample(task, missing, store)
-            mixing.write_columns(mixed, unmixed)
-            layouts = mixing.layouts.read(map(task.key, units))
-        else:
-            _encode_sample(task, missing, store)
-
-        columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
-        tables = task.tables.read(map(task.key, groups)).values()
-        manifest = Manifest.of(record, order, tables, columns, _leak_warnings(run, record, columns))
-        manifest = manifest.model_copy(update={"mixed": mixed, "layouts": layouts})
+        manifest = _encode(task, record, store, damage, mixing)
         manifest.write(run)
     return manifest
 
 
+def _encode(
+    task: EncodingTask,
+    record: RunRecord,
+    store: Callable[[], ColumnStore],
+    damage: DamageCheck,
+    mixing: Mixing | None,
+) -> Manifest:
+    """The sampled rows come first, since they decide the scalings and which pairs are matched."""
+    groups, dense = vocabulary_groups(record), list(zip(sorted(record.columns.dense)))
+    units, rankings = [*groups, *dense], current_rankings(task.run, record)
+    missing, unmixed = task.missing(units, damage), mixing.missing(task, units) if mixing else []
+    if mixing:
+        mixing.write_vocabularies([*missing, *unmixed])
+    _encode_sample(task, missing, store)
+
+    columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
+    tables = list(task.tables.read(map(task.key, groups)).values())
+    matches, pairs = MatchTask(task), matched_pairs(tables, rankings.values())
+    _encode_sample(matches, matches.missing(pairs, damage), store)
+
+    more: dict[str, object] = {"matches": tuple(map(matches.record, pairs))}
+    if mixing:
+        more["mixed"] = mixed = mixing.write_labels()
+        mixing.write_columns(mixed, task, unmixed)
+        mixing.write_columns(mixed, matches, mixing.missing(matches, pairs))
+        more["layouts"] = mixing.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
+    warnings = _leak_warnings(rankings.get("lofar"), record, columns)
+    return Manifest.of(record, task.order, tables, columns, warnings).model_copy(update=more)
+
+
 def _encode_sample(
-    task: EncodingTask, units: Sequence[Unit], store: Callable[[], ColumnStore]
+    task: Task[str | None], units: Sequence[Unit], store: Callable[[], ColumnStore]
 ) -> None:
     if units:
         log.info("Encoding %d columns", sum(map(len, units)))
@@ -118,9 +137,8 @@ def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder
 
 
 def _leak_warnings(
-    run: RunFolder, record: RunRecord, dense: Sequence[EncodedDense]
+    ranking: Ranking | None, record: RunRecord, dense: Sequence[EncodedDense]
 ) -> Iterator[str]:
-    ranking = current_rankings(run, record).get("lofar")
     scores = {
         label: ranking.of(label)["score"].dropna().tolist() if ranking else []
         for label in record.label_names

@@ -6,14 +6,13 @@ Each step stores a block of columns at a time, so a killed job goes on from the 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
-import numpy as np
 import pyarrow as pa
 
 from lofar_spark.errors import InputError
 from lofar_spark.preparing.damage import DamageCheck, Files
-from lofar_spark.preparing.encoding import ROW_LISTS, VOCABULARY_BATCHES, Vocabulary, scaled
+from lofar_spark.preparing.encoding import VOCABULARY_BATCHES
 from lofar_spark.preparing.encoding_task import EncodingTask, column_in
 from lofar_spark.preparing.row_choice import WEIGHT, RowChoice, label_field
 from lofar_spark.preparing.row_scan import RowScan
@@ -24,19 +23,35 @@ from lofar_spark.runs.mixed_rows import Layout, MixedRows, label_column, mixed_f
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import Sample
-from lofar_spark.runs.shards import Split, column_key
+from lofar_spark.runs.shards import Split
 from lofar_spark.sources.listing import CHANGED, DATAFRAME, InputChangedError
 from lofar_spark.store.background_rows import BACKGROUND_VERSION, BackgroundRows
-from lofar_spark.store.columns import ColumnStore, Unit
+from lofar_spark.store.columns import ColumnStore, Read, Unit
 from lofar_spark.store.pieces import Batch
 
 MIXING_VERSION = 1
 """Raise it when a change would alter which rows are mixed in, their order or their weights."""
 
-_VOCABULARY_BYTES, _VALUE_BYTES, _KEY_BYTES = 16, 4, 16
+_KEY_BYTES = 16
 
 Wanted = int | Literal["all"]
 Encoded = Iterator[tuple[pa.Table, list[pa.Array]]]
+
+
+class Encoding(Protocol):
+    """How some units of the source's columns become columns of the shards."""
+
+    @property
+    def key(self) -> Callable[[Unit], str]: ...
+
+    def outputs(self, unit: Unit) -> list[tuple[str, pa.DataType]]:
+        """The key and the type of each column that the unit makes."""
+
+    def sizes(self, units: Sequence[Unit]) -> Iterator[tuple[float, float]]:
+        """For each unit, the bytes that its encoder holds, and those that it makes of a row."""
+
+    def encoder(self, unit: Unit) -> Callable[[Read], list[pa.Array]]:
+        """It is made once in each task, and gives the unit's columns for a batch of rows."""
 
 
 def mixing_key(record: RunRecord, sample: Sample, wanted: Wanted, shard_rows: int) -> str | None:
@@ -72,13 +87,13 @@ class Mixing:
     store: Callable[[], ColumnStore]
     damage: DamageCheck
 
-    def missing(self, units: Sequence[Unit]) -> list[Unit]:
+    def missing(self, encoding: Encoding, units: Sequence[Unit]) -> list[Unit]:
         """The units whose mixed columns are absent or damaged."""
-        stored = self.layouts.read(map(self.task.key, units))
+        stored = self.layouts.read(map(encoding.key, units))
         files = {
-            unit: self._files(stored[self.task.key(unit)], self._outputs([unit]))
+            unit: self._files(stored[encoding.key(unit)], _outputs(encoding, [unit]))
             for unit in units
-            if self.task.key(unit) in stored
+            if encoding.key(unit) in stored
         }
         broken = self.damage.broken(files)
         return [unit for unit in units if unit not in files or unit in broken]
@@ -121,62 +136,40 @@ class Mixing:
         parts.write(self.key, mixed)
         return mixed
 
-    def write_columns(self, mixed: MixedRows, units: Sequence[Unit]) -> None:
+    def write_columns(self, mixed: MixedRows, encoding: Encoding, units: Sequence[Unit]) -> None:
         """It needs the records that the encoding of the sampled rows wrote for these units."""
         if not units:
             return
-        tables = self.task.tables.read(map(self.task.key, units))
-        rows = {table.features: table.rows for table in tables.values()}
-        ids = {table.features: table.ids_in_a_row for table in tables.values()}
-        for block in self._scan.blocks({u: _VOCABULARY_BYTES * rows.get(u, 0) for u in units}):
+        sizes = dict(zip(units, encoding.sizes(units), strict=True))
+        for block in self._scan.blocks({unit: held for unit, (held, _) in sizes.items()}):
             log.info("Encoding %d columns of all training rows", sum(map(len, block)))
-            values = sum(len(unit) + ids.get(unit, 0) for unit in block)
-            self._write_block(mixed, block, mixed.rows * (_KEY_BYTES + _VALUE_BYTES * values))
+            size = mixed.rows * (_KEY_BYTES + sum(sizes[unit][1] for unit in block))
+            self._write_block(mixed, encoding, block, size)
 
     @property
     def layouts(self) -> Parts[Layout]:
         return self.task.run.parts("layouts", Layout)
 
-    def _write_block(self, mixed: MixedRows, units: Sequence[Unit], size: float) -> None:
-        task, outputs = self.task, self._outputs(units)
-        dense = task.dense_columns.read(map(task.key, units)).values()
-        scalings = {column.name: column.scaling for column in dense}
-        names = tuple(name for unit in units for name in unit)
+    def _write_block(
+        self, mixed: MixedRows, encoding: Encoding, units: Sequence[Unit], size: float
+    ) -> None:
+        outputs = _outputs(encoding, units)
+        names = tuple(dict.fromkeys(name for unit in units for name in unit))
 
         def encode(batches: Iterable[Batch]) -> Encoded:
-            tables = [unit for unit in units if unit[0] not in task.dense]
-            loaded = {unit: Vocabulary.read(task.vocabulary_file(unit)) for unit in tables}
-            vocabularies = {name: loaded[unit] for unit in tables for name in unit}
+            encoders = list(map(encoding.encoder, units))
             for batch in batches:
-                read, rows = column_in(batch), [np.arange(len(batch.rows), dtype=np.int32)]
-                columns = [
-                    vocabularies[name].encode(task.lists(name, read), rows)[0]
-                    if name in vocabularies
-                    else pa.array(scaled(task.numbers(name, read), scalings[name]), pa.float32())
-                    for name in names
-                ]
-                yield batch.rows, columns
+                yield batch.rows, [c for encoder in encoders for c in encoder(column_in(batch))]
 
         for unit in units:
-            self.layouts.file(task.key(unit)).delete()
+            self.layouts.file(encoding.key(unit)).delete()
         for output in outputs:
-            mixed_folder(task.run, output.key).delete()
+            mixed_folder(self.task.run, output.key).delete()
         written = write_shuffled(self._scan, names, encode, outputs, mixed.layout.shards, size)
         if (written.rows, written.layout.digest) != (mixed.rows, mixed.layout.digest):
             raise InputChangedError(CHANGED)
         for unit in units:
-            self.layouts.write(task.key(unit), written.layout)
-
-    def _outputs(self, units: Sequence[Unit]) -> list[Output]:
-        task, columns = self.task, [(unit, name) for unit in units for name in unit]
-        return [
-            Output(
-                f"column{place}",
-                column_key(task.key(unit), name),
-                pa.float32() if name in task.dense else ROW_LISTS,
-            )
-            for place, (unit, name) in enumerate(columns)
-        ]
+            self.layouts.write(encoding.key(unit), written.layout)
 
     def _files(self, layout: Layout, outputs: Sequence[Output]) -> Files:
         return [
@@ -197,3 +190,8 @@ class Mixing:
             share = min(to_add / max(self._background.index.any_rows, 1), 1.0)
         labels, seed = tuple(self.record.label_names), self.record.config.seed
         return RowScan(self._background, RowChoice(self.task.sample, labels, seed, share))
+
+
+def _outputs(encoding: Encoding, units: Sequence[Unit]) -> list[Output]:
+    columns = (column for unit in units for column in encoding.outputs(unit))
+    return [Output(f"column{place}", *column) for place, column in enumerate(columns)]

@@ -6,9 +6,9 @@ import numpy as np
 
 from lofar_spark.columns.id_lists import dense_values, id_lists
 from lofar_spark.config.rank import ColumnSettings
+from lofar_spark.estimator.joint.arrays import ArrayStore, ColumnFacts, probabilities_key
 from lofar_spark.estimator.joint.inputs import put_column
-from lofar_spark.estimator.joint.tasks import ArrayStore, probabilities_key
-from lofar_spark.estimator.lists import binned
+from lofar_spark.estimator.lists import IdLists, binned
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import Role, Sample, SampleRef
 from lofar_spark.store.columns import Read, Unit
@@ -32,7 +32,7 @@ class CodingTask:
     base_scores: frozenset[str]
     counts: Counting | None
 
-    def __call__(self, unit: Unit, read: Read) -> None:
+    def __call__(self, unit: Unit, read: Read) -> ColumnFacts:
         (name,) = unit
         rows, fit_rows = training_rows(self.sample.load())
         background = None
@@ -44,4 +44,17 @@ class CodingTask:
         else:
             lists = id_lists(read(name), self.settings.list_separator, self.settings.list_cap)
             background = self.counts.read(name)[0] if self.counts else None
-        put_column(self.store, name, lists, rows, fit_rows, background)
+        return put_column(self.store, name, lists, rows, fit_rows, background)
+
+
+@dataclass(frozen=True)
+class TrainingLists:
+    """Reads a feature's raw IDs, which a match compares, in some of the training rows."""
+
+    sample: SampleRef
+    read: Read
+    settings: ColumnSettings
+
+    def __call__(self, name: str, rows: Ints) -> IdLists:
+        column = self.read(name).take(training_rows(self.sample.load())[0][rows])
+        return id_lists(column, self.settings.list_separator, self.settings.list_cap)

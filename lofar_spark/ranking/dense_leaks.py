@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from lofar_spark.config.rank import EstimatorSettings
-from lofar_spark.estimator.flags import Flag, flags_of
+from lofar_spark.estimator.flags import Flag, flags_of, outliers
 from lofar_spark.estimator.results import FeatureScore
 from lofar_spark.metrics import Floats
 from lofar_spark.runs.sample import Sample
@@ -27,11 +27,11 @@ def dense_leak_warnings(
 ) -> Iterator[str]:
     """Applies the `leak` flag to each, as if it were ranked among that label's `feature_scores`."""
     for label, sparse in feature_scores.items():
+        scores = sorted([*sparse, *(one.labels[label].score for one in dense.values())])[::-1]
+        leaks = scores[: outliers(scores)]
         for name, alone in dense.items():
             result = alone.labels[label]
-            others = [*sparse, *(one.labels[label].score for n, one in dense.items() if n != name)]
-            next_score = max((score for score in others if score <= result.score), default=None)
-            if Flag.LEAK in flags_of(alone.profile, result, next_score):
+            if Flag.LEAK in flags_of(alone.profile, result, result.score in leaks):
                 yield (
                     f"The dense input {name!r} may leak label {label!r}: alone it scores "
                     f"{result.score:.3f}, with an AUC of {result.quality.auc:.3f}. That would "

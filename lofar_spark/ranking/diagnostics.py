@@ -17,6 +17,8 @@ from lofar_spark.ranking.methods.base import Row
 from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores
+from lofar_spark.runs.current import current_rankings
+from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 from lofar_spark.runs.targets import effective_training_rows
@@ -109,6 +111,7 @@ def job_warnings(
         {name: scored.result for name, scored in scores.dense.items() if scored.result},
         {label: [row["score"] for row in own] for label, own in rows.items()},
     )
+    yield from _match_warnings(context)
     yield from _dense_warnings(context, scores.dense)
     yield from _feature_warnings(scores.by_feature, context.store.sample.load(), context.plan.keys)
 
@@ -136,6 +139,21 @@ def _flag_warnings(rows: Mapping[str, Sequence[Row]], unread_rows: int) -> Itera
         yield (
             f"The gain of {listed(rising)} still rises steeply with the number of rows, so a "
             "longer log would rate it higher."
+        )
+
+
+def _match_warnings(context: Context) -> Iterator[str]:
+    leaks = {
+        (*found.features, label): None
+        for ranking in current_rankings(context.run, context.record).values()
+        for label in ranking.labels
+        for found in interactions_of(ranking.provenance, label)
+        if found.is_leak
+    }
+    for history, candidate, label in leaks:
+        yield (
+            f"{history!r} may leak label {label!r}: it matches {candidate!r} too well. If it was "
+            "logged after the outcome, leave it out with --exclude."
         )
 
 

@@ -22,6 +22,7 @@ from lofar_spark.report import quality_charts, ranking_charts
 from lofar_spark.report.feature_table import feature_columns
 from lofar_spark.runs.current import LeftOut
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.runs.selection import Selection
@@ -122,6 +123,7 @@ def _templates() -> Environment:
         "money": "{:,.2f}".format,
         "options_as_code": _options_as_code,
     }
+    templates.globals["interactions_of"] = interactions_of
     templates.policies["json.dumps_kwargs"] = {"default": vars, "separators": (",", ":")}
     return templates
 

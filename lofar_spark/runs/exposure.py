@@ -16,7 +16,8 @@ class Exposure(Record):
     """The shards hold `rows` training rows, of which `label_rows` have each label.
 
     `available` is how many `lofar prepare --rows all` would give, or an upper bound of that.
-    `epochs` is below 1 if training was not allowed one whole pass.
+    `epochs` is below 1 if training was not allowed one whole pass. The network had inputs for
+    the `matches`.
     """
 
     format_version: int = FORMAT_VERSION
@@ -26,6 +27,7 @@ class Exposure(Record):
     source_rows: int
     epochs: float = 1.0
     seen: dict[str, CountShares] = Field(default_factory=dict)
+    matches: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of_sample(cls, run: RunFolder, record: RunRecord) -> Self:
@@ -46,9 +48,11 @@ class Exposure(Record):
         )
 
     @classmethod
-    def of(cls, shards: Shards, max_epochs: float = 1.0) -> Self:
+    def of(cls, shards: Shards, max_epochs: float = 1.0, sees_matches: bool = False) -> Self:
         seen = {f: shares for table in shards.manifest.tables for f, shares in table.seen.items()}
         facts: dict[str, object] = {"seen": seen, "epochs": min(max_epochs, 1.0)}
+        if sees_matches:
+            facts["matches"] = tuple((m.history, m.candidate) for m in shards.manifest.matches)
         if mixed := shards.manifest.mixed:
             label_rows = {label: totals.rows for label, totals in mixed.labels.items()}
             facts |= {"rows": mixed.rows, "label_rows": label_rows, "available": mixed.available}

@@ -15,9 +15,16 @@ SEARCH_NOTE = "search"
 """The note in a ranking's provenance that holds the key of a label's search."""
 
 
+Starts = Mapping[str, str | None]
+"""The labels to search for, each with the base score to start from, or None for the dense side."""
+
+
 class Searched(Record):
+    """`serial_share` is the part of its CPU time that the driver or a single task took."""
+
     format_version: int = FORMAT_VERSION
     result: JointResult
+    serial_share: float | None = None
 
 
 def searches(run: RunFolder) -> Parts[Searched]:

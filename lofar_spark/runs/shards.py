@@ -18,6 +18,7 @@ from pydantic import Field
 
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
+from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.estimator.results import FeatureScore
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.column_files import read_shard
@@ -81,6 +82,15 @@ class EncodedTable(Record):
     vocabulary: int
     ids_in_a_row: float = 0.0
     seen: dict[str, CountShares] = Field(default_factory=dict)
+    spaces: dict[str, IdSpace] = Field(default_factory=dict)
+
+
+class EncodedMatch(Record):
+    """A column of `estimator.match_cells`, stored under its `key`."""
+
+    key: str
+    history: str
+    candidate: str
 
 
 class Scaling(Record):
@@ -101,7 +111,7 @@ class EncodedDense(Record):
 class Manifest(Record):
     """Lists the columns of a set of shards. It is written last, when they are all whole.
 
-    With `mixed`, networks train on those rows. `layouts` then has each table's and dense column's.
+    With `mixed`, networks train on those rows. `layouts` then has one under each of the keys.
     """
 
     format_version: int = FORMAT_VERSION
@@ -111,6 +121,7 @@ class Manifest(Record):
     tables: tuple[EncodedTable, ...]
     dense: tuple[EncodedDense, ...]
     warnings: tuple[str, ...] = ()
+    matches: tuple[EncodedMatch, ...] = ()
     mixed: MixedRows | None = None
     layouts: dict[str, Layout] = Field(default_factory=dict)
 
@@ -122,7 +133,7 @@ class Manifest(Record):
     def id(self) -> str:
         """A hash of all the columns, which also covers the settings of `lofar prepare`."""
         keys = [table.key for table in self.tables] + [column.key for column in self.dense]
-        return part_key(self.rows_key, keys)
+        return part_key(self.rows_key, keys + [match.key for match in self.matches])
 
     def fingerprint_in(self, record: RunRecord) -> Fingerprint:
         """The stored fingerprint. That of format 1 is derived from the columns that are listed."""
@@ -242,7 +253,7 @@ class Shards:
         manifest = self.manifest
         names = [(table.key, feature) for table in manifest.tables for feature in table.features]
         names += [(column.key, column.name) for column in manifest.dense]
-        return {column_key(key, name): manifest.layouts[key] for key, name in names}
+        return manifest.layouts | {column_key(k, name): manifest.layouts[k] for k, name in names}
 
     def _read(self, file: Location, shard: int) -> pa.Array:
         try:

@@ -101,6 +101,10 @@ class ColumnStore:
             self.origin.snapshot.listing.check_unchanged()
         return results
 
+    def copies(self) -> Read:
+        """A way for any task to read the columns that `fill` has copied."""
+        return _Columns(self.extraction, dict(self.failures), None).read
+
     def arrow_reader(self, files: Iterable[str], names: Iterable[str]) -> ArrowReader:
         known, fields = self.origin.source.files, self.origin.fields
         assert known is not None

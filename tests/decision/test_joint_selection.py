@@ -34,7 +34,7 @@ def joint_run(path, results, sizes=SIZES, method="joint"):
     run = made_run(path, alone, tables=tables)
     for label, found in results.items():
         searches(run).write(label, Searched(result=found))
-    ranked = as_ranked(run, {label: label for label in results})
+    ranked = as_ranked(run, {label: label for label in results}, lambda _: "a = b")
     provenance = Provenance(method=method, interaction_aware=True, notes=ranked.notes)
     run.write_ranking(Ranking.in_order(provenance, ranked.rows, Joint.columns))
     return run
@@ -169,3 +169,10 @@ def test_the_report_names_covers_and_pairs_as_text(tmp_path, columns):
     assert 'a<td>covers<td class="wide">z&lt;script&gt;' in page
     assert script not in page
     assert Evidence.read(run).scores().relations["click"].covered_by == {f"z{script}": "a"}
+
+
+def test_a_label_without_signal_wins_no_place_in_a_budget(tmp_path, columns, result):
+    for seed in range(3):
+        noise = searched(columns, drawn(np.zeros(40_000), seed + 5))
+        run = joint_run(tmp_path / str(seed), {"click": result, "nothing": noise})
+        assert select(run, budget=4).keep == ("item", "left", "right", "weak")

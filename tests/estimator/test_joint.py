@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.estimator.joint.effects import fit_term, refit_term
-from lofar_spark.estimator.joint.screens.subsample import MAX_VISITS, screen_size
 from lofar_spark.estimator.joint.prediction import Prediction, Training
+from lofar_spark.estimator.joint.screens.subsample import MAX_VISITS, screen_size
 from lofar_spark.estimator.joint.terms import Term, frequent_codes, packed
 from lofar_spark.estimator.lists import encode
 from lofar_spark.sources.generated import AdLogs

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.config.rank import EstimatorSettings
-from lofar_spark.estimator.flags import Flag, flags_of
+from lofar_spark.estimator.flags import Flag, flags_of, outliers
 from lofar_spark.estimator.lists import IdLists, encode
 from lofar_spark.estimator.score import score_feature
 from lofar_spark.runs.sample import Role, Sample, SampleFacts
@@ -106,7 +106,8 @@ def flagged(ids_of_row, next_score=None, rows=2000):
     labels = np.random.default_rng(0).integers(0, 2, rows).tolist()
     table = [Row(ids_of_row(index, y), y, 1, None) for index, y in enumerate(labels)]
     result = scored(table[: rows * 3 // 4], table[rows * 3 // 4 :])
-    return set(flags_of(result.profile, result.labels["y"], next_score)), figures(result)
+    is_outlier = next_score is not None and outliers([result.labels["y"].score, next_score]) == 1
+    return set(flags_of(result.profile, result.labels["y"], is_outlier)), figures(result)
 
 
 @pytest.mark.parametrize(
@@ -138,3 +139,19 @@ def test_a_feature_is_a_leak_when_it_stands_far_above_the_next():
 
     assert flagged(mostly_the_label, next_score=0.05)[0] == {Flag.LEAK}
     assert flagged(mostly_the_label, next_score=0.2)[0] == set()
+
+
+@pytest.mark.parametrize(
+    ("scores", "leaks"),
+    [
+        ([0.5, 0.06, 0.05], 1),
+        ([0.5, 0.5, 0.5, 0.06], 3),
+        ([0.5, 0.3, 0.06], 2),
+        ([0.9, 0.25, 0.2, 0.01], 3),
+        ([0.2, 0.18, 0.15, 0.13, 0.11, 0.001], 0),
+        ([0.9, 0.2, 0.18, 0.15, 0.11, 0.001], 1),
+        ([0.09, 0.0], 0),
+    ],
+)
+def test_no_feature_is_an_outlier_unless_all_stronger_ones_are(scores, leaks):
+    assert outliers(scores) == leaks

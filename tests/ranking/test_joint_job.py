@@ -1,5 +1,4 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,8 +6,8 @@ import pytest
 from scipy.special import expit
 
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.joint.rounds import Search
-from lofar_spark.ranking.methods.joint import _scratch
+from lofar_spark.estimator.joint.search import Search
+from lofar_spark.ranking.searching import scratch
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.storage import Location
 from tests.ranked_runs import Run, damage_column, small_logs, with_columns, written
@@ -82,12 +81,12 @@ def test_a_failed_search_withholds_no_other_ranking(spark, lofar, file, tmp_path
 
 
 def test_searches_that_overlap_on_an_object_store_keep_apart(tmp_path, monkeypatch):
-    context = SimpleNamespace(run=RunFolder.at(tmp_path))
+    run = RunFolder.at(tmp_path)
     monkeypatch.setattr(Location, "is_local", False)
-    with _scratch(context) as first:
+    with scratch(run, "one") as first:
         Path(first.folder.url).mkdir(parents=True)
         first.put("term", {"codes": np.arange(3)})
-        with _scratch(context) as second:
+        with scratch(run, "other") as second:
             Path(second.folder.url).mkdir()
             second.put("term", {"codes": np.arange(5)})
         assert first.get("term")["codes"].tolist() == [0, 1, 2]

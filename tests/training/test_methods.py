@@ -9,6 +9,7 @@ from lofar_training.methods.bsn import HardConcreteGate
 from lofar_training.methods.lpfs import SmoothedL0Gate
 from lofar_training.methods.shark import first_order_effects
 from lofar_training.methods.shufflegate import ShufflingGate
+from lofar_training.slots import Slots
 from lofar_training.trainer import Trainer
 from tests.training.planted import NOISE, PAIR, STRONG, prepared, task_of
 
@@ -61,7 +62,7 @@ def test_shufflegate_warns_when_a_penalty_closes_every_gate(small, workers):
 
 
 def test_a_closed_gate_shuffles_each_feature_its_own_way_and_passes_no_gradient():
-    gate = ShufflingGate(2).eval()
+    gate = ShufflingGate(Slots(2)).eval()
     gate.theta.data.fill_(-20)
     rows = torch.arange(100.0).view(100, 1, 1).repeat(1, 2, 3).requires_grad_()
     first, again = gate(rows), gate(rows)
@@ -75,7 +76,7 @@ def test_a_closed_gate_shuffles_each_feature_its_own_way_and_passes_no_gradient(
 
 def test_the_l0_penalty_is_the_number_of_gates_that_are_open_on_average():
     torch.manual_seed(0)
-    gate = HardConcreteGate(3, start=0.5)
+    gate = HardConcreteGate(Slots(3), start=0.5)
     gate.logits.data = torch.tensor([-3.0, 0.0, 1.0])
     gates = gate(torch.ones(100_000, 3, 1))
     assert (gates.min(), gates.max()) == (0, 1)
@@ -85,7 +86,7 @@ def test_the_l0_penalty_is_the_number_of_gates_that_are_open_on_average():
 
 
 def test_the_lpfs_gate_follows_its_formula_and_its_threshold_stops_at_zero():
-    gate = SmoothedL0Gate(3)
+    gate = SmoothedL0Gate(Slots(3))
     gate.x.data, gate.epsilon = torch.tensor([1.25, -1.25, 0.1]), 0.25
     gate.shrink(0.25)
     opened = 0.8 + 5 * np.pi / 4

@@ -33,6 +33,7 @@ class Batch:
     labels: Tensor  # [B]
     weights: Tensor  # [B]
     dense: Tensor  # [B, W]
+    matches: Tensor  # [B, M], the cell of each match
     sparse: KeyedJaggedTensor  # F keys, B lists each
 
 
@@ -114,12 +115,14 @@ class Batches:
             places = pa.array(np.flatnonzero(labelled))
             columns = [column.take(places) for column in columns]
 
+        cells = [self._read(match.key, shard).to_numpy() for match in self._task.matches]
         offsets = np.array([column.offsets.to_numpy() for column in columns], np.int32)
         return _Rows(
             rows=rows.astype(np.int64),
             labels=labels[labelled].astype(np.float32),
             weights=(weights[labelled] * self._weight_scale).astype(np.float32),
             dense=self._dense(shard, len(stored))[labelled],
+            matches=np.array(cells, np.int8).reshape(len(cells), len(stored)).T[labelled],
             offsets=offsets.reshape(len(columns), len(rows) + 1),
             values=[column.values.to_numpy() for column in columns],
         )
@@ -151,6 +154,7 @@ class Batches:
             labels=joined(part.labels for part in own),
             weights=joined(part.weights for part in own),
             dense=joined(part.dense for part in own),
+            matches=joined(part.matches for part in own),
             sparse=KeyedJaggedTensor(
                 keys=self._keys,
                 values=joined([np.empty(0, np.int32), *by_feature]),
@@ -172,6 +176,7 @@ class _Rows:
     labels: np.ndarray
     weights: np.ndarray
     dense: np.ndarray
+    matches: np.ndarray
     offsets: Ints
     values: list[Ints]
 
@@ -179,9 +184,10 @@ class _Rows:
         return len(self.rows)
 
     def between(self, start: int, end: int) -> "_Rows":
-        by_row = (array[start:end] for array in (self.rows, self.labels, self.weights, self.dense))
-        rows, labels, weights, dense = by_row
-        return _Rows(rows, labels, weights, dense, self.offsets[:, start : end + 1], self.values)
+        by_row = self.rows, self.labels, self.weights, self.dense, self.matches
+        rows, labels, weights, dense, matches = (array[start:end] for array in by_row)
+        offsets = self.offsets[:, start : end + 1]
+        return _Rows(rows, labels, weights, dense, matches, offsets, self.values)
 
     def share(self, worker: int, workers: int) -> "_Rows":
         """Each worker's share has the same length, and rows that repeat are marked as padding."""

@@ -66,7 +66,7 @@ def rank(
     with _at_work(settings.run, "train-rank") as (shards, workers):
         from lofar_training import ranking
 
-        rankings = ranking.rank(shards, workers, model, settings)
+        rankings = ranking.rank(shards, workers, model.for_run(shards.run), settings)
         if workers.rank == 0:
             for result in rankings:
                 show_ranking(result)
@@ -100,7 +100,7 @@ def retrain(
         from lofar_training.retraining import Sweep
 
         wanted = workers.once(lambda: choices(shards, settings))
-        retrains = Sweep(shards, workers, model).run(wanted)
+        retrains = Sweep(shards, workers, model.for_run(shards.run)).run(wanted)
         if workers.rank == 0:
             show_retrains(retrains)
             print(printable(f"For the charts: lofar report {shlex.quote(settings.run)}"))

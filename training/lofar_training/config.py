@@ -18,6 +18,10 @@ from pydantic import (
 )
 
 from lofar_spark.config.file import CommaSeparated, Section
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.record import RunRecord
+
+MATCH_NETWORK = "match"
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class ModelConfig(HashedSection):
 
     added_keys = ("embedding_optimizer",)
 
-    network: str = "cross"
+    network: str = MATCH_NETWORK
     dim: PositiveInt | None = None
     pooling: Literal["sum", "mean"] | None = None
     bottom: Widths = (64,)
@@ -98,6 +102,16 @@ class ModelConfig(HashedSection):
     max_epochs: PositiveFloat = 10
     checks_per_epoch: PositiveInt = 4
     patience: PositiveInt = 3
+
+    @property
+    def sees_matches(self) -> bool:
+        return self.network == MATCH_NETWORK
+
+    def for_run(self, run: RunFolder) -> Self:
+        """A folder of format 1 keeps the default network that its stored models have."""
+        if "network" not in self.model_fields_set and run.format_1(run.record_file, RunRecord):
+            return self.model_copy(update={"network": "cross"})
+        return self
 
 
 class TrainRankConfig(Section):

@@ -17,7 +17,7 @@ from torchrec.modules.crossnet import LowRankCrossNet
 
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.runs.parts import part_key
-from lofar_training.config import ModelConfig
+from lofar_training.config import MATCH_NETWORK, ModelConfig
 
 DROPOUT = 0.2
 
@@ -81,6 +81,7 @@ class WideAndDeep(nn.Module):
 
 
 NETWORKS: dict[str, Callable[[int, int, int, ModelConfig], nn.Module]] = {
+    MATCH_NETWORK: CrossNetwork,
     "cross": CrossNetwork,
     "dot": DotNetwork,
     "wide_deep": WideAndDeep,
@@ -88,10 +89,11 @@ NETWORKS: dict[str, Callable[[int, int, int, ModelConfig], nn.Module]] = {
 
 
 def build_network(
-    config: ModelConfig, features: Sequence[str], dim: int, dense_width: int
+    config: ModelConfig, features: Sequence[str], dim: int, dense_width: int, matches: int = 0
 ) -> nn.Module:
+    """A match's inputs come as one more vector, after the features' embeddings."""
     if config.network in NETWORKS:
-        return NETWORKS[config.network](len(features), dim, dense_width, config)
+        return NETWORKS[config.network](len(features) + matches, dim, dense_width, config)
     network = _imported(config.network)(features=tuple(features), dim=dim, dense_width=dense_width)
     if not isinstance(network, nn.Module):
         raise InputError(f"model.network {config.network!r} must return a torch.nn.Module.")

@@ -146,7 +146,7 @@ class Sweep:
             own = "retrains", TRAINER_VERSION, self.model.identity()
             fingerprint = self.shards.fingerprint(NETWORK_INPUTS, *own)
             table = pa.Table.from_pylist(rows, RETRAIN_COLUMNS)
-            exposure = Exposure.of(self.shards, self.model.max_epochs)
+            exposure = Exposure.of(self.shards, self.model.max_epochs, self.model.sees_matches)
             self.shards.run.write_retrains(exposure.attached_to(table), fingerprint)
 
     def _predictions(self, key: str) -> dict[Split, Floats]:

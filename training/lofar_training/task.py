@@ -8,9 +8,10 @@ from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
 from lofar_spark.runs.keys import model_key
 from lofar_spark.runs.mixed_rows import Totals
-from lofar_spark.runs.shards import EncodedTable, Shards, Split
+from lofar_spark.runs.shards import EncodedMatch, EncodedTable, Shards, Split
 from lofar_training.config import ModelConfig
 from lofar_training.networks import source_id
+from lofar_training.slots import Slots
 from lofar_training.workers import Workers
 
 TRAINER_VERSION = 1
@@ -43,11 +44,26 @@ class Task:
         return tuple(feature for _, table in self.tables for feature in table.features)
 
     @cached_property
+    def matches(self) -> list[EncodedMatch]:
+        """The matches that the network is shown. One needs both of its features."""
+        matches = self.shards.manifest.matches if self.model.sees_matches else ()
+        return [match for match in matches if self.chosen >= {match.history, match.candidate}]
+
+    def slots(self) -> Slots:
+        place = {feature: index for index, feature in enumerate(self.features)}
+        return Slots(len(place), [(place[m.history], place[m.candidate]) for m in self.matches])
+
+    @cached_property
     def key(self) -> str:
         """A hash of all that makes the trained model."""
         trainer = TRAINER_VERSION, self.model.identity(), source_id(self.model.network)
+        with_matches = *trainer, *(match.key for match in self.matches)
         return model_key(
-            self.shards.manifest, self.tables, trainer=trainer, label=self.label, seed=self.seed
+            self.shards.manifest,
+            self.tables,
+            trainer=with_matches,
+            label=self.label,
+            seed=self.seed,
         )
 
     def totals(self, split: Split) -> Totals:

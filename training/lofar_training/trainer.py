@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lofar_spark.errors import InputError, LofarError
+from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.metrics import Floats
 from lofar_spark.progress import steps
 from lofar_spark.runs.shards import Split
@@ -38,16 +39,27 @@ class Model(nn.Module):
         is_adam = task.model.embedding_optimizer == "adam"
         self.embeddings = AdamEmbeddings(task) if is_adam else Embeddings(task)
         torch.manual_seed(task.seed)
-        network = build_network(task.model, task.features, self.embeddings.dim, train.dense_width)
+        network = build_network(
+            task.model, task.features, self.embeddings.dim, train.dense_width, len(task.matches)
+        )
         self.network = network.to(task.workers.device)
         self.gate = gate.to(task.workers.device)
+        inputs = torch.from_numpy(cell_inputs()).to(task.workers.device)
+        self._cell_vectors = nn.functional.pad(inputs, (0, self.embeddings.dim - inputs.shape[1]))
         rate = train.totals.positive_rate
         self._base_logit = math.log(rate / (1 - rate))
 
+    def embed(self, batch: Batch) -> Tensor:
+        """[B, S, D]: the features' pooled embeddings, and then a fixed vector for each match."""
+        embeddings: Tensor = self.embeddings(batch.sparse)
+        if not batch.matches.shape[1]:
+            return embeddings
+        return torch.cat([embeddings, self._cell_vectors[batch.matches.long()]], dim=1)
+
     def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
-        """Logits [B]. With `embeddings` [B, F, D] given, the tables are not read or updated."""
+        """Logits [B]. With `embeddings` [B, S, D] given, the tables are not read or updated."""
         if embeddings is None:
-            embeddings = self.embeddings(batch.sparse)
+            embeddings = self.embed(batch)
         logits: Tensor = self.network(batch.dense, self.gate(embeddings))
         if logits.shape not in [(len(embeddings),), (len(embeddings), 1)]:
             raise InputError(

@@ -1,8 +1,11 @@
-"""The features that a retrain could not have learned, since it left out rows of the source."""
+"""The features that a retrain could not have learned, for lack of rows or of a match input."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.estimator.joint.results import Kind
+from lofar_spark.runs.interactions import interactions_of
+from lofar_spark.runs.searches import JOINT
 from lofar_spark.runs.shards import CountShares
 
 _AS_GOOD_AS_UNSEEN = 3
@@ -43,3 +46,16 @@ def _count_shares(evidence: Evidence, feature: str) -> CountShares:
 
 def _yield(shares: CountShares, scale: float) -> float:
     return sum(share * n * scale / (n * scale + _PRIOR_COUNT) for n, share in shares.items())
+
+
+def unseen_matches(evidence: Evidence, dropped: Collection[str], label: str) -> list[str]:
+    """The dropped features of a match that `joint` confirmed, and the network was not shown."""
+    if JOINT not in evidence.rankings:
+        return []
+    shown = set(map(frozenset, evidence.exposure.matches))
+    pairs = (
+        found.features
+        for found in interactions_of(evidence.rankings[JOINT].provenance, label)
+        if found.kind is Kind.MATCH and frozenset(found.features) not in shown
+    )
+    return sorted({feature for pair in pairs for feature in pair if feature in dropped})

@@ -10,9 +10,11 @@ from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.selection.goals import Choice, Pool, chooser
 from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.decision.units import counted
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
+from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.searches import INCREMENTAL
 from lofar_spark.runs.selection import LabelShare, Selection, read_kept_names
 
@@ -48,7 +50,9 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     kept = choice.taken.union(pool.fixed)
     keep = tuple(feature for feature in features if feature in kept)
 
-    reasons = _reasons(choose, choice, scores, pool) | settled
+    reasons = _reasons(choose, choice, scores, pool)
+    reasons |= {f: f"{reasons[f]}; {why}" for f, why in _partner_reasons(scores, kept).items()}
+    reasons |= settled
     return Selection(
         method=scores.method,
         goal=Goal(**{name: getattr(settings, name) for name in Goal.model_fields}),
@@ -142,6 +146,19 @@ def _reasons(
     }
 
 
+def _partner_reasons(scores: Scores, kept: Collection[str]) -> dict[str, str]:
+    """For each kept feature, its best interaction with another that is kept."""
+    found = [
+        (i, label) for label in scores.labels for i in interactions_of(scores.provenance, label)
+    ]
+    return {
+        feature: f"{pair.phrase}, which gains {pair.score:.4f} NE for {label} only if both are kept"
+        for pair, label in sorted(found, key=lambda entry: entry[0].score)
+        if all(feature in kept for feature in pair.features)
+        for feature in pair.features
+    }
+
+
 def _share(
     choose: Callable[[Scores, Pool], Choice], scores: Scores, pool: Pool, kept: Collection[str]
 ) -> LabelShare:
@@ -186,7 +203,11 @@ def _relation_warnings(scores: Scores, pool: Pool, kept: Collection[str]) -> Ite
             f"{scores.method} ranked other features lower because of {listed(covers)}, which "
             "--drop removes. For an exact order without, rank again with --exclude."
         )
-    for pair in sorted({pair for own in relations for pair in own.pairs}):
-        one, other = sorted(pair, key=lambda feature: feature not in kept)
-        if one in kept and other not in kept:
-            yield f"{one!r} is kept without {other!r}, so what the two gain as a pair is lost."
+    pairs = {pair for own in relations for pair in own.pairs}
+    split = sorted(
+        (a, b) for pair in pairs for a, b in (pair, pair[::-1]) if a in kept and b not in kept
+    )
+    if split:
+        one, other = split[0]
+        also = f" In all, {len(split):,} pairs are split." * (len(split) > 1)
+        yield f"{one!r} is kept without {other!r}, so what the two gain as a pair is lost.{also}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
-from lofar_spark.decision.selection.blind_spots import blind_spots
+from lofar_spark.decision.selection.blind_spots import blind_spots, unseen_matches
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes, format_share
 from lofar_spark.errors import listed
@@ -20,13 +20,11 @@ class Check:
     """`is_complete` means that exactly the kept features were retrained, for every label.
 
     `needs_tables` means that no retrain can check them until `lofar rank` has their tables.
-    `blind_spots` are dropped features that the retrain could not have learned, and so not checked.
     """
 
     is_complete: bool
     sentences: list[str]
     needs_tables: bool = False
-    blind_spots: tuple[str, ...] = ()
 
 
 def recommendation(selection: Selection) -> str:
@@ -75,19 +73,23 @@ def check(selection: Selection, evidence: Evidence) -> Check:
     unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
     sentences, unchecked, exposure = [], [], evidence.exposure
     blind: dict[str, None] = {}
+    unmatched: dict[str, None] = {}
     # A feature that only --tables names has no column here, so no retrain can include it.
     trainable = set(selection.keep) & set(evidence.features)
     for label in evidence.record.labels:
         retrained = evidence.retrains.exactly(trainable, label.name)
         unlearned = blind_spots(evidence, selection.drop, label.name) if retrained else []
         blind |= dict.fromkeys(unlearned)
-        if retrained and not unlike and not unlearned:
+        unseen = unseen_matches(evidence, selection.drop, label.name) if retrained else []
+        unmatched |= dict.fromkeys(unseen)
+        if retrained and not (unlike or unlearned or unseen):
             result = _result(retrained, label, exposure)
             sentences.append(f"Checked by a retrain for {label.name!r}: {result}")
             continue
         unchecked.append(label.name)
         if retrained:
-            how = "with other tables" if unlike else "on too few rows"
+            how = "on too few rows" if unlearned else "with no input for a match"
+            how = "with other tables" if unlike else how
             sentences.append(
                 f"For {label.name!r}, the kept features were retrained {how}: "
                 + _result(retrained, label, exposure)
@@ -101,6 +103,11 @@ def check(selection: Selection, evidence: Evidence) -> Check:
         sentences.append(_rows_trained_on(exposure))
     if blind:
         sentences.append(_blind_spot_warning(list(blind), exposure))
+    if unmatched:
+        sentences.append(
+            f"It was not shown the matches of {listed(unmatched)}, so it cannot show what that "
+            "drop costs. To check it, run lofar prepare again, and retrain the match network."
+        )
     if unchecked:
         which = f" for {listed(unchecked)}" if len(unchecked) < len(evidence.record.labels) else ""
         rows = evidence.record.sample_rows
@@ -112,7 +119,7 @@ def check(selection: Selection, evidence: Evidence) -> Check:
             f"{listed(unlike)}. Run lofar rank again with the same --tables, then prepare and "
             "retrain."
         )
-    return Check(not unchecked, [*sentences, LAST_WORD], bool(unlike), tuple(blind))
+    return Check(not unchecked, [*sentences, LAST_WORD], bool(unlike))
 
 
 def _rows_trained_on(exposure: Exposure) -> str:

@@ -5,18 +5,21 @@ import math
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
+from lofar_spark.estimator.id_space import MIN_HISTORY_LENGTH
 from lofar_spark.estimator.joint.prediction import Prediction
 from lofar_spark.estimator.joint.slope import score_test
-from lofar_spark.estimator.id_space import MIN_HISTORY_LENGTH
 from lofar_spark.estimator.joint.tastes import centred, taste_vectors
 from lofar_spark.estimator.joint.terms import RANK, Term
 from lofar_spark.metrics import Ints, Singles
 
 MAX_PASSES = 4
-# Chosen on the `score` rows of MovieLens-1M and of generated logs. None of them is delicate.
+# Chosen on the `score` rows of MovieLens-1M and of generated logs.
 _RATE, _DAMPING, _DECAY = 0.1, 0.3, 0.05
 _TASTE_START, _RANDOM_START = 0.3, 0.03
 _PASSES_TO_TAKE_OFF, _PROMISING_Z, _WORTH_A_PASS = 2, 2.0, 1.03
+
+_Side = tuple[Ints, Ints, Singles, Singles, Singles]
+"""A term's offsets, codes and shares, then each ID's vector and its sum of squared gradients."""
 
 
 def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Prediction) -> Singles:
@@ -30,7 +33,13 @@ def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Predictio
     curvature = float(before.fit_derivatives[1][rows].mean())
     vectors = _start(left, right, left_codes, before)
     sides = [
-        (t.offsets, t.codes, t.shares, own, np.full(t.width, _DAMPING * curvature * t.mean_share**2, np.float32))
+        (
+            t.offsets,
+            t.codes,
+            t.shares,
+            own,
+            np.full(t.width, _DAMPING * curvature * t.mean_share**2, np.float32),
+        )
         for t, own in zip((left, right), vectors, strict=True)
     ]
 
@@ -40,7 +49,9 @@ def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Predictio
 
     attempts, outcomes = [attempt()], (before.logits, training.labels, training.weights)
     for done in range(1, MAX_PASSES + 1):
-        _adagrad_pass(random.permutation(rows), *outcomes, *sides[0], *sides[1], _RATE, _DECAY * curvature)
+        _adagrad_pass(
+            random.permutation(rows), *outcomes, sides[0], sides[1], _DECAY * curvature
+        )
         wanted = max(_PROMISING_Z, *(_WORTH_A_PASS * z for z, _ in attempts))
         attempts.append(attempt())
         if done >= _PASSES_TO_TAKE_OFF and attempts[-1][0] < wanted:
@@ -48,7 +59,9 @@ def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Predictio
     return max(attempts, key=lambda found: found[0])[1]
 
 
-def _start(left: Term, right: Term, left_codes: Ints, before: Prediction) -> tuple[Singles, Singles]:
+def _start(
+    left: Term, right: Term, left_codes: Ints, before: Prediction
+) -> tuple[Singles, Singles]:
     """A history starts at its taste, and a candidate at the vector that its ID has in histories.
 
     That serves candidates too rare to learn from labels. One Newton step sets its length.
@@ -75,59 +88,43 @@ def _products(left: Singles, right: Singles, fit_rows: int) -> Singles:
 
 @compiled
 def _adagrad_pass(
-    rows: Ints,
-    logits: Singles,
-    labels: Singles,
-    weights: Singles,
-    left_offsets: Ints,
-    left_codes: Ints,
-    left_shares: Singles,
-    left_vectors: Singles,
-    left_squares: Singles,
-    right_offsets: Ints,
-    right_codes: Ints,
-    right_shares: Singles,
-    right_vectors: Singles,
-    right_squares: Singles,
-    rate: float,
-    decay: float,
+    rows: Ints, logits: Singles, labels: Singles, weights: Singles, left: _Side, right: _Side, decay: float
 ) -> None:
-    left, right = np.empty(RANK, np.float32), np.empty(RANK, np.float32)
+    one, other = np.empty(RANK, np.float32), np.empty(RANK, np.float32)
     for row in rows:
-        a, b, c, d = left_offsets[row], left_offsets[row + 1], right_offsets[row], right_offsets[row + 1]
-        _pool(left_codes, left_shares, a, b, left_vectors, left)
-        _pool(right_codes, right_shares, c, d, right_vectors, right)
+        _pool(left, row, one)
+        _pool(right, row, other)
         logit = logits[row]
         for k in range(RANK):
-            logit += left[k] * right[k]
+            logit += one[k] * other[k]
         residual = weights[row] * (labels[row] - 1 / (1 + math.exp(-logit)))
+        pull = weights[row] * decay
         for k in range(RANK):
-            pull = decay * weights[row]
-            left[k], right[k] = residual * right[k] - pull * left[k], residual * left[k] - pull * right[k]
-        _step(left_codes, left_shares, a, b, left_vectors, left_squares, left, rate)
-        _step(right_codes, right_shares, c, d, right_vectors, right_squares, right, rate)
+            one[k], other[k] = residual * other[k] - pull * one[k], residual * one[k] - pull * other[k]
+        _step(left, row, one)
+        _step(right, row, other)
 
 
 @compiled
-def _pool(codes: Ints, shares: Singles, start: int, end: int, vectors: Singles, pooled: Singles) -> None:
+def _pool(side: _Side, row: int, pooled: Singles) -> None:
+    offsets, codes, shares, vectors, _ = side
     pooled[:] = 0
-    for at in range(start, end):
+    for at in range(offsets[row], offsets[row + 1]):
         code, share = np.uint32(codes[at]), shares[at]
         for k in range(RANK):
             pooled[k] += share * vectors[code, k]
 
 
 @compiled
-def _step(
-    codes: Ints, shares: Singles, start: int, end: int, vectors: Singles, squares: Singles, gradient: Singles, rate: float
-) -> None:
+def _step(side: _Side, row: int, gradient: Singles) -> None:
     """Row-wise Adagrad, which keeps one sum of squared gradients for each ID."""
+    offsets, codes, shares, vectors, squares = side
     square = np.float32(0)
     for k in range(RANK):
         square += gradient[k] * gradient[k] / np.float32(RANK)
-    for at in range(start, end):
+    for at in range(offsets[row], offsets[row + 1]):
         code, share = np.uint32(codes[at]), shares[at]
         squares[code] += share * share * square
-        length = np.float32(rate) * share / np.sqrt(squares[code])
+        length = np.float32(_RATE) * share / np.sqrt(squares[code])
         for k in range(RANK):
             vectors[code, k] += length * gradient[k]

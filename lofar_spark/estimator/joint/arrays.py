@@ -1,6 +1,5 @@
 """What the tasks of a search share: the store for their arrays, and the terms and models in it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -9,7 +8,7 @@ import numpy as np
 from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.estimator.joint.model import Model, unpacked_effects
 from lofar_spark.estimator.joint.prediction import Prediction, Training
-from lofar_spark.estimator.joint.results import Kind, TermName
+from lofar_spark.estimator.joint.results import Kind, Name, TermName
 from lofar_spark.estimator.joint.terms import Arrays, Term
 from lofar_spark.estimator.lists import PLACEHOLDER
 from lofar_spark.metrics import Ints
@@ -44,7 +43,7 @@ def probabilities_key(column: str) -> object:
 
 @dataclass(frozen=True)
 class ColumnFacts:
-    """`width` counts a term's codes. Columns that differ only in how IDs are spelled share a `digest`."""
+    """`width` counts a term's codes. Copies that only spell IDs differently share a `digest`."""
 
     space: IdSpace
     width: int
@@ -98,14 +97,14 @@ class SearchArrays:
         return Model(self.term, prediction, dict.fromkeys(ref.terms))
 
     def model_to_refit(self, ref: ModelRef) -> Model:
-        """A model with its effects. It uses each term several times, and so keeps those it fetched."""
+        """A model with its effects. It uses terms several times, and so keeps those it fetched."""
         effects = unpacked_effects(ref.terms, self.get(("effects", ref.stage)))
         cached = replace(self, store=_Cached(self.store))
         return replace(cached.model(ref), effects=effects)
 
-    def codes_in(self, column: str, other: str, width: int) -> Ints:
-        """For each of the `width` codes of the other column, that of the same ID here, or -1."""
-        known, wanted = (self.store.get(ids_key(name))["ids"] for name in (column, other))
+    def codes_in(self, columns: Name, width: int) -> Ints:
+        """For each of the `width` codes of the second column, that ID's code in the first, or -1."""
+        known, wanted = (self.store.get(ids_key(name))["ids"] for name in columns)
         shared, here, there = np.intersect1d(known, wanted, assume_unique=True, return_indices=True)
         codes = np.full(width, -1)
         codes[there] = np.where(shared == PLACEHOLDER, -1, here)

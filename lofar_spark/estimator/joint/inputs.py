@@ -7,9 +7,15 @@ import numpy as np
 from lofar_spark.estimator.aggregate import aggregate
 from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.counts import IdCounts
-from lofar_spark.estimator.joint.effects import empirical_bayes_ridge
 from lofar_spark.estimator.id_space import IdSpace
-from lofar_spark.estimator.joint.arrays import ArrayStore, ColumnFacts, background_key, ids_key, term_key
+from lofar_spark.estimator.joint.arrays import (
+    ArrayStore,
+    ColumnFacts,
+    background_key,
+    ids_key,
+    term_key,
+)
+from lofar_spark.estimator.joint.effects import empirical_bayes_ridge
 from lofar_spark.estimator.joint.terms import frequent_codes, packed
 from lofar_spark.estimator.lists import Exploded, IdLists, encode
 from lofar_spark.metrics import Bools, Floats, Ints
@@ -40,7 +46,9 @@ def put_column(
             inputs = _row_inputs(exploded, fit_rows, background.of(label))
             store.put(background_key(name, label), {"inputs": inputs.astype(np.float16)})
     store.put(term_key(name), term)
-    return ColumnFacts(IdSpace.of(coded.ids, exploded.codes, len(rows)), int(term["codes"].max()) + 1, digest)
+    return ColumnFacts(
+        IdSpace.of(coded.ids, exploded.codes, len(rows)), int(term["codes"].max()) + 1, digest
+    )
 
 
 def _row_inputs(lists: Exploded, fit_rows: int, counts: IdCounts | None) -> Floats:

@@ -59,7 +59,7 @@ def unpacked_effects(names: Sequence[TermName], packed: Arrays) -> dict[TermName
 
 @dataclass(frozen=True)
 class Structure:
-    """What a feature brings to a model: its own effects, and the `interactions` that it completes."""
+    """A feature brings its own effects to a model, and the `interactions` that it completes."""
 
     interactions: Sequence[TermName]
     copies: Copies

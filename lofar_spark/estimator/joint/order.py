@@ -4,7 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from lofar_spark.estimator.joint.correlations import Copies, EffectCorrelations
-from lofar_spark.estimator.joint.results import Entry, Gain, Interaction, Name, Signal, Step, TermName, own
+from lofar_spark.estimator.joint.results import (
+    Entry,
+    Gain,
+    Interaction,
+    Name,
+    Signal,
+    Step,
+    TermName,
+    own,
+)
 from lofar_spark.estimator.joint.screens.tasks import Confirmed
 
 ALONE_SHARE = 0.02
@@ -26,7 +35,9 @@ class Findings:
 
     def entries(self) -> tuple[Entry, ...]:
         entered = {feature for step in self.steps for feature in step.features}
-        pairs = [found.features for found in self.interactions() if entered.issuperset(found.features)]
+        pairs = [
+            found.features for found in self.interactions() if entered.issuperset(found.features)
+        ]
         found: dict[str, Entry] = {}
         for feature, step in self._in_order().items():
             share = len(step.features) * self.base_loss
@@ -101,4 +112,6 @@ class Findings:
         return max(explained, key=explained.__getitem__, default=None)
 
     def _copies_of(self, feature: str) -> set[str]:
-        return {copy.features[0] for copy in self.copies.get(own(feature), ()) if copy in self.alone}
+        return {
+            copy.features[0] for copy in self.copies.get(own(feature), ()) if copy in self.alone
+        }

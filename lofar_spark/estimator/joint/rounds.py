@@ -31,7 +31,7 @@ def remembered(store: ArrayStore, key: object, kind: Any, compute: Callable[[], 
 
 @dataclass
 class Rounds:
-    """A search is deterministic, so a round is known by its number. Work must declare its result."""
+    """A search is deterministic, so a round is known by its number. Work must be annotated."""
 
     store: ArrayStore
     spread: Spread

@@ -53,7 +53,7 @@ class Search:
         best_first = sorted(alone, key=lambda name: -alone[name].expected)
         useful = [name for name in best_first if alone[name].expected > FAINT]
 
-        # Interactions are sought in what all features leave over, so no main effect is taken for one.
+        # The screens look at what all features leave over, so no main effect misleads them.
         size = screen_size(len(features), training.labelled_fit_rows)
         screens = ScreenTasks(self._arrays, self._lists, self._full(start, useful), size.rows)
         facts = {f: features[f] for name in best_first for f in name.features}
@@ -64,8 +64,12 @@ class Search:
         pairs = sorted({tuple(sorted(name.features)) for name in interactions})
         gains = {name.features: gain for name, gain in alone.items()}
         gains |= self._gains(start, structure, pairs)
-        steps, rest = self._greedy(start, structure, gains, _outdone(structure.copies, interactions))
-        found = Findings(alone, interactions, correlations, structure.copies, steps, rest, training.base_loss)
+        steps, rest = self._greedy(
+            start, structure, gains, _outdone(structure.copies, interactions)
+        )
+        found = Findings(
+            alone, interactions, correlations, structure.copies, steps, rest, training.base_loss
+        )
         return JointResult(
             entries=found.entries(),
             signals=found.signals(),
@@ -94,7 +98,9 @@ class Search:
         taken: set[str] = set()
         limit = _GROWTH
         while True:
-            worths = {name: Step(name, gain).worth for name, gain in gains.items() if name not in last}
+            worths = {
+                name: Step(name, gain).worth for name, gain in gains.items() if name not in last
+            }
             if max(worths.values(), default=0) <= WORTH_A_STEP:
                 return steps, gains
             extend = partial(self._tasks.extend, model, structure, limit)
@@ -102,7 +108,9 @@ class Search:
             steps += added
             taken.update(*(step.features for step in added))
             last = {(f,) for (f,) in last if structure.copies[own(f)].isdisjoint(model.terms)}
-            gains = self._gains(model, structure, [name for name in gains if taken.isdisjoint(name)])
+            gains = self._gains(
+                model, structure, [name for name in gains if taken.isdisjoint(name)]
+            )
             if limit >= _GROWTH * (len(taken) + len(gains)):
                 return steps, gains
             limit *= _GROWTH

@@ -32,7 +32,9 @@ class SearchTasks:
         model = replace(self.arrays.model(merged), effects=effects).refitted()
         return self.arrays.put_model(model, f"refitted {block.stage}")
 
-    def merge(self, start: ModelRef, stage: str, blocks: Sequence[ModelRef]) -> tuple[ModelRef, float]:
+    def merge(
+        self, start: ModelRef, stage: str, blocks: Sequence[ModelRef]
+    ) -> tuple[ModelRef, float]:
         """Sums the changes that blocks made side by side, as in block Jacobi iteration.
 
         Correlated blocks would overshoot, so a line search may shorten the step. That is returned.
@@ -53,7 +55,9 @@ class SearchTasks:
         model, steps = extended(self.arrays.model_to_refit(start), worths, structure, limit)
         return self.arrays.put_model(model.refitted(), f"after {limit}"), steps
 
-    def gains(self, start: ModelRef, structure: Structure, candidates: Sequence[Name]) -> list[Gain]:
+    def gains(
+        self, start: ModelRef, structure: Structure, candidates: Sequence[Name]
+    ) -> list[Gain]:
         model = self.arrays.model(start)
         return [structure.added(model, features).gain_over(model) for features in candidates]
 
@@ -65,7 +69,9 @@ class SearchTasks:
         """The term's gain. If that counts, a sketch of its effects is stored for `correlations`."""
         gain = after.gain_over(before)
         if max(gain.expected, gain.measured) > FAINT:
-            self.arrays.put(("sketch", name), {"sketch": sketch(before.prediction, after.prediction)})
+            self.arrays.put(
+                ("sketch", name), {"sketch": sketch(before.prediction, after.prediction)}
+            )
         return gain
 
     def correlations(self, names: Sequence[TermName]) -> EffectCorrelations:

@@ -12,7 +12,7 @@ _POWER_ITERATIONS = 4
 
 
 def taste_vectors(history: Term) -> Singles:
-    """[IDs, RANK], by subspace iteration. Pooled over a list, they are uncorrelated, of variance 1."""
+    """[IDs, RANK], by subspace iteration. Pooled over a list, they are white."""
     masses = np.bincount(history.codes, history.shares, history.width)
     # As in correspondence analysis, but damped, or a few rare IDs would make each component.
     scales = (1 / (masses + masses[masses > 0].mean())).astype(np.float32)[:, None]
@@ -22,7 +22,9 @@ def taste_vectors(history: Term) -> Singles:
         vectors = scales * history.sums_by_id(tastes)
         tastes = centred(history.pooled(vectors))
         variances, axes = np.linalg.eigh(tastes.T.astype(np.float64) @ tastes / len(tastes))
-        whitening = (axes / np.sqrt(variances.clip(1e-6 * variances[-1] + 1e-30))).astype(np.float32)
+        whitening = (axes / np.sqrt(variances.clip(1e-6 * variances[-1] + 1e-30))).astype(
+            np.float32
+        )
         vectors, tastes = vectors @ whitening, tastes @ whitening
     return vectors
 

@@ -1,38 +1,21 @@
 """`joint` and `incremental`: searches for what each feature adds to those ranked above it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar
-from uuid import uuid4
+from collections.abc import Callable, Mapping
+from typing import ClassVar
 
-import numpy as np
 import pyarrow as pa
-from pyspark.sql import SparkSession
 
-from lofar_spark.errors import InputError
-from lofar_spark.estimator.joint.results import JOINT_VERSION, JointResult
-from lofar_spark.progress import log
+from lofar_spark.columns.interaction_sql import interaction_sql
+from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.joint.results import JOINT_VERSION, Interaction, JointResult
+from lofar_spark.estimator.results import has_signal
 from lofar_spark.ranking.context import Context
-from lofar_spark.ranking.methods.base import Method, Ranked
+from lofar_spark.ranking.methods.base import Method, Ranked, Row
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.searches import (
-    INCREMENTAL,
-    JOINT,
-    SEARCH_NOTE,
-    Searched,
-    read_searches,
-    searches,
-)
-from lofar_spark.spark.session import name_stage
-from lofar_spark.spark.spread import spread
-from lofar_spark.spark.stages import with_cpu_seconds
-from lofar_spark.store.arrays import FolderArrays
-
-Starts = Mapping[str, str | None]
-"""The labels to search for, each with the base score to start from, or None for the dense side."""
+from lofar_spark.runs.interactions import INTERACTIONS_NOTE
+from lofar_spark.runs.searches import INCREMENTAL, JOINT, SEARCH_NOTE, Starts, searches
 
 
 class Joint(Method):
@@ -45,6 +28,7 @@ class Joint(Method):
         "alone": pa.float64(),
         "covered_by": pa.string(),
         "paired_with": pa.list_(pa.string()),
+        "flags": pa.list_(pa.string()),
     }
     is_search = True
     stage: ClassVar[str] = JOINT
@@ -55,17 +39,18 @@ class Joint(Method):
     def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
         starts, features = self.starts(context), sorted(scores.results)
         keys = {label: fingerprint.key(label, features) for label in starts}
-        stored = searches(context.run).read(keys.values())
-        if missing := {
-            label: start for label, start in starts.items() if keys[label] not in stored
-        }:
-            with context.stages.timed(self.stage) as cpu_seconds, _scratch(context) as arrays:
-                _code_columns(context, arrays, features, missing, cpu_seconds)
-                for label, start in missing.items():
-                    rounds = _Rounds(context.store.spark, label, cpu_seconds)
-                    result = _search(context, arrays, rounds, features, start)
-                    searches(context.run).write(keys[label], Searched(result=result))
-        return as_ranked(context.run, keys)
+        if len(searches(context.run).read(keys.values())) < len(keys):
+            # It loads the compiler, which a driver that does not search has no use for.
+            from lofar_spark.ranking.searching import run_searches
+
+            with context.stages.timed(self.stage) as cpu_seconds:
+                run_searches(context, features, starts, keys, cpu_seconds)
+
+        def sql(found: Interaction) -> str | None:
+            one, other = (context.plan.fields[feature] for feature in found.features)
+            return interaction_sql(found.kind, one, other, context.record.config)
+
+        return as_ranked(context.run, keys, sql)
 
 
 class Incremental(Joint):
@@ -78,89 +63,32 @@ class Incremental(Joint):
         return context.plan.base_scores
 
 
-def as_ranked(run: RunFolder, keys: Mapping[str, str]) -> Ranked:
+def as_ranked(
+    run: RunFolder, keys: Mapping[str, str], sql: Callable[[Interaction], str | None]
+) -> Ranked:
     """The stored searches of these labels, as the rows and notes of a ranking."""
-    results = read_searches(run, keys)
-    notes = {
-        label: {
-            SEARCH_NOTE: keys[label],
+    stored, rows, notes = searches(run).read(keys.values()), {}, {}
+    for label, key in keys.items():
+        result = stored[key].result
+        rows[label] = _rows(result)
+        notes[label] = {
+            SEARCH_NOTE: key,
             "rounds": result.rounds,
+            "serial_share": stored[key].serial_share,
             "screened_features": result.screened.features,
             "screened_rows": result.screened.rows,
+            INTERACTIONS_NOTE: [vars(found) | {"sql": sql(found)} for found in result.interactions],
         }
-        for label, result in results.items()
-    }
-    return Ranked({label: [*map(vars, r.entries)] for label, r in results.items()}, notes)
+    return Ranked(rows, notes)
 
 
-@contextmanager
-def _scratch(context: Context) -> Iterator[FolderArrays]:
-    """A folder for this search alone, since an object store lets jobs overlap."""
-    shared = context.run.private("scratch")
-    if shared.is_local:
-        # The run is locked, so whatever is here was left by a job that was killed.
-        shared.delete()
-    try:
-        yield FolderArrays(own := shared / uuid4().hex)
-    finally:
-        (shared if shared.is_local else own).delete()
-
-
-def _code_columns(
-    context: Context,
-    arrays: FolderArrays,
-    features: Sequence[str],
-    starts: Starts,
-    cpu_seconds: list[float],
-) -> None:
-    # These modules load the compiler, which a driver that does not search has no use for.
-    from lofar_spark.ranking.coding_task import CodingTask
-
-    base_scores = frozenset(filter(None, starts.values()))
-    dense = frozenset(context.record.columns.dense if None in starts.values() else ())
-    counts, failures = context.counts(features)
-    if failures := failures | {n: f for n, f in context.store.failures.items() if n in dense}:
-        name, failure = next(iter(failures.items()))
-        raise InputError(f"column {name!r} cannot be read: {failure.message}")
-    task = CodingTask(
-        context.store.sample, arrays, context.record.config, dense, base_scores, counts
-    )
-    units = list(zip([*features, *sorted(dense | base_scores)]))
-    cpu_seconds.extend(seconds for _, seconds in context.store.map(with_cpu_seconds(task), units))
-
-
-def _search(
-    context: Context,
-    arrays: FolderArrays,
-    rounds: "_Rounds",
-    features: Sequence[str],
-    base_score: str | None,
-) -> JointResult:
-    from lofar_spark.estimator.joint.prediction import Training
-    from lofar_spark.estimator.joint.rounds import Search
-    from lofar_spark.estimator.joint.tasks import SearchTasks
-    from lofar_spark.ranking.coding_task import training_rows
-
-    sample, label = context.store.sample.load(), rounds.label
-    rows, fit_rows = training_rows(sample)
-    weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
-    groups = None if sample.groups is None else sample.groups[rows]
-    training = Training.of(sample.labels[label][rows], weights, groups, fit_rows)
-    search = Search(SearchTasks(arrays, label, label), rounds)
-    return search.run(training, features, context.record.columns.dense, base_score)
-
-
-@dataclass(frozen=True)
-class _Rounds:
-    """Makes each round of a search a named Spark job."""
-
-    spark: SparkSession
-    label: str
-    cpu_seconds: list[float]
-
-    def __call__(self, title: str, work: Callable[[Any], Any], units: Sequence[Any]) -> list[Any]:
-        log.info("%s: %s", self.label, title)
-        name_stage(self.spark, f"{self.label}: {title}")
-        results = spread(self.spark, with_cpu_seconds(work), units)
-        self.cpu_seconds.extend(seconds for _, seconds in results)
-        return [result for result, _ in results]
+def _rows(result: JointResult) -> list[Row]:
+    leaks = {found.features[0] for found in result.interactions if found.is_leak}
+    rows: list[Row] = []
+    for entry in result.entries:
+        raised = {
+            Flag.NO_SIGNAL: not has_signal(entry.score, entry.ne_se),
+            Flag.LEAK: entry.feature in leaks,
+        }
+        rows.append(vars(entry) | {"flags": [str(flag) for flag in raised if raised[flag]]})
+    return rows

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from lofar_spark.estimator.flags import flags_of
+from lofar_spark.estimator.flags import flags_of, outliers
 from lofar_spark.estimator.results import ESTIMATOR_VERSION
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
@@ -38,7 +38,7 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
     results, rows_unread = scores.results, context.unread_rows > 0
     names = sorted(results, key=lambda name: (-results[name].labels[label].score, name))
     ranked = [results[name].labels[label] for name in names]
-    next_scores = [*(result.score for result in ranked[1:]), None]
+    leaks = outliers([result.score for result in ranked])
     return [
         {
             "feature": name,
@@ -46,10 +46,10 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
             **vars(result.quality),
             **vars(results[name].profile),
             "flags": list(
-                map(str, flags_of(results[name].profile, result, next_score, rows_unread))
+                map(str, flags_of(results[name].profile, result, place < leaks, rows_unread))
             ),
             "seconds": scores.by_feature[name].seconds,
             "source_vocabulary": scores.by_feature[name].source_vocabulary,
         }
-        for name, result, next_score in zip(names, ranked, next_scores, strict=False)
+        for place, (name, result) in enumerate(zip(names, ranked, strict=True))
     ]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores, held_out_loss
+from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer, log_loss
 
@@ -16,22 +17,23 @@ _REACH = PUBLISHED_RATE * (1 - LAST_TEMPERATURE) / COOLING
 
 
 class GumbelGate(nn.Module):
-    def __init__(self, features: int) -> None:
+    def __init__(self, slots: Slots) -> None:
         super().__init__()
-        self.logits = nn.Parameter(torch.full((features, 2), 0.5))
+        self.slots = slots
+        self.logits = nn.Parameter(torch.full((slots.features, 2), 0.5))
         self.temperature = 1.0
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """[B, F, D] → [B, F, D]. All rows share one draw, in evaluation too."""
+        """[B, S, D] → [B, S, D]. All rows share one draw, in evaluation too."""
         gates = nn.functional.gumbel_softmax(self.logits, self.temperature)[:, KEEP]
-        return embeddings * gates.unsqueeze(-1)
+        return embeddings * self.slots.spread(gates).unsqueeze(-1)
 
 
 class AutoField(GateSearch):
     """The model steps on training rows, and now and then the logits step on validation rows."""
 
     def score(self, task: Task) -> Scores:
-        gate = GumbelGate(len(task.features)).requires_grad_(False)
+        gate = GumbelGate(task.slots()).requires_grad_(False)
         paced, steps = self.paced(task)
         trainer = Trainer(paced, gate)
         rate = self.learning_rate or _REACH / steps

@@ -104,7 +104,7 @@ def held_out_loss(trainer: Trainer, batch: Batch) -> Iterator[Tensor]:
     """The log loss of validation rows, for a step that only the gate learns from."""
     model = trainer.model
     with torch.no_grad():
-        embeddings = model.embeddings(batch.sparse)
+        embeddings = model.embed(batch)
     model.gate.requires_grad_(True)
     with trainer.frozen():
         yield log_loss(model(batch, embeddings), batch)

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from lofar_training.methods.base import PenalisedSearch, Scores
+from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer, log_loss
 
@@ -19,18 +20,21 @@ LOW, HIGH = -0.1, 1.1
 
 
 class HardConcreteGate(nn.Module):
-    def __init__(self, features: int, start: float) -> None:
+    def __init__(self, slots: Slots, start: float) -> None:
         super().__init__()
-        self.logits = nn.Parameter(torch.full((features,), start).logit())
+        self.slots = slots
+        self.logits = nn.Parameter(torch.full((slots.features,), start).logit())
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """[B, F, D] → [B, F, D]. In training each row draws its own gates."""
+        """[B, S, D] → [B, S, D]. In training each row draws its own gates."""
         logits: Tensor = self.logits
         if self.training:
-            noise = torch.rand(embeddings.shape[:2], device=embeddings.device).logit(eps=1e-6)
+            noise = torch.rand(len(embeddings), len(logits), device=embeddings.device).logit(
+                eps=1e-6
+            )
             logits = (logits + noise) / TEMPERATURE
         gates = (logits.sigmoid() * (HIGH - LOW) + LOW).clamp(0, 1)
-        return embeddings * gates.unsqueeze(-1)
+        return embeddings * self.slots.spread(gates).unsqueeze(-1)
 
     def expected_open(self) -> Tensor:
         """The expected L0 norm: how many gates are above zero, on average."""
@@ -44,7 +48,7 @@ class BinaryStochasticNeurons(PenalisedSearch):
     learning_rate: PositiveFloat = 0.01
 
     def score(self, task: Task) -> Scores:
-        gate = HardConcreteGate(len(task.features), self.start)
+        gate = HardConcreteGate(task.slots(), self.start)
         paced, steps = self.paced(task)
         trainer = Trainer(paced, gate)
         gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores
+from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer, log_loss
 
@@ -17,16 +18,17 @@ _REACH = 1.5  # Learning rate × steps: enough for a gate to travel from 1 to 0.
 
 
 class SmoothedL0Gate(nn.Module):
-    def __init__(self, features: int) -> None:
+    def __init__(self, slots: Slots) -> None:
         super().__init__()
-        self.x = nn.Parameter(torch.ones(features))
+        self.slots = slots
+        self.x = nn.Parameter(torch.ones(slots.features))
         self.epsilon = FIRST_EPSILON
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """[B, F, D] → [B, F, D]. With the arctangent, a gate at zero still has a gradient."""
+        """[B, S, D] → [B, S, D]. With the arctangent, a gate at zero still has a gradient."""
         x, epsilon = self.x, self.epsilon
         gates = x * x.abs() / (x * x + epsilon) + 10 * math.sqrt(epsilon) * x.atan()
-        return embeddings * gates.unsqueeze(-1)
+        return embeddings * self.slots.spread(gates).unsqueeze(-1)
 
     @torch.no_grad()
     def shrink(self, threshold: float) -> None:
@@ -37,7 +39,7 @@ class Lpfs(GateSearch):
     """Gates learn with the model, on training rows."""
 
     def score(self, task: Task) -> Scores:
-        gate = SmoothedL0Gate(len(task.features))
+        gate = SmoothedL0Gate(task.slots())
         paced, steps = self.paced(task)
         trainer = Trainer(paced, gate)
         rate = self.learning_rate or _REACH / steps

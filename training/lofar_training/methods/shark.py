@@ -40,12 +40,13 @@ def first_order_effects(trainer: Trainer) -> Tensor:
     validation, total = trainer.validation, trainer.task.workers.sum
     with torch.no_grad():
         sums = [
-            torch.einsum("b,bfd->fd", batch.weights, trainer.model.embeddings(batch.sparse))
+            torch.einsum("b,bfd->fd", batch.weights, trainer.model.embed(batch))
             for batch in validation.one_pass(trainer.evaluation_batch)
         ]
     mean = total(torch.stack(sums).sum(0)) / len(validation)
+    slots = trainer.task.slots()
     effects = [
-        (gradients * (mean - x)).sum(2).abs().sum(0)
+        slots.summed((gradients * (mean - x)).sum(2)).abs().sum(0)
         for x, gradients in embedding_gradients(trainer)
     ]
     return total(torch.stack(effects).sum(0)) / len(validation)

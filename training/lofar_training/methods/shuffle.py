@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from lofar_spark.progress import steps
 from lofar_training.batches import Batch
 from lofar_training.methods.base import Method, Scores
+from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import Model, Trainer
 from lofar_training.workers import Workers
@@ -38,10 +39,12 @@ class Shuffle(Method):
         """The rise in NE for each feature of a trained model: [F]."""
         task, validation = trainer.task, trainer.validation
         total = math.ceil(min(self.max_rows, len(validation)) / trainer.evaluation_batch)
-        pieces = []
+        pieces, slots = [], task.slots()
         with trainer.frozen(), torch.no_grad(), steps(f"{task.label}: shuffling", total) as advance:
             for batch in islice(validation.one_pass(trainer.evaluation_batch), total):
-                pieces.append((self._logits(trainer.model, batch), batch.labels, batch.weights))
+                pieces.append(
+                    (self._logits(trainer.model, slots, batch), batch.labels, batch.weights)
+                )
                 advance(len(pieces), "batches")
 
         logits, labels, weights = zip(*pieces, strict=True)
@@ -51,21 +54,22 @@ class Shuffle(Method):
         losses = torch.stack([measure(case) for case in by_case])
         return (losses[1:] - losses[0]) / validation.outcomes.entropy
 
-    def _logits(self, model: Model, batch: Batch) -> Tensor:
+    def _logits(self, model: Model, slots: Slots, batch: Batch) -> Tensor:
         """[1 + F, repeats, B]: the batch as it is, then with each feature shuffled in turn.
 
         Rows are stored in random order, so a permutation within the batch is one across all rows.
         """
-        embeddings: Tensor = model.embeddings(batch.sparse)
-        rows, features, _ = embeddings.shape
+        embeddings: Tensor = model.embed(batch)
+        rows, features = len(embeddings), slots.features
         logits = embeddings.new_empty(1 + features, self.repeats, rows)
         logits[0] = model(batch, embeddings)
         for feature in range(features):
-            intact = embeddings[:, feature].clone()
+            fed = slots.fed_by(feature)
+            intact = embeddings[:, fed]
             for repeat in range(self.repeats):
-                embeddings[:, feature] = intact[torch.randperm(rows, device=intact.device)]
+                embeddings[:, fed] = intact[torch.randperm(rows, device=intact.device)]
                 logits[1 + feature, repeat] = model(batch, embeddings)
-            embeddings[:, feature] = intact
+            embeddings[:, fed] = intact
         return logits
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lofar_training.methods.base import PenalisedSearch, Scores, held_out_loss
+from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer, log_loss
 
@@ -17,20 +18,22 @@ _REACH = 1.5  # Learning rate × steps: the authors' 1e-3 at 1,500 steps, stretc
 
 
 class ShufflingGate(nn.Module):
-    def __init__(self, features: int) -> None:
+    def __init__(self, slots: Slots) -> None:
         super().__init__()
-        self.theta = nn.Parameter(torch.ones(features))
+        self.slots = slots
+        self.theta = nn.Parameter(torch.ones(slots.features))
 
     def gates(self) -> Tensor:
         return (STEEPNESS * self.theta).sigmoid()
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """[B, F, D] → [B, F, D]: g·x + (1 − g)·x̃, in evaluation too."""
-        return torch.lerp(_shuffled(embeddings.detach()), embeddings, self.gates().unsqueeze(-1))
+        """[B, S, D] → [B, S, D]: g·x + (1 − g)·x̃, in evaluation too."""
+        gates = self.slots.spread(self.gates()).unsqueeze(-1)
+        return torch.lerp(_shuffled(embeddings.detach()), embeddings, gates)
 
 
 def _shuffled(embeddings: Tensor) -> Tensor:
-    """[B, F, D] with a fresh permutation of the rows for each feature."""
+    """[B, S, D] with a fresh permutation of the rows for each feature."""
     rows, features, dim = embeddings.shape
     device = embeddings.device
     if device.type == "cpu":  # A CPU sorts slowly, and a GPU launches many small kernels slowly.
@@ -51,7 +54,7 @@ class ShuffleGate(PenalisedSearch):
     predicts_ne = True
 
     def score(self, task: Task) -> Scores:
-        gate = ShufflingGate(len(task.features)).requires_grad_(False)
+        gate = ShufflingGate(task.slots()).requires_grad_(False)
         paced, steps = self.paced(task)
         trainer = Trainer(paced, gate)
         gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate or _REACH / steps)

@@ -26,7 +26,7 @@ def rows_by_id(candidate: Term) -> tuple[Ints, Ints]:
 
 @compiled
 def affinity_score(tastes: Singles, rows: Ints, ends: Ints) -> float:
-    """A z-score of how much longer each ID's sum of weighted tastes is than chance would make it."""
+    """A z-score of how much longer the IDs' sums of weighted tastes are than by chance."""
     sums, squares = np.empty(RANK, np.float32), np.empty(RANK, np.float32)
     excess, variance, start = 0.0, 0.0, 0
     for end in ends:

@@ -37,7 +37,9 @@ def find_interactions(
     for kind, screen in screens.items():
         if new := [name for name in found if name not in tasks.start.terms]:
             # An interaction changes what its features' own effects should be.
-            members = sorted({own(f) for name in new for f in name.features}.difference(tasks.start.terms))
+            members = sorted(
+                {own(f) for name in new for f in name.features}.difference(tasks.start.terms)
+            )
             fit = partial(SearchTasks(tasks.arrays).fit, tasks.start, f"before {kind}")
             tasks = replace(tasks, start=rounds.once("fitting interactions", fit, [*new, *members]))
         names = [TermName(pair, kind) for pair in screen(rounds, tasks)]
@@ -63,9 +65,10 @@ def _crosses(features: Sequence[str], rounds: Rounds, tasks: ScreenTasks) -> lis
 
 
 def _affinities(facts: Mapping[str, ColumnFacts], rounds: Rounds, tasks: ScreenTasks) -> list[Name]:
-    """The screen's best, histories with candidates of their own IDs, and the strongest large IDs."""
+    """The screen's best pairs, those in one ID space, and those of the strongest large IDs."""
     # A column that repeats an earlier one would only use up a place.
-    facts = {f: facts[f] for f in reversed({c.digest: f for f, c in reversed(facts.items())}.values())}
+    firsts = {column.digest: name for name, column in reversed(list(facts.items()))}
+    facts = {name: column for name, column in facts.items() if firsts[column.digest] == name}
     histories = tuple(name for name, column in facts.items() if column.space.is_history)
     short = [name for name in facts if name not in histories] if histories else []
     rounds.map("finding tastes", tasks.put_tastes, histories)
@@ -75,7 +78,9 @@ def _affinities(facts: Mapping[str, ColumnFacts], rounds: Rounds, tasks: ScreenT
     in_one_space = likely_candidates({name: column.space for name, column in facts.items()}, 1)
     large = [name for name, column in facts.items() if column.width > BUCKETS][:_STRONGEST]
     pairs = chain(_best(screened, _BY_TASTE), in_one_space[:_BY_ID_SPACE], combinations(large, 2))
-    return list(dict.fromkeys(tuple(sorted(p, key=lambda f: (f not in histories, f))) for p in pairs))
+    return list(
+        dict.fromkeys(tuple(sorted(p, key=lambda f: (f not in histories, f))) for p in pairs)
+    )
 
 
 def _best(screened: Iterable[Proposals], count: int) -> list[Name]:

@@ -58,7 +58,9 @@ def sorted_entries(features: Iterable[IdLists]) -> np.ndarray:
     for number, lists in enumerate(features):
         rows = np.arange(len(lists.offsets) - 1, dtype=np.uint64).repeat(np.diff(lists.offsets))
         keys = rows << np.uint64(_HASH_BITS) | scattered(lists.ids, _HASH_BITS)
-        entries.append((keys << np.uint64(_FEATURE_BITS) | np.uint64(number))[lists.ids != PLACEHOLDER])
+        entries.append(
+            (keys << np.uint64(_FEATURE_BITS) | np.uint64(number))[lists.ids != PLACEHOLDER]
+        )
     joined = np.sort(np.concatenate(entries))
     return np.delete(joined, np.flatnonzero(joined[1:] == joined[:-1]))
 

@@ -27,7 +27,9 @@ def screen_size(features: int, rows: int) -> ScreenSize:
 
 
 def proposals(scores: Floats, left: Name, right: Name) -> Proposals:
-    return [(float(scores[a, b]), (left[a], right[b])) for a, b in np.argwhere(scores > CANDIDATE_Z)]
+    return [
+        (float(scores[a, b]), (left[a], right[b])) for a, b in np.argwhere(scores > CANDIDATE_Z)
+    ]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import numpy as np
 from lofar_spark.estimator.joint.affinity import affinity_inputs
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
 from lofar_spark.estimator.joint.effects import fit_term
-from lofar_spark.estimator.joint.terms import Term
 from lofar_spark.estimator.joint.model import Model
 from lofar_spark.estimator.joint.results import Gain, Kind, Name, TermName, own
 from lofar_spark.estimator.joint.screens.affinities import (
@@ -20,6 +19,7 @@ from lofar_spark.estimator.joint.screens.crosses import cross_scores
 from lofar_spark.estimator.joint.screens.matches import Block, match_scores, sorted_entries
 from lofar_spark.estimator.joint.screens.subsample import Proposals, Subsample, proposals
 from lofar_spark.estimator.joint.tasks import SearchTasks
+from lofar_spark.estimator.joint.terms import Term
 from lofar_spark.estimator.lists import IdLists
 from lofar_spark.estimator.match_cells import NO_MATCH
 from lofar_spark.estimator.matches import match_cells
@@ -29,7 +29,7 @@ ReadLists = Callable[[str, Ints], IdLists]
 """Gives a feature's raw IDs in these of the training rows."""
 
 _CONFIRMED_Z = 3.0
-# On real purchases, the best match gains 0.09, and its best cell has 1 negative in 5.
+# For scale, the best match in a year of real grocery purchases gains 0.09.
 _LEAK_GAIN, _LEAK_ROWS, _LEAK_RATIO = 0.3, 100, 50
 
 
@@ -84,7 +84,9 @@ class ScreenTasks:
     def screen_affinities(self, histories: Name, candidates: Name) -> Proposals:
         rows = self._subsample().rows
         by_id = [rows_by_id(self.arrays.term(own(name)).of_rows(rows)) for name in candidates]
-        tastes = (self.arrays.get(("tastes", h))["tastes"].reshape(len(rows), -1) for h in histories)
+        tastes = (
+            self.arrays.get(("tastes", h))["tastes"].reshape(len(rows), -1) for h in histories
+        )
         scores = [[affinity_score(taste, *ids) for ids in by_id] for taste in tastes]
         return proposals(np.array(scores), histories, candidates)
 
@@ -100,7 +102,9 @@ class ScreenTasks:
             self.arrays.put(name, {"cells": cells})
         elif name.kind is Kind.AFFINITY:
             left, right = (self.arrays.term(own(feature)) for feature in name.features)
-            inputs = affinity_inputs(left, right, self.arrays.codes_in(*name.features, right.width), model.prediction)
+            inputs = affinity_inputs(
+                left, right, self.arrays.codes_in(name.features, right.width), model.prediction
+            )
             self.arrays.put(name, {"inputs": inputs.astype(np.float16)})
         else:
             model = self._with_margins(model, name.features)
@@ -133,7 +137,7 @@ def _is_part_of_a_cross(model: Model, match: TermName, gain: Gain) -> bool:
 
 
 def _matches_too_well(model: Model, cells: Ints, gain: Gain) -> bool:
-    """A history that is logged after the outcome makes some kind of match nearly always positive."""
+    """In a history that is logged after the outcome, some match is nearly always positive."""
     training = model.prediction.training
     is_counted = (training.weights > 0) & (cells != NO_MATCH)
     rows = np.bincount(cells[is_counted])

@@ -1,0 +1,142 @@
+"""Runs the joint searches of a job on Spark: all labels side by side, each round a named job."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing.pool import ThreadPool
+from threading import Event
+from typing import Any
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from lofar_spark.errors import InputError
+from lofar_spark.estimator.joint.arrays import ColumnFacts, SearchArrays
+from lofar_spark.estimator.joint.prediction import Training
+from lofar_spark.estimator.joint.rounds import remembered
+from lofar_spark.estimator.joint.search import Search
+from lofar_spark.progress import log
+from lofar_spark.ranking.coding_task import CodingTask, TrainingLists, training_rows
+from lofar_spark.ranking.context import Context
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.searches import Searched, Starts, searches
+from lofar_spark.spark.session import name_stage
+from lofar_spark.spark.spread import spread
+from lofar_spark.spark.stages import with_cpu_seconds
+from lofar_spark.store.arrays import FolderArrays
+
+_LABELS_AT_ONCE = 4
+
+
+def run_searches(
+    context: Context,
+    features: Sequence[str],
+    starts: Starts,
+    keys: Mapping[str, str],
+    cpu_seconds: list[float],
+) -> None:
+    """Stores the search of each label that has none under its key."""
+
+    def missing() -> list[str]:
+        stored = searches(context.run).read(keys.values())
+        return [label for label in starts if keys[label] not in stored]
+
+    def search(label: str) -> None:
+        rounds, started = _Rounds(context.store.spark, label, has_ended), time.thread_time()
+        found = Search(SearchArrays(arrays, label), lists, rounds).run(
+            _training(context, label),
+            {name: facts[name] for name in features},
+            context.record.columns.dense,
+            starts[label],
+        )
+        serial = time.thread_time() - started + sum(r[0] for r in rounds.seconds if len(r) == 1)
+        parallel = sum(sum(r) for r in rounds.seconds if len(r) > 1) + coding / len(starts)
+        cpu_seconds.extend(map(sum, rounds.seconds))
+        searched = Searched(result=found, serial_share=serial / (serial + parallel))
+        searches(context.run).write(keys[label], searched)
+
+    with scratch(context.run, min(keys.values())) as arrays:
+        code = partial(_code_columns, context, arrays, features, starts, cpu_seconds)
+        facts = remembered(arrays, "facts", dict[str, ColumnFacts], code)
+        store, coding, has_ended = context.store, sum(cpu_seconds), Event()
+        lists = TrainingLists(store.sample, store.copies(), context.record.config)
+        try:
+            with ThreadPool(_LABELS_AT_ONCE) as pool:
+                pool.map(search, missing(), chunksize=1)
+        except Exception:
+            # An object store has no lock, so another job may have finished and cleared the arrays.
+            if missing():
+                raise
+        finally:
+            has_ended.set()
+
+
+@contextmanager
+def scratch(run: RunFolder, key: str) -> Iterator[FolderArrays]:
+    """The arrays of the searches with this key. They outlive a job that is killed.
+
+    Jobs that overlap on an object store share a folder only if they would write the same arrays.
+    """
+    shared = run.private("scratch")
+    own = shared / key
+    if shared.is_local and not own.files():
+        # The run is locked, so whatever is here was left by a job with other settings.
+        shared.delete()
+    try:
+        yield FolderArrays(own)
+    except Exception:
+        if shared.is_local:  # A damaged array would otherwise fail every attempt.
+            shared.delete()
+        raise
+    (shared if shared.is_local else own).delete()
+
+
+def _code_columns(
+    context: Context,
+    arrays: FolderArrays,
+    features: Sequence[str],
+    starts: Starts,
+    cpu_seconds: list[float],
+) -> dict[str, ColumnFacts]:
+    base_scores = frozenset(filter(None, starts.values()))
+    dense = frozenset(context.record.columns.dense if None in starts.values() else ())
+    counts, failures = context.counts(features)
+    if failures := failures | {n: f for n, f in context.store.failures.items() if n in dense}:
+        name, failure = next(iter(failures.items()))
+        raise InputError(f"column {name!r} cannot be read: {failure.message}")
+    task = CodingTask(
+        context.store.sample, arrays, context.record.config, dense, base_scores, counts
+    )
+    names = [*features, *sorted(dense | base_scores)]
+    results = context.store.map(with_cpu_seconds(task), list(zip(names)))
+    cpu_seconds.extend(seconds for _, seconds in results)
+    return {name: facts for name, (facts, _) in zip(names, results, strict=True)}
+
+
+def _training(context: Context, label: str) -> Training:
+    sample = context.store.sample.load()
+    rows, fit_rows = training_rows(sample)
+    weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
+    groups = None if sample.groups is None else sample.groups[rows]
+    return Training.of(sample.labels[label][rows], weights, groups, fit_rows)
+
+
+@dataclass(frozen=True)
+class _Rounds:
+    """`seconds` has the CPU time of each round's tasks. `has_ended` stops a thread after Ctrl-C."""
+
+    spark: SparkSession
+    label: str
+    has_ended: Event
+    seconds: list[list[float]] = field(default_factory=list)
+
+    def __call__(self, title: str, work: Callable[[Any], Any], units: Sequence[Any]) -> list[Any]:
+        if self.has_ended.is_set():
+            raise InterruptedError
+        log.info("%s: %s", self.label, title)
+        name_stage(self.spark, f"{self.label}: {title}")
+        results = spread(self.spark, with_cpu_seconds(work), units)
+        self.seconds.append([seconds for _, seconds in results])
+        return [result for result, _ in results]
