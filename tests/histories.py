@@ -26,7 +26,9 @@ def resembling(candidates, length, vocabulary, seed):
     """
     random, shape = np.random.default_rng([4, seed]), (len(candidates), length)
     tastes = random.integers(TASTES, size=len(candidates))
-    kinds = np.where(random.random(shape) < 0.6, tastes[:, None], random.integers(TASTES, size=shape))
+    kinds = np.where(
+        random.random(shape) < 0.6, tastes[:, None], random.integers(TASTES, size=shape)
+    )
     ids = random.integers(vocabulary // TASTES, size=shape) * TASTES + kinds
     ids = np.where(ids == candidates[:, None], (ids + TASTES) % vocabulary, ids)
     return as_lists(ids), tastes == candidates % TASTES

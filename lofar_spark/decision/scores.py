@@ -15,6 +15,7 @@ SIGNIFICANT = 2
 """How many standard errors make a difference real."""
 
 ROUNDING = 1e-9
+_BEYOND_CHANCE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +172,7 @@ class Scores:
         if not self.has_errors or len(self.labels) == 1:
             return 0
         # The largest of n standard normal errors is about this.
-        chance = max(SIGNIFICANT, np.sqrt(2 * np.log(len(self.ranks))))
+        chance = max(_BEYOND_CHANCE, np.sqrt(2 * np.log(len(self.ranks))))
         depths = self.ranks.where(self.scores > chance * self.errors + ROUNDING).max()
         is_noise = self.ranks.gt(depths.fillna(0)).astype(int)
         return is_noise.add(depths.isna().astype(int)) * len(self.ranks)

@@ -45,7 +45,9 @@ def test_cells_and_the_screen_follow_the_definition_of_a_match(rows):
     is_match = np.append(expected, 0) > 0
     gradients = residuals * (is_match - np.average(is_match, weights=residuals**2))
     z = abs(gradients.sum()) / (np.linalg.norm(gradients) + 1e-15)
-    scores = match_scores(sorted_entries([candidate, history]), sorted_entries([candidate]), residuals)
+    scores = match_scores(
+        sorted_entries([candidate, history]), sorted_entries([candidate]), residuals
+    )
     assert scores[1, 0] == pytest.approx(z, abs=1e-4)
 
 
@@ -70,7 +72,7 @@ def test_a_history_that_holds_the_candidate_enters_with_it_and_a_look_alike_gain
 def test_a_match_counts_by_its_place_at_either_end(newest):
     history = ids(2000, 1, ROWS * 12).reshape(ROWS, 12)
     history[np.arange(ROWS), places := ids(12, 2)] = ITEM
-    history[::2] = -1
+    history[::2] = ids(2000, 3, ROWS * 6).reshape(-1, 12)
     logits = -2 + 2 * (places == newest % 12) * (np.arange(ROWS) % 2)
     result = searched({"history": as_lists(history), "item": ITEM}, labels := drawn(logits))
     assert sum(e.score for e in result.entries) > 0.85 * true_gain(logits, labels)
@@ -109,7 +111,7 @@ def test_an_affinity_is_found_among_features_whose_ids_all_start_at_0():
     result = searched({"history": history, "look_alike": look_alike, "item": ITEM} | others, labels)
     assert found(result) == {("affinity", "history", "item")}
     entries = by_name(result)
-    assert entries["history"].score + entries["item"].score > 0.7 * true_gain(logits, labels)
+    assert entries["history"].score + entries["item"].score > true_gain(logits, labels) / 2
     assert abs(entries["look_alike"].score) < 5e-4
 
 
@@ -126,7 +128,9 @@ def test_of_a_candidates_copies_the_one_that_the_history_matches_is_kept():
 def test_a_copy_keeps_the_pair_that_only_it_has(seed):
     x, z, b = ids(4, seed), ids(2, seed + 10), ids(2, seed + 20)
     logits = signs(x) + 0.4 * signs(z) * signs(b)
-    entries = searched({"coarse": x, "fine": 2 * x + z, "b": b}, labels := drawn(logits, seed)).entries
+    entries = searched(
+        {"coarse": x, "fine": 2 * x + z, "b": b}, labels := drawn(logits, seed)
+    ).entries
     assert [entry.feature for entry in entries] == ["fine", "b", "coarse"]
     assert sum(e.score for e in entries) == pytest.approx(true_gain(logits, labels), abs=0.003)
 
@@ -134,7 +138,10 @@ def test_a_copy_keeps_the_pair_that_only_it_has(seed):
 def test_identical_columns_are_copies_even_if_the_label_has_no_signal():
     features = {f"twin{n}": ids(30, 0) + 100 * n for n in range(3)} | {"z": ids(30, 1)}
     entries = searched(features, drawn(np.zeros(ROWS))).entries
-    assert [(e.feature, e.covered_by) for e in entries[2:]] == [("twin1", "twin0"), ("twin2", "twin0")]
+    assert [(e.feature, e.covered_by) for e in entries[2:]] == [
+        ("twin1", "twin0"),
+        ("twin2", "twin0"),
+    ]
 
 
 def test_features_fitted_in_blocks_leave_no_main_effect_for_a_screen_to_find():

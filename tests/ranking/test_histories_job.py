@@ -38,25 +38,38 @@ def test_a_history_is_kept_with_its_candidate_and_a_late_one_is_a_leak(spark, lo
     assert "seen it matches item: array_contains(`seen it`, item)" in said
     assert "array_contains(`seen it`, item)" in (run / "report.html").read_text()
     assert lofar("select", run, "--max-bytes=100%").status == 0
-    assert "seen it matches item" in json.loads((run / "selection.json").read_text())["reasons"]["item"]
+    assert (
+        "seen it matches item"
+        in json.loads((run / "selection.json").read_text())["reasons"]["item"]
+    )
     assert lofar("select", run, "--max-bytes=60%").status == 0
     assert json.loads((run / "selection.json").read_text())["keep"] == ["slot"]
 
     assert lofar("prepare", run, "--rows=all").status == 0
     shards = Shards.of(RunFolder.at(run))
     (match,), mixed = shards.manifest.matches, shards.manifest.mixed
-    cells, labels = (shards.read_mixed(key, 0).to_numpy() for key in (match.key, label_column(mixed.key, "click")))
+    cells, labels = (
+        shards.read_mixed(key, 0).to_numpy()
+        for key in (match.key, label_column(mixed.key, "click"))
+    )
     assert labels[cells > 0].mean() == pytest.approx(click[holds].mean(), abs=0.02)
 
 
 def test_the_sql_of_a_match_is_true_where_the_search_sees_one(spark):
     rows = [(["a", "b", "c"], "c|d", "c"), (["c", "x", "y"], "y", "c"), ([], "a|b|c", "a")]
     frame = spark.createDataFrame(rows, "`a list` array<string>, text string, one string")
-    fields, columns = Fields(Source(frame, "")), dict(zip(frame.columns, zip(*rows, strict=True), strict=True))
+    fields, columns = (
+        Fields(Source(frame, "")),
+        dict(zip(frame.columns, zip(*rows, strict=True), strict=True)),
+    )
     for separator, cap in [(None, None), ("|", 2), ("|", -2)]:
         settings = ColumnSettings(list_separator=separator, list_cap=cap)
         pairs = [("a list", "one"), ("text", "one"), ("text", "a list")]
-        sql = [interaction_sql(k, fields[a], fields[b], settings) for k in (Kind.MATCH, Kind.CROSS) for a, b in pairs]
+        sql = [
+            interaction_sql(k, fields[a], fields[b], settings)
+            for k in (Kind.MATCH, Kind.CROSS)
+            for a, b in pairs
+        ]
         found = zip(*frame.select(*map(F.expr, sql)).collect(), strict=True)
         for pair, in_spark in zip(pairs, found, strict=False):
             lists = (id_lists(pa.array(columns[name]), separator, cap) for name in pair)

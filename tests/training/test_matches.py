@@ -21,7 +21,9 @@ def shards(tmp_path_factory):
     item, noise = np.random.default_rng(0).integers([[30_000], [10]], size=(2, ROWS))
     history, holds = holding(item, 5, 30_000, 0)
     columns = {"history": history, "item": item, "noise": noise + 10**6}
-    return prepared(tmp_path_factory.mktemp("histories"), columns, {"click": drawn(3.0 * holds - 2)})
+    return prepared(
+        tmp_path_factory.mktemp("histories"), columns, {"click": drawn(3.0 * holds - 2)}
+    )
 
 
 def test_the_default_network_learns_a_match_only_while_it_has_both_features(shards, workers):

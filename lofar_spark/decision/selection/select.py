@@ -10,7 +10,6 @@ from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.selection.goals import Choice, Pool, chooser
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.decision.units import counted
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input

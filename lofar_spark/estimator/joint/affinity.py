@@ -49,9 +49,7 @@ def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Predictio
 
     attempts, outcomes = [attempt()], (before.logits, training.labels, training.weights)
     for done in range(1, MAX_PASSES + 1):
-        _adagrad_pass(
-            random.permutation(rows), *outcomes, sides[0], sides[1], _DECAY * curvature
-        )
+        _adagrad_pass(random.permutation(rows), *outcomes, sides[0], sides[1], _DECAY * curvature)
         wanted = max(_PROMISING_Z, *(_WORTH_A_PASS * z for z, _ in attempts))
         attempts.append(attempt())
         if done >= _PASSES_TO_TAKE_OFF and attempts[-1][0] < wanted:
@@ -88,7 +86,13 @@ def _products(left: Singles, right: Singles, fit_rows: int) -> Singles:
 
 @compiled
 def _adagrad_pass(
-    rows: Ints, logits: Singles, labels: Singles, weights: Singles, left: _Side, right: _Side, decay: float
+    rows: Ints,
+    logits: Singles,
+    labels: Singles,
+    weights: Singles,
+    left: _Side,
+    right: _Side,
+    decay: float,
 ) -> None:
     one, other = np.empty(RANK, np.float32), np.empty(RANK, np.float32)
     for row in rows:
@@ -100,7 +104,10 @@ def _adagrad_pass(
         residual = weights[row] * (labels[row] - 1 / (1 + math.exp(-logit)))
         pull = weights[row] * decay
         for k in range(RANK):
-            one[k], other[k] = residual * other[k] - pull * one[k], residual * one[k] - pull * other[k]
+            one[k], other[k] = (
+                residual * other[k] - pull * one[k],
+                residual * one[k] - pull * other[k],
+            )
         _step(left, row, one)
         _step(right, row, other)
 

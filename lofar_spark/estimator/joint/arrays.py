@@ -103,7 +103,7 @@ class SearchArrays:
         return replace(cached.model(ref), effects=effects)
 
     def codes_in(self, columns: Name, width: int) -> Ints:
-        """For each of the `width` codes of the second column, that ID's code in the first, or -1."""
+        """For each of the second column's `width` codes, that ID's code in the first, or -1."""
         known, wanted = (self.store.get(ids_key(name))["ids"] for name in columns)
         shared, here, there = np.intersect1d(known, wanted, assume_unique=True, return_indices=True)
         codes = np.full(width, -1)

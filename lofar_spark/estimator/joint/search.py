@@ -82,7 +82,7 @@ class Search:
     def _full(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:
         """Fits all these terms in two passes. Many are fitted in blocks, side by side."""
         tasks, rounds = self._tasks, self._rounds
-        if len(names) < 2 * _TERMS_PER_BLOCK:
+        if len(names) < 3 * _TERMS_PER_BLOCK:
             return rounds.once("fitting all features", partial(tasks.fit, start, "full"), names)
         blocks = tasks.correlations(names[:MAX_SKETCHES]).blocks(names, _TERMS_PER_BLOCK)
         fitted = rounds.map("fitting all features", partial(tasks.add_block, start), blocks)

@@ -30,7 +30,7 @@ ReadLists = Callable[[str, Ints], IdLists]
 
 _CONFIRMED_Z = 3.0
 # For scale, the best match in a year of real grocery purchases gains 0.09.
-_LEAK_GAIN, _LEAK_ROWS, _LEAK_RATIO = 0.3, 100, 50
+_LEAK_GAIN, _LEAK_ROWS, _LEAK_RATIO = 0.3, 100, 20
 
 
 @dataclass(frozen=True)
