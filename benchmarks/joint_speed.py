@@ -22,6 +22,7 @@ from lofar_spark.terminal import print_table
 _JOINT = ("--methods", "lofar,joint")
 _LENGTHS = (1, 100, 300, 1000)
 _VOCABULARY = 10_000
+_MANY_FEATURES = 2000
 _ROWS_PER_FILE = 10_000
 _BASE_LOGIT, _SIGNAL = -1.5, 0.6
 
@@ -39,7 +40,14 @@ def beside_lofar(rows: int, features: int, work: Path) -> None:
     ranking = RunFolder.at(work / "run").read_ranking("joint")
     rank_of = ranking.of(LABEL).set_index("feature")["rank"]
     pair = sorted(int(rank_of[f.name]) for f in logs.planted.truth() if f.kind == "pair")
-    print(f"{ranking.provenance.notes[LABEL]['rounds']} rounds. The planted pair ranks {pair}.\n")
+    notes = ranking.provenance.notes[LABEL]
+    print(f"{notes['rounds']} rounds, {notes['serial_share']:.1%} serial. The pair ranks {pair}.\n")
+
+
+def serial_share(rows: int, features: int, work: Path) -> None:
+    Rank(Logs(rows, features), rows, options=_JOINT).measure(work)
+    notes = RunFolder.at(work / "run").read_ranking("joint").provenance.notes[LABEL]
+    print(f"At {rows:,} rows × {features:,} features, {notes['serial_share']:.1%} is serial.\n")
 
 
 def long_lists(rows: int, lengths: Sequence[int], work: Path) -> None:
@@ -93,6 +101,7 @@ def main(rows: int = 1_000_000, features: int = 475, work: Path = Path("runs/ben
     # The first run after an install also compiles the kernels.
     Rank(Logs(10_000, 8), 10_000, options=_JOINT).measure(work)
     beside_lofar(rows, features, work)
+    serial_share(rows // 10, _MANY_FEATURES, work)
     long_lists(rows // 10, _LENGTHS, work)
 
 

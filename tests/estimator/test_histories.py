@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -185,3 +187,29 @@ def test_the_match_screen_takes_every_feature_and_stays_under_its_caps(histories
     assert max(sizes) <= MAX_IDS_IN_A_BLOCK
     assert sum(sizes) * len(blocks) <= MAX_IDS_JOINED
     assert [block.rows for block in blocks] == sorted(block.rows for block in blocks)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("offset", [0, 10**6], ids=["from 0", "apart"])
+def test_planted_histories_are_found_among_475_features_and_look_alikes_gain_nothing(offset):
+    rows, features, planted, logits = 20_000, {}, set(), -2.5
+    kinds = {"match": holding, "affinity": resembling}
+    for number, (kind, length) in enumerate(product(kinds, (20, 1000))):
+        item, names = ids(20 * length, number, rows), (f"history{number}", f"item{number}")
+        (history, is_hit), (look_alike, _) = (
+            kinds[kind](item, length, 20 * length, seed) for seed in (number, number + 10)
+        )
+        columns = {names[0]: history, f"look_alike{number}": look_alike}
+        for name, lists in columns.items():
+            shifted = lists.values.to_numpy().astype(np.int32) + number * offset
+            features[name] = as_lists(shifted.reshape(rows, -1))
+        features[names[1]], logits = item + number * offset, logits + 1.5 * is_hit
+        planted.add((kind, *names))
+    for n in range(len(features), 475):
+        features[f"f{n}"] = ids(4 * 2 ** (n % 12), n, rows) + n * offset
+    logits += 0.2 * sum(signs(features[f"f{n}"]) for n in range(12, 120, 12))
+
+    result = searched(features, drawn(logits))
+    assert found(result) == planted
+    assert {e.feature for e in result.entries[:8]} == {f for _, *pair in planted for f in pair}
+    assert max(by_name(result)[f"look_alike{number}"].score for number in range(4)) < 1e-3
