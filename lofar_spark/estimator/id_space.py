@@ -45,12 +45,12 @@ class IdSpace:
         return len(shared.intersection(lowest)) / len(lowest)
 
 
-def likely_candidates(spaces: Mapping[str, IdSpace], each: int) -> list[tuple[str, str]]:
-    """Pairs of a history and one of its `each` most similar short features, the closest first."""
+def likely_candidates(spaces: Mapping[str, IdSpace]) -> list[tuple[str, str]]:
+    """Each history with its most similar short feature, the closest pair first."""
     short = {name: space for name, space in spaces.items() if not space.is_history}
     found = []
     for history, space in spaces.items():
         if space.is_history:
             closest = sorted((-space.similarity(own), history, name) for name, own in short.items())
-            found += [pair for pair in closest[:each] if -pair[0] >= _MIN_SIMILARITY]
+            found += [pair for pair in closest[:1] if -pair[0] >= _MIN_SIMILARITY]
     return [(history, candidate) for _, history, candidate in sorted(found)]

@@ -10,9 +10,32 @@ from lofar_spark.metrics import Ints
 
 def match_cells(history: IdLists, candidate: IdLists) -> Ints:
     """Each row's cell, as `match_cells.py` numbers them. The placeholder matches nothing."""
+    history, candidate = without_padding(history), without_padding(candidate)
     coded = encode(IdLists(history.offsets, np.concatenate([history.ids, candidate.ids])))
     held, wanted = np.split(coded.codes, [len(history.ids)])
     return _cells(history.offsets, held, candidate.offsets, wanted, len(coded.ids))
+
+
+def without_padding(lists: IdLists) -> IdLists:
+    """Takes two or more zeros at either end of a list for padding, which would always match."""
+    return lists if lists.ids.all() else IdLists(*_trimmed(lists.offsets, lists.ids))
+
+
+@compiled
+def _trimmed(offsets: Ints, ids: Ints) -> tuple[Ints, Ints]:
+    ends, kept = np.zeros(len(offsets), np.int32), np.empty_like(ids)
+    for row in range(len(offsets) - 1):
+        first, last = offsets[row], offsets[row + 1]
+        start, end = first, last
+        while start < last and ids[start] == 0:
+            start += 1
+        start = start if start - first > 1 else first
+        while end > start and ids[end - 1] == 0:
+            end -= 1
+        end = end if last - end > 1 else last
+        ends[row + 1] = ends[row] + end - start
+        kept[ends[row] : ends[row + 1]] = ids[start:end]
+    return ends, kept[: ends[-1]]
 
 
 @compiled

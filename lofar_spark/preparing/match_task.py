@@ -19,7 +19,6 @@ from lofar_spark.runs.shards import EncodedMatch, EncodedTable, column_file
 from lofar_spark.store.columns import Read, Unit
 
 MAX_UNCONFIRMED_MATCHES = 200
-_CANDIDATES_OF_A_HISTORY = 1
 
 
 def matched_pairs(tables: Sequence[EncodedTable], searches: Iterable[Ranking]) -> list[Unit]:
@@ -41,7 +40,7 @@ def matched_pairs(tables: Sequence[EncodedTable], searches: Iterable[Ranking]) -
         for history, candidate in product(table.spaces, repeat=2)
         if spaces[history].is_history and not spaces[candidate].is_history
     ]
-    likely = [*dict.fromkeys([*sharing, *likely_candidates(spaces, _CANDIDATES_OF_A_HISTORY)])]
+    likely = [*dict.fromkeys([*sharing, *likely_candidates(spaces)])]
     return sorted({*confirmed, *likely[:MAX_UNCONFIRMED_MATCHES]})
 
 

@@ -14,12 +14,14 @@ from lofar_spark.estimator.joint.screens.matches import (
     match_scores,
     sorted_entries,
 )
+from lofar_spark.estimator.joint.terms import frequent_codes
+from lofar_spark.estimator.lists import encode
 from lofar_spark.estimator.matches import match_cells
 from tests.estimator.test_joint import ROWS, ids, true_gain
 from tests.histories import as_lists, holding, resembling
 from tests.searches import ArrayStore, by_name, drawn, in_series, searched, signs
 
-SOME_IDS = st.lists(st.integers(-1, 5), max_size=20)
+SOME_IDS = st.lists(st.sampled_from([-1, 1, 2, 3, 4, 5]), max_size=20)
 ITEM = ids(2000, 0)
 
 
@@ -74,8 +76,7 @@ def test_a_history_that_holds_the_candidate_enters_with_it_and_a_look_alike_gain
 def test_a_match_counts_by_its_place_at_either_end(newest):
     history = ids(2000, 1, ROWS * 12).reshape(ROWS, 12)
     history[np.arange(ROWS), places := ids(12, 2)] = ITEM
-    history[::2] = ids(2000, 3, ROWS * 6).reshape(-1, 12)
-    logits = -2 + 2 * (places == newest % 12) * (np.arange(ROWS) % 2)
+    logits = -2 + 2 * (places == newest % 12)
     result = searched({"history": as_lists(history), "item": ITEM}, labels := drawn(logits))
     assert sum(e.score for e in result.entries) > 0.85 * true_gain(logits, labels)
 
@@ -90,6 +91,28 @@ def test_lists_match_lists_and_scalars_match_scalars():
         ("match", "liked", "tags"),
         ("match", "home", "place"),
     }
+
+
+def test_padding_at_either_end_matches_nothing_but_a_lone_zero_is_an_id():
+    history = lists_of([[5, 0, 0], [0, 0, 5], [0, 0, 0], [7, 0, 8], [0], [0, 0, 3, 4]])
+    candidate = lists_of([[6, 0, 0], [0], [0], [0], [0], [3, 0, 0]])
+    assert match_cells(history, candidate).tolist() == [0, 0, 0, 2, 1, 1]
+
+
+def test_codes_do_not_depend_on_rows_that_are_held_out():
+    def ids_by_code(held_out):
+        coded = encode(lists_of([held_out, [1, 2, 3], [3, 2, 1, 3]]))
+        return coded.ids[frequent_codes(coded.explode(np.int32([1, 2])), 2)].tolist()
+
+    assert ids_by_code([2, 1]) == ids_by_code([1, 2]) == [3, 1, 2]
+
+
+def test_a_strong_match_is_no_leak_when_positives_were_favoured():
+    history, holds = holding(ITEM, 5, 2000, 0, rate=0.03)
+    labels = drawn(-4 + 7.5 * holds)
+    weights = np.where(labels == 1, 0.005, 1.0)
+    match, *_ = searched({"history": history, "item": ITEM}, labels, weights=weights).interactions
+    assert (match.kind, match.is_leak) == ("match", False)
 
 
 def test_the_diagonal_of_a_cross_is_no_match():
@@ -190,23 +213,20 @@ def test_the_match_screen_takes_every_feature_and_stays_under_its_caps(histories
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("offset", [0, 10**6], ids=["from 0", "apart"])
-def test_planted_histories_are_found_among_475_features_and_look_alikes_gain_nothing(offset):
+def test_planted_histories_are_found_among_475_features_whose_ids_start_at_0():
     rows, features, planted, logits = 20_000, {}, set(), -2.5
     kinds = {"match": holding, "affinity": resembling}
     for number, (kind, length) in enumerate(product(kinds, (20, 1000))):
-        item, names = ids(20 * length, number, rows), (f"history{number}", f"item{number}")
+        vocabulary = 20 * length
+        item, names = ids(vocabulary, number, rows), (f"history{number}", f"item{number}")
         (history, is_hit), (look_alike, _) = (
-            kinds[kind](item, length, 20 * length, seed) for seed in (number, number + 10)
+            kinds[kind](item, length, vocabulary, seed) for seed in (number, number + 10)
         )
-        columns = {names[0]: history, f"look_alike{number}": look_alike}
-        for name, lists in columns.items():
-            shifted = lists.values.to_numpy().astype(np.int32) + number * offset
-            features[name] = as_lists(shifted.reshape(rows, -1))
-        features[names[1]], logits = item + number * offset, logits + 1.5 * is_hit
+        features |= {names[0]: history, names[1]: item, f"look_alike{number}": look_alike}
+        logits = logits + 1.5 * is_hit
         planted.add((kind, *names))
     for n in range(len(features), 475):
-        features[f"f{n}"] = ids(4 * 2 ** (n % 12), n, rows) + n * offset
+        features[f"f{n}"] = ids(4 * 2 ** (n % 12), n, rows)
     logits += 0.2 * sum(signs(features[f"f{n}"]) for n in range(12, 120, 12))
 
     result = searched(features, drawn(logits))

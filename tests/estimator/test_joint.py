@@ -191,7 +191,7 @@ def test_a_long_list_scores_as_a_single_id_with_as_much_signal():
 
 def test_sixteen_times_the_features_take_only_a_few_more_rounds():
     def rounds(count):
-        features = {f"f{n}": ids(2, n, 8000) for n in range(count)}
+        features = {f"f{n}": ids(2, n, 8000) + 2 * n for n in range(count)}
         result = searched(features, drawn(0.25 * sum(map(signs, features.values()))))
         assert all(entry.score > 0 for entry in result.entries[: count // 2])
         return result.rounds

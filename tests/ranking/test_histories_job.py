@@ -80,6 +80,7 @@ def test_the_sql_of_a_match_is_true_where_the_search_sees_one(spark):
 def test_groceries_are_bought_again(spark, lofar, shared_data, tmp_path):
     options = "--label=bought", "--time=time", "--exclude=basket_id", "--methods=joint"
     assert lofar("rank", shared_data / "groceries.parquet", *options, "--out", tmp_path).status == 0
+    assert "leak" not in Run(tmp_path).warnings
     scores = Run(tmp_path).ranking("joint").set_index("feature")["score"]
     assert {"bought_products", "product_id"} <= set(scores.index[:3])
     histories = ["bought_products", "bought_types", "bought_categories", "bought_manufacturers"]

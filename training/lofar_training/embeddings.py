@@ -16,6 +16,7 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 
 from lofar_spark.config.tables import DEFAULT_DIM
+from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.runs.parts import part_key
 from lofar_training.batches import sparse_keys
 from lofar_training.task import Task
@@ -85,7 +86,8 @@ class Embeddings(nn.Module):
 
 
 def widest(task: Task) -> int:
-    return max((table.dim for _, table in task.tables), default=task.model.dim or DEFAULT_DIM)
+    dims = [table.dim for _, table in task.tables] + [cell_inputs().shape[1]] * bool(task.matches)
+    return max(dims, default=task.model.dim or DEFAULT_DIM)
 
 
 def normal_draws(task: Task, table: int, shape: tuple[int, ...]) -> Tensor:

@@ -9,7 +9,8 @@ from lofar_spark.estimator.id_space import MIN_HISTORY_LENGTH
 from lofar_spark.estimator.joint.prediction import Prediction
 from lofar_spark.estimator.joint.slope import score_test
 from lofar_spark.estimator.joint.tastes import centred, taste_vectors
-from lofar_spark.estimator.joint.terms import RANK, Term
+from lofar_spark.estimator.joint.terms import RANK, Term, frequent_codes, packed
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists, encode
 from lofar_spark.metrics import Ints, Singles
 
 MAX_PASSES = 4
@@ -22,11 +23,25 @@ _Side = tuple[Ints, Ints, Singles, Singles, Singles]
 """A term's offsets, codes and shares, then each ID's vector and its sum of squared gradients."""
 
 
+def candidate_term(lists: IdLists, left_ids: Ints, fit_rows: int) -> tuple[Term, Ints]:
+    """The right side of an affinity, and each of its IDs' code on the left, or -1.
+
+    An ID that is rare here keeps a code of its own if the left side knows it.
+    """
+    coded = encode(lists)
+    exploded = coded.explode(np.arange(len(lists.offsets) - 1, dtype=np.int32))
+    _, on_left, known = np.intersect1d(left_ids, coded.ids, assume_unique=True, return_indices=True)
+    left_codes = np.full(len(coded.ids), -1)
+    left_codes[known], left_codes[PLACEHOLDER_CODE] = on_left, -1
+    kept = np.union1d(frequent_codes(exploded, fit_rows), known)
+    term = Term.unpacked(packed(exploded, kept))
+    return term, np.append(left_codes[kept], -1)[: term.width]
+
+
 def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Prediction) -> Singles:
     """Each scored row's product, standardised. It is learned from the fitted rows' residuals.
 
-    `left_codes` has, for each code on the right, that of the same ID on the left, or -1. The fitted
-    rows get 0: their products are overfitted, and would distort the terms that follow.
+    The fitted rows get 0: their products are overfitted, and would distort the terms that follow.
     """
     training, random = before.training, np.random.default_rng(0)
     rows = np.flatnonzero(training.weights[: training.fit_rows])

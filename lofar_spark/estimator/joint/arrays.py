@@ -8,9 +8,8 @@ import numpy as np
 from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.estimator.joint.model import Model, unpacked_effects
 from lofar_spark.estimator.joint.prediction import Prediction, Training
-from lofar_spark.estimator.joint.results import Kind, Name, TermName
+from lofar_spark.estimator.joint.results import Kind, TermName
 from lofar_spark.estimator.joint.terms import Arrays, Term
-from lofar_spark.estimator.lists import PLACEHOLDER
 from lofar_spark.metrics import Ints
 
 _CACHE_BYTES = 256 << 20
@@ -102,13 +101,9 @@ class SearchArrays:
         cached = replace(self, store=_Cached(self.store))
         return replace(cached.model(ref), effects=effects)
 
-    def codes_in(self, columns: Name, width: int) -> Ints:
-        """For each of the second column's `width` codes, that ID's code in the first, or -1."""
-        known, wanted = (self.store.get(ids_key(name))["ids"] for name in columns)
-        shared, here, there = np.intersect1d(known, wanted, assume_unique=True, return_indices=True)
-        codes = np.full(width, -1)
-        codes[there] = np.where(shared == PLACEHOLDER, -1, here)
-        return codes
+    def ids_of(self, column: str) -> Ints:
+        """The raw ID of each of a term's codes, but for the one that rare IDs share."""
+        return self.store.get(ids_key(column))["ids"]
 
     def term(self, name: TermName) -> Term:
         if name.kind is Kind.MATCH:

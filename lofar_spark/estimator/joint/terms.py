@@ -113,10 +113,15 @@ class Term:
 
 
 def frequent_codes(lists: Exploded, fit_rows: int) -> Ints:
-    """The codes that repeat in the first `fit_rows` rows, by falling frequency."""
-    occurrences = np.bincount(lists.codes[: lists.offsets[fit_rows]], minlength=lists.code_count)
+    """The codes that repeat in the first `fit_rows` rows, by falling frequency.
+
+    Ties go by first appearance in those rows, since the codes' own order depends on held-out rows.
+    """
+    codes = lists.codes[: lists.offsets[fit_rows]]
+    occurrences, firsts = np.bincount(codes), np.full(lists.code_count, len(codes))
+    np.minimum.at(firsts, codes, np.arange(len(codes)))
     frequent = np.flatnonzero(occurrences >= MIN_OCCURRENCES)
-    return frequent[np.argsort(-occurrences[frequent], kind="stable")]
+    return frequent[np.argsort(firsts[frequent] - (occurrences[frequent] << 32))]
 
 
 def packed(lists: Exploded, frequent: Ints) -> Arrays:

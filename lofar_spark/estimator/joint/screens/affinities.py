@@ -7,37 +7,60 @@ import numpy as np
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.joint.screens.subsample import CELL_RIDGE
 from lofar_spark.estimator.joint.tastes import centred, taste_vectors
-from lofar_spark.estimator.joint.terms import RANK, Term
+from lofar_spark.estimator.joint.terms import RANK, Arrays, Term
+from lofar_spark.estimator.lists import PLACEHOLDER, IdLists
 from lofar_spark.metrics import Ints, Singles
 
 
-def weighted_tastes(history: Term, residuals: Singles) -> Singles:
-    """[rows, RANK]: each row's residual times its taste."""
-    return centred(residuals[:, None] * centred(history.pooled(taste_vectors(history))))
+def weighted_tastes(history: Term, ids: Ints, residuals: Singles) -> Arrays:
+    """Each row's residual times its taste, and the history's `ids` in order, with their vectors."""
+    vectors = taste_vectors(history)
+    tastes, order = history.pooled(vectors), np.argsort(ids[: history.width])
+    return {
+        "tastes": centred(residuals[:, None] * centred(tastes)).ravel(),
+        "ids": ids[order],
+        "vectors": (vectors - tastes.mean(axis=0))[order].ravel(),
+    }
 
 
-def rows_by_id(candidate: Term) -> tuple[Ints, Ints]:
-    """The rows of each ID that occurs twice or more, and where each ID's rows end."""
-    counts = np.bincount(candidate.codes)
-    kept = np.flatnonzero(counts[candidate.codes] > 1)
-    in_order = np.sort(candidate.codes[kept].astype(np.int64) << 32 | candidate.rows[kept])
-    return (in_order & 0xFFFFFFFF).astype(np.int32), counts[counts > 1].cumsum()
+def rows_by_id(candidate: IdLists) -> tuple[Ints, Ints]:
+    """The occurrences in order of their IDs: those IDs, and their rows."""
+    rows = np.arange(len(candidate.offsets) - 1, dtype=np.int32).repeat(np.diff(candidate.offsets))
+    order = np.argsort(candidate.ids, kind="stable")
+    order = order[candidate.ids[order] != PLACEHOLDER]
+    return candidate.ids[order], rows[order]
+
+
+def affinity_score(history: Arrays, ids: Ints, rows: Ints) -> float:
+    """The larger z-score of two tests of each ID's sum of weighted tastes.
+
+    One is for overdispersion, and needs IDs that repeat. The other asks whether the sum points
+    along the vector that the ID has in the histories, and so works for IDs that occur once.
+    """
+    tastes, vectors = (history[name].reshape(-1, RANK) for name in ("tastes", "vectors"))
+    return max(_scores(tastes, history["ids"], vectors, ids, rows))
 
 
 @compiled
-def affinity_score(tastes: Singles, rows: Ints, ends: Ints) -> float:
-    """A z-score of how much longer the IDs' sums of weighted tastes are than by chance."""
-    sums, squares = np.empty(RANK, np.float32), np.empty(RANK, np.float32)
-    excess, variance, start = 0.0, 0.0, 0
-    for end in ends:
-        sums[:], squares[:] = 0, 0
-        for at in range(start, end):
-            row = np.uint32(rows[at])
-            for k in range(RANK):
-                sums[k] += tastes[row, k]
-                squares[k] += tastes[row, k] ** 2
-        weight, pairs, start = 1 / (squares.mean() + CELL_RIDGE), 1 - 1 / (end - start), end
+def _scores(
+    tastes: Singles, known: Ints, vectors: Singles, ids: Ints, rows: Ints
+) -> tuple[float, float]:
+    sums, squares = np.zeros(RANK, np.float32), np.zeros(RANK, np.float32)
+    excess = variance = along = along_variance = 0.0
+    start = place = 0
+    for at in range(len(ids)):
+        while place < len(known) and known[place] < ids[at]:
+            place += 1
+        row, is_known, product = rows[at], place < len(known) and known[place] == ids[at], 0.0
         for k in range(RANK):
-            excess += weight * (sums[k] ** 2 - squares[k])
-            variance += 2 * pairs * (weight * squares[k]) ** 2
-    return excess / math.sqrt(variance + 1e-30)
+            sums[k] += tastes[row, k]
+            squares[k] += tastes[row, k] ** 2
+            product += tastes[row, k] * vectors[place, k] if is_known else 0.0
+        along, along_variance = along + product, along_variance + product**2
+        if at + 1 == len(ids) or ids[at + 1] != ids[at]:
+            weight, pairs = 1 / (squares.mean() + CELL_RIDGE), 1 - 1 / (at + 1 - start)
+            for k in range(RANK):
+                excess += weight * (sums[k] ** 2 - squares[k])
+                variance += 2 * pairs * (weight * squares[k]) ** 2
+            sums[:], squares[:], start = 0, 0, at + 1
+    return excess / math.sqrt(variance + 1e-6), abs(along) / math.sqrt(along_variance + 1e-30)

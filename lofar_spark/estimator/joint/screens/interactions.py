@@ -54,7 +54,9 @@ def _matches(facts: Mapping[str, ColumnFacts], rounds: Rounds, tasks: ScreenTask
     blocks = match_blocks({name: column.space.length for name, column in facts.items()}, tasks.rows)
     rounds.map("sorting IDs", tasks.put_entries, blocks)
     block_pairs = list(combinations_with_replacement(blocks, 2))
-    return _best(rounds.map("screening matches", tasks.screen_matches, block_pairs), MAX_PAIRS)
+    screened = _best(rounds.map("screening matches", tasks.screen_matches, block_pairs), MAX_PAIRS)
+    # The screen is blind to a match that every row has, and that matters only by its place.
+    return list(dict.fromkeys([*screened, *_in_one_space(facts)]))
 
 
 def _crosses(features: Sequence[str], rounds: Rounds, tasks: ScreenTasks) -> list[Name]:
@@ -75,12 +77,15 @@ def _affinities(facts: Mapping[str, ColumnFacts], rounds: Rounds, tasks: ScreenT
     screen = partial(tasks.screen_affinities, histories)
     screened = rounds.map("screening affinities", screen, chunks(short, _FEATURES_PER_BLOCK))
 
-    in_one_space = likely_candidates({name: column.space for name, column in facts.items()}, 1)
     large = [name for name, column in facts.items() if column.width > BUCKETS][:_STRONGEST]
-    pairs = chain(_best(screened, _BY_TASTE), in_one_space[:_BY_ID_SPACE], combinations(large, 2))
+    pairs = chain(_best(screened, _BY_TASTE), _in_one_space(facts), combinations(large, 2))
     return list(
         dict.fromkeys(tuple(sorted(p, key=lambda f: (f not in histories, f))) for p in pairs)
     )
+
+
+def _in_one_space(facts: Mapping[str, ColumnFacts]) -> Sequence[Name]:
+    return likely_candidates({name: column.space for name, column in facts.items()})[:_BY_ID_SPACE]
 
 
 def _best(screened: Iterable[Proposals], count: int) -> list[Name]:

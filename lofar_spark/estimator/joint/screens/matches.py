@@ -14,6 +14,7 @@ from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.id_space import scattered
 from lofar_spark.estimator.joint.results import Name
 from lofar_spark.estimator.lists import PLACEHOLDER, IdLists
+from lofar_spark.estimator.matches import without_padding
 from lofar_spark.metrics import Floats, Singles
 
 MAX_IDS_IN_A_BLOCK = 8_000_000
@@ -55,7 +56,7 @@ def _has_room(block: Block, lengths: Mapping[str, float]) -> bool:
 
 def sorted_entries(features: Iterable[IdLists]) -> np.ndarray:
     entries = []
-    for number, lists in enumerate(features):
+    for number, lists in enumerate(map(without_padding, features)):
         rows = np.arange(len(lists.offsets) - 1, dtype=np.uint64).repeat(np.diff(lists.offsets))
         keys = rows << np.uint64(_HASH_BITS) | scattered(lists.ids, _HASH_BITS)
         entries.append(

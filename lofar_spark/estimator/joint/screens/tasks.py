@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lofar_spark.estimator.joint.affinity import affinity_inputs
+from lofar_spark.estimator.joint.affinity import affinity_inputs, candidate_term
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
 from lofar_spark.estimator.joint.effects import fit_term
 from lofar_spark.estimator.joint.model import Model
+from lofar_spark.estimator.joint.prediction import sigmoid
 from lofar_spark.estimator.joint.results import Gain, Kind, Name, TermName, own
 from lofar_spark.estimator.joint.screens.affinities import (
     affinity_score,
@@ -78,15 +79,13 @@ class ScreenTasks:
     def put_tastes(self, history: str) -> None:
         subsample = self._subsample()
         term = self.arrays.term(own(history)).of_rows(subsample.rows)
-        tastes = weighted_tastes(term, subsample.residuals)
-        self.arrays.put(("tastes", history), {"tastes": tastes.ravel()})
+        tastes = weighted_tastes(term, self.arrays.ids_of(history), subsample.residuals)
+        self.arrays.put(("tastes", history), tastes)
 
     def screen_affinities(self, histories: Name, candidates: Name) -> Proposals:
         rows = self._subsample().rows
-        by_id = [rows_by_id(self.arrays.term(own(name)).of_rows(rows)) for name in candidates]
-        tastes = (
-            self.arrays.get(("tastes", h))["tastes"].reshape(len(rows), -1) for h in histories
-        )
+        by_id = [rows_by_id(self.lists(name, rows)) for name in candidates]
+        tastes = (self.arrays.get(("tastes", history)) for history in histories)
         scores = [[affinity_score(taste, *ids) for ids in by_id] for taste in tastes]
         return proposals(np.array(scores), histories, candidates)
 
@@ -96,15 +95,18 @@ class ScreenTasks:
         return [self._checked(model, name) for name in names]
 
     def _checked(self, model: Model, name: TermName) -> Confirmed | None:
+        rows = np.arange(len(model.prediction.logits), dtype=np.int32)
         if name.kind is Kind.MATCH:
-            rows = np.arange(len(model.prediction.logits))
             cells = match_cells(*(self.lists(feature, rows) for feature in name.features))
             self.arrays.put(name, {"cells": cells})
         elif name.kind is Kind.AFFINITY:
-            left, right = (self.arrays.term(own(feature)) for feature in name.features)
-            inputs = affinity_inputs(
-                left, right, self.arrays.codes_in(name.features, right.width), model.prediction
+            left, right = name.features
+            candidate = candidate_term(
+                self.lists(right, rows),
+                self.arrays.ids_of(left),
+                model.prediction.training.fit_rows,
             )
+            inputs = affinity_inputs(self.arrays.term(own(left)), *candidate, model.prediction)
             self.arrays.put(name, {"inputs": inputs.astype(np.float16)})
         else:
             model = self._with_margins(model, name.features)
@@ -140,8 +142,11 @@ def _matches_too_well(model: Model, cells: Ints, gain: Gain) -> bool:
     """In a history that is logged after the outcome, some match is nearly always positive."""
     training = model.prediction.training
     is_counted = (training.weights > 0) & (cells != NO_MATCH)
-    rows = np.bincount(cells[is_counted])
-    negatives = np.bincount(cells[is_counted], 1 - training.labels[is_counted])
-    usual = 1 - training.labels[training.weights > 0].mean()
-    is_certain = (rows * usual >= _LEAK_ROWS) & (_LEAK_RATIO * negatives < rows * usual)
+    # Weights undo the favouring of positives, under which an honest match can look certain.
+    weights = training.weights / training.weights[training.weights > 0].mean()
+    expected, negatives = (
+        np.bincount(cells[is_counted], (weights * (1 - positives))[is_counted])
+        for positives in (sigmoid(model.prediction.logits), training.labels)
+    )
+    is_certain = (expected >= _LEAK_ROWS) & (_LEAK_RATIO * negatives < expected)
     return gain.measured > _LEAK_GAIN * training.base_loss or bool(is_certain.any())
