@@ -108,7 +108,7 @@ def test_codes_do_not_depend_on_rows_that_are_held_out():
 
 
 def test_a_strong_match_is_no_leak_when_positives_were_favoured():
-    history, holds = holding(ITEM, 5, 2000, 0, rate=0.03)
+    history, holds = holding(ITEM, 5, 2000, 0, rate=0.016)
     labels = drawn(-4 + 7.5 * holds)
     weights = np.where(labels == 1, 0.005, 1.0)
     match, *_ = searched({"history": history, "item": ITEM}, labels, weights=weights).interactions
