@@ -130,7 +130,9 @@ def _open(
     snapshot: Snapshot | None,
 ) -> Opened:
     if previous and snapshot:
-        if catalog_rows(spark, listing, config.where) not in (None, previous.input.rows):
+        # A Delta table in the catalog is bound by its version, and so has no count of rows.
+        rows = previous.input.rows
+        if rows is not None and catalog_rows(spark, listing, config.where) not in (None, rows):
             raise input_changed(run, previous)
         return lazy_source(spark, run, previous, config, listing, snapshot), previous.input
     source, identity = open_input(spark, listing, config, config.where, run.private("input"))

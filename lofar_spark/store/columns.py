@@ -15,6 +15,7 @@ from lofar_spark.runs.sample import SampleRef
 from lofar_spark.sampling.row_groups import narrowed
 from lofar_spark.spark.spread import spread, task_count
 from lofar_spark.store.arrow_reader import FEW_FILES, ArrowReader
+from lofar_spark.store.chunks import unfolded
 from lofar_spark.store.extraction import STORE_VERSION, Extraction
 from lofar_spark.store.pieces import Failure, read_packed
 from lofar_spark.store.scans import Failures, Scanner
@@ -132,10 +133,10 @@ class _Columns:
         if name in self.failures:
             raise InputError(self.failures[name].message)
         if self.source is None or name not in self.source.paths:
-            return read_packed(self.extraction.file(name))["value"]
+            return unfolded(read_packed(self.extraction.file(name)))
         parts = []
         for batch in self.source.batches_of_one(name, self.extraction.wanted([*self.source.files])):
             if isinstance(column := batch.columns[name], Failure):
                 raise InputError(column.message)
-            parts.append((batch.rows["place"], column))
+            parts.append((batch.rows["place"].to_numpy(), column))
         return self.extraction.in_order(parts)

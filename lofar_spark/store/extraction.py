@@ -15,10 +15,11 @@ from lofar_spark.sources.arrow_types import common_type, plain_type
 from lofar_spark.sources.listing import CHANGED, InputChangedError
 from lofar_spark.storage import Location
 from lofar_spark.store.arrow_reader import Wanted
+from lofar_spark.store.chunks import folded, places_in, unfolded
 from lofar_spark.store.pieces import Batch, Failure, Pieces, pack, unpack
 from lofar_spark.store.tiles import TILE_BYTES, Block, Tile, cut_into_tiles
 
-STORE_VERSION = 1
+STORE_VERSION = 2
 """Raise it when a change would alter a stored column."""
 
 _MAX_FILES_IN_A_TILE = 256
@@ -26,7 +27,7 @@ _MAX_FILES_IN_A_TILE = 256
 
 @dataclass(frozen=True)
 class Extraction:
-    """A piece has each row's `place` in the sample, and its `value`."""
+    """A piece has some rows' values, and their places in the sample."""
 
     sample: SampleRef
     folder: Location
@@ -61,13 +62,13 @@ class Extraction:
         held: dict[str, Pieces] = {}
         size = 0
         for batch in batches:
-            places = batch.rows["place"].combine_chunks()
+            places = batch.rows["place"].to_numpy()
             for name, column in batch.columns.items():
                 pieces = held.setdefault(name, [])
                 if isinstance(column, Failure):
                     held[name] = column
                 elif not isinstance(pieces, Failure):
-                    pieces.append(pack(pa.table({"place": places, "value": _plain(column)})))
+                    pieces.append(pack(folded(_plain(column), places)))
                     size += pieces[-1].size
             if size >= TILE_BYTES:
                 yield [held.pop(name, []) for name in block]
@@ -76,10 +77,12 @@ class Extraction:
             yield [held.get(name, []) for name in block]
 
     def merge(self, pieces: Iterable[pa.Buffer]) -> pa.Table:
-        tables = list(map(unpack, pieces))
-        return pa.table({"value": self.in_order([(t["place"], t["value"]) for t in tables])})
+        return folded(self.column_of(pieces))
 
-    def in_order(self, parts: Sequence[tuple[pa.ChunkedArray, pa.ChunkedArray]]) -> pa.ChunkedArray:
+    def column_of(self, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
+        return self.in_order([(places_in(table), unfolded(table)) for table in map(unpack, pieces)])
+
+    def in_order(self, parts: Sequence[tuple[Ints, pa.ChunkedArray]]) -> pa.ChunkedArray:
         """One column from the places and values of its parts, whose types may differ."""
         if sum(len(places) for places, _ in parts) != len(self.sample.load()):
             raise InputChangedError(CHANGED)
@@ -87,7 +90,7 @@ class Extraction:
         if len(kinds := {chunk.type for chunk in chunks}) > 1:
             kind = common_type(kinds)
             chunks = [chunk.cast(kind) for chunk in chunks]
-        column, places = pa.chunked_array(chunks), np.concatenate([p.to_numpy() for p, _ in parts])
+        column, places = pa.chunked_array(chunks), np.concatenate([p for p, _ in parts])
         if (places[1:] >= places[:-1]).all():
             return column
         # Rows that share a place keep their sequence, which is the same for every column.

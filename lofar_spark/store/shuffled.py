@@ -31,7 +31,7 @@ class ShuffledColumns(ColumnStore):
         def run(pieces: pd.DataFrame) -> tuple[int, R]:
             def read(name: str) -> pa.ChunkedArray:
                 own = pieces[pieces["column"] == name].sort_values("sequence")
-                return extraction.merge(own["piece"])["value"]
+                return extraction.column_of(own["piece"])
 
             number = int(pieces["unit"].iloc[0])
             return number, task(units[number], read)

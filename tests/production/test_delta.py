@@ -102,6 +102,7 @@ def test_a_table_is_found_by_its_name_in_the_catalog(spark, ranked, delta_table)
     run = ranked("default.delta_logs")
     assert (run.record["input"]["format"], run.record["feeder"]["name"]) == ("delta", "direct")
     assert_same_ranking(run, ranked(table))
+    assert_same_ranking(ranked("default.delta_logs", run.path, k=7), ranked(table, k=7))
 
 
 def test_a_delta_folder_is_never_read_as_bare_parquet(ranked, delta_table):

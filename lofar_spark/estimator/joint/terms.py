@@ -53,7 +53,7 @@ class Term:
 
     @classmethod
     def unpacked(cls, packed: Arrays) -> "Term":
-        rows, shares = _unpack(packed["steps"], packed["counts"].astype(np.float32))
+        rows, shares = _unpack(packed["steps"], packed["counts"].astype(np.int32))
         return cls(rows, packed["codes"].astype(np.int32), shares, int(packed["codes"].max()) + 1)
 
     @property
@@ -158,15 +158,17 @@ def _merge_repeats(rows: Ints, codes: Ints, code_of: Ints, width: int) -> tuple[
 
 
 @compiled
-def _unpack(steps: Ints, counts: Singles) -> tuple[Ints, Singles]:
-    rows, lengths, row = np.empty(len(steps), np.int32), np.zeros(len(steps), np.float32), -1
+def _unpack(steps: Ints, counts: Ints) -> tuple[Ints, Singles]:
+    """Lists are short, so a branch at the end of each would be mispredicted. This has none."""
+    rows, lengths = np.empty(len(steps), np.int32), np.empty(len(steps), np.int32)
+    row, length = -1, 0
     for at in range(len(steps)):
-        row += steps[at]
-        rows[at] = row
-        lengths[np.uint32(row)] += counts[at]
-    for at in range(len(steps)):
-        counts[at] /= lengths[np.uint32(rows[at])]
-    return rows, counts
+        row, length = row + steps[at], (length & (steps[at] - 1)) + counts[at]
+        rows[at], lengths[at] = row, length
+    for at in range(len(steps) - 1, 0, -1):
+        length = (length & (steps[at] - 1)) | (lengths[at - 1] & -steps[at])
+        lengths[at - 1] = length
+    return rows, counts.astype(np.float32) / lengths.astype(np.float32)
 
 
 @compiled
