@@ -17,7 +17,9 @@ from lofar_spark.store.pieces import pack, unpack
         pa.nulls(5, pa.list_(pa.int32())),
         pa.nulls(5),
         # A null list may stand over values, which are not its own.
-        pa.ListArray.from_arrays(range(6), pa.array(range(5)), mask=pa.array(np.arange(5) % 2 == 1)),
+        pa.ListArray.from_arrays(
+            range(6), pa.array(range(5)), mask=pa.array(np.arange(5) % 2 == 1)
+        ),
     ],
     ids=lambda values: str(values.type),
 )

@@ -53,7 +53,9 @@ class Term:
 
     @classmethod
     def unpacked(cls, packed: Arrays) -> "Term":
-        rows, shares = _unpack(packed["steps"], packed["counts"].astype(np.int32))
+        rows, shares = _unpack(
+            packed["steps"], packed["counts"], packed["lengths"].astype(np.float32)
+        )
         return cls(rows, packed["codes"].astype(np.int32), shares, int(packed["codes"].max()) + 1)
 
     @property
@@ -133,7 +135,8 @@ def packed(lists: Exploded, frequent: Ints) -> Arrays:
     code_of = np.full(lists.code_count, len(frequent), np.int32)
     code_of[frequent] = np.arange(len(frequent))
     steps, codes, counts = _merge_repeats(lists.rows, lists.codes, code_of, len(frequent) + 1)
-    return {"steps": steps, "codes": _narrowed(codes), "counts": _narrowed(counts)}
+    arrays = {"codes": codes, "counts": counts, "lengths": np.diff(lists.offsets)}
+    return {"steps": steps} | {name: _narrowed(values) for name, values in arrays.items()}
 
 
 def _narrowed(values: Ints) -> np.ndarray:
@@ -158,17 +161,12 @@ def _merge_repeats(rows: Ints, codes: Ints, code_of: Ints, width: int) -> tuple[
 
 
 @compiled
-def _unpack(steps: Ints, counts: Ints) -> tuple[Ints, Singles]:
-    """Lists are short, so a branch at the end of each would be mispredicted. This has none."""
-    rows, lengths = np.empty(len(steps), np.int32), np.empty(len(steps), np.int32)
-    row, length = -1, 0
+def _unpack(steps: Ints, counts: Ints, lengths: Singles) -> tuple[Ints, Singles]:
+    rows, shares, row = np.empty(len(steps), np.int32), np.empty(len(steps), np.float32), -1
     for at in range(len(steps)):
-        row, length = row + steps[at], (length & (steps[at] - 1)) + counts[at]
-        rows[at], lengths[at] = row, length
-    for at in range(len(steps) - 1, 0, -1):
-        length = (length & (steps[at] - 1)) | (lengths[at - 1] & -steps[at])
-        lengths[at - 1] = length
-    return rows, counts.astype(np.float32) / lengths.astype(np.float32)
+        row += steps[at]
+        rows[at], shares[at] = row, np.float32(counts[at]) / lengths[np.uint32(row)]
+    return rows, shares
 
 
 @compiled
