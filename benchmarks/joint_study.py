@@ -96,11 +96,13 @@ def _earlier_choices(checkout: Path, file: str, run: RunFolder, like: list[Choic
     if not theirs.exists() or theirs.read_record().status != "done":
         subprocess.run(
             [
-                *(sys.executable, checkout / "jobs" / "rank.py", config.input),
-                *("--config", file, "--methods", "joint", "--out", str(theirs)),
+                *(sys.executable, "jobs/rank.py", config.input),
+                *("--config", Path(file).absolute(), "--methods", "joint", "--out", str(theirs)),
                 *(f"--label={label}" for label in config.label),
             ],
-            env=os.environ | {"PYTHONPATH": str(checkout)},
+            # Spark's workers import from the working directory first.
+            cwd=checkout,
+            env=os.environ | {"PYTHONPATH": str(checkout.absolute())},
             check=True,
         )
     ranking = theirs.read_ranking("joint")
