@@ -2,6 +2,7 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -138,6 +139,24 @@ def test_an_affinity_is_found_among_features_whose_ids_all_start_at_0():
     entries = by_name(result)
     assert entries["history"].score + entries["item"].score > true_gain(logits, labels) / 2
     assert abs(entries["look_alike"].score) < 5e-4
+
+
+def test_a_history_has_no_affinity_with_the_user_whom_it_belongs_to():
+    """In a tenth of the rows the list is empty, and the user's effect turns round."""
+    user, is_empty = ids(100, 1), ids(10, 2) == 0
+    liked = ids(2000, 3, 100 * 8).reshape(100, 8)[user]
+    history = pa.array([[] if empty else row for row, empty in zip(liked, is_empty, strict=True)])
+    logits = signs(user) * np.where(is_empty, -1, 1)
+    result = searched({"history": history, "user": user}, drawn(logits))
+    assert "affinity" not in {interaction.kind for interaction in result.interactions}
+
+
+def test_a_candidate_that_decides_whether_a_history_is_logged_does_not_own_it():
+    history, is_alike = resembling(ITEM, 20, 2000, 0)
+    is_logged = ITEM < 1000
+    history = pc.if_else(is_logged, history, None)
+    result = searched({"history": history, "item": ITEM}, drawn(2.0 * is_alike * is_logged - 1.5))
+    assert ("affinity", "history", "item") in found(result)
 
 
 def test_of_a_candidates_copies_the_one_that_the_history_matches_is_kept():

@@ -10,7 +10,7 @@ from lofar_spark.estimator.joint.prediction import Prediction
 from lofar_spark.estimator.joint.slope import score_test
 from lofar_spark.estimator.joint.tastes import centred, taste_vectors
 from lofar_spark.estimator.joint.terms import RANK, Term, frequent_codes, packed
-from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists, encode
+from lofar_spark.estimator.lists import PLACEHOLDER, PLACEHOLDER_CODE, IdLists, encode
 from lofar_spark.metrics import Ints, Singles
 
 MAX_PASSES = 4
@@ -18,6 +18,8 @@ MAX_PASSES = 4
 _RATE, _DAMPING, _DECAY = 0.1, 0.3, 0.05
 _TASTE_START, _RANDOM_START = 0.3, 0.03
 _PASSES_TO_TAKE_OFF, _PROMISING_Z, _WORTH_A_PASS = 2, 2.0, 1.03
+# On KuaiRand, a user's ID leaves 6% of the variance of their likes, and a video's ID leaves 99%.
+_OWNERS_VARIANCE = 0.25
 
 _Side = tuple[Ints, Ints, Singles, Singles, Singles]
 """A term's offsets, codes and shares, then each ID's vector and its sum of squared gradients."""
@@ -36,6 +38,29 @@ def candidate_term(lists: IdLists, left_ids: Ints, fit_rows: int) -> tuple[Term,
     kept = np.union1d(frequent_codes(exploded, fit_rows), known)
     term = Term.unpacked(packed(exploded, kept))
     return term, np.append(left_codes[kept], -1)[: term.width]
+
+
+def is_owner(scalar: Term, history: Term, history_ids: Ints) -> bool:
+    """Whether the rows of one ID hold much the same list, as a user's rows hold their history.
+
+    The product of the two is then that ID's own effect as it drifts, and no resemblance. Lists that
+    are empty, or have only rare IDs, are alike in any rows and do not count.
+    """
+    if scalar.mean_share < 1:
+        return False
+    known = np.flatnonzero(history_ids[: history.width] != PLACEHOLDER)
+    vectors = np.zeros((history.width, RANK), np.float32)
+    vectors[known] = np.random.default_rng(0).normal(size=(len(known), RANK))
+    pooled = history.pooled(vectors)
+    if len(rows := np.flatnonzero(pooled.any(axis=1))) < 2:
+        return False
+    lists, scalar = pooled[rows], scalar.of_rows(rows)
+    lists = centred(lists / np.linalg.norm(lists, axis=1, keepdims=True))
+    counts = np.bincount(scalar.codes, minlength=scalar.width)
+    means = scalar.sums_by_id(lists) / counts.clip(1)[:, None]
+    within = np.square(lists - means[scalar.codes]).sum()
+    freedom = len(rows) - np.count_nonzero(counts)
+    return bool(within < _OWNERS_VARIANCE * freedom * lists.var(axis=0).sum())
 
 
 def affinity_inputs(left: Term, right: Term, left_codes: Ints, before: Prediction) -> Singles:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-JOINT_VERSION = 3
+JOINT_VERSION = 4
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5

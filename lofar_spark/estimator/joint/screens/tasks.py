@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lofar_spark.estimator.joint.affinity import affinity_inputs, candidate_term
+from lofar_spark.estimator.joint.affinity import affinity_inputs, candidate_term, is_owner
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
 from lofar_spark.estimator.joint.effects import fit_term
 from lofar_spark.estimator.joint.model import Model
@@ -101,12 +101,12 @@ class ScreenTasks:
             self.arrays.put(name, {"cells": cells})
         elif name.kind is Kind.AFFINITY:
             left, right = name.features
-            candidate = candidate_term(
-                self.lists(right, rows),
-                self.arrays.ids_of(left),
-                model.prediction.training.fit_rows,
-            )
-            inputs = affinity_inputs(self.arrays.term(own(left)), *candidate, model.prediction)
+            history, ids = self.arrays.term(own(left)), self.arrays.ids_of(left)
+            fit_rows = model.prediction.training.fit_rows
+            candidate, codes = candidate_term(self.lists(right, rows), ids, fit_rows)
+            if is_owner(candidate.first(fit_rows), history.first(fit_rows), ids):
+                return None
+            inputs = affinity_inputs(history, candidate, codes, model.prediction)
             self.arrays.put(name, {"inputs": inputs.astype(np.float16)})
         else:
             model = self._with_margins(model, name.features)
