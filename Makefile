@@ -27,7 +27,7 @@ demo: $(UV) java
 test: setup
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
 
-test-slow: setup dist .venv-airflow/bin/airflow
+test-slow: setup dist .venv-airflow/bin/airflow .tools/minio/bin/minio
 	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
 test-oldest: $(UV) java
@@ -67,10 +67,10 @@ bench-more: setup
 java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || \
 	if ! command -v apt-get >/dev/null; then \
-		echo "Spark needs Java 17 or later: conda install -c conda-forge openjdk=17" >&2; exit 1; \
+		echo "Spark needs Java 17: conda install -c conda-forge openjdk=17" >&2; exit 1; \
 	elif [ "$$(id -u)" = 0 ]; then $(INSTALL_JAVA); \
 	elif sudo -n true 2>/dev/null; then sudo sh -c '$(INSTALL_JAVA)'; \
-	else echo "Spark needs Java 17 or later: sudo sh -c '$(INSTALL_JAVA)'" >&2; exit 1; fi
+	else echo "Spark needs Java 17: sudo sh -c '$(INSTALL_JAVA)'" >&2; exit 1; fi
 
 .tools/bin/uv:
 	python3 -m pip install --quiet --target .tools uv || \
@@ -80,3 +80,6 @@ java:
 .venv-airflow/bin/airflow: | $(UV)
 	$(UV) venv --quiet --clear .venv-airflow
 	$(UV) pip install --quiet --no-config --python .venv-airflow $(AIRFLOW)
+
+.tools/minio/bin/minio:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/minio --override-channels -c conda-forge minio-server

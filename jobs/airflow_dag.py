@@ -10,7 +10,8 @@ It is set up by these Airflow Variables, and by the Spark connection `spark_defa
     lofar_retrain    "true" to check each selection by a retrain, on the queue `gpu`
     lofar_alert_url  a webhook that takes {"text": ...}, as Slack's does (optional)
 
-Workers need `spark-submit` and `lofar` on their PATH, but Airflow itself needs neither package.
+Workers need `spark-submit` and `lofar` on their PATH, but Airflow itself needs neither package. For
+runs in a bucket it needs apache-airflow-providers-amazon[s3fs] or apache-airflow-providers-google.
 """
 
 import logging
@@ -25,9 +26,12 @@ from airflow.sdk import ObjectStoragePath, Variable, dag, task
 PARTIAL, DRIFT = 3, 4
 GOOD_RUN = "_SUCCESS"
 CONFIG = "{{ var.value.lofar_config }}"
-RUN = "{{ var.value.lofar_runs }}/{{ ds }}"
+# A run that is started by hand or by an asset may have no logical date, and then has no `ds`.
+DS = "(dag_run.logical_date or dag_run.run_after) | ds"
+DATE = "{{ " + DS + " }}"
+RUN = "{{ var.value.lofar_runs }}/" + DATE
 DAY = "{{ var.value.get('lofar_day', 'day') }}"
-WEEK_BEFORE = f"{DAY} >= '{{{{ macros.ds_add(ds, -7) }}}}' AND {DAY} < '{{{{ ds }}}}'"
+WEEK_BEFORE = f"{DAY} >= '{{{{ macros.ds_add({DS}, -7) }}}}' AND {DAY} < '{DATE}'"
 ROWS = WEEK_BEFORE + " AND ({{ var.value.get('lofar_where', 'true') }})"
 
 log = logging.getLogger(__name__)
@@ -75,13 +79,13 @@ def command(*arguments: str, allowed: int = 0) -> int:
 def lofar_weekly() -> None:
     rank = RankOperator(
         task_id="rank",
-        name="lofar rank {{ ds }}",
+        name=f"lofar rank {DATE}",
         application="{{ var.value.lofar_jobs }}/rank.py",
         application_args=["--config", CONFIG, "--where", ROWS, "--out", RUN],
     )
     prepare = SparkSubmitOperator(
         task_id="prepare",
-        name="lofar prepare {{ ds }}",
+        name=f"lofar prepare {DATE}",
         application="{{ var.value.lofar_jobs }}/prepare.py",
         application_args=[RUN, "--config", CONFIG],
     )

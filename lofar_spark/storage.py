@@ -17,6 +17,7 @@ from lofar_spark.errors import InputError
 
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?P<host>[^/]*)(?P<path>.*)", re.DOTALL)
 _ARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs"}
+_BUCKET_SCHEMES = ("s3", "s3a", "gs")
 _LASTING = {errno.EACCES, errno.EISDIR, errno.ENOENT, errno.ENOSPC, errno.ENOTDIR, errno.EROFS}
 
 retry_io = retry(
@@ -36,16 +37,25 @@ class Location:
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str]) -> "Location":
-        text = re.sub(r"^file:(//)?(?=/)", "", os.fspath(text))
-        url = _URL.fullmatch(text)
+        location = cls.of_url(os.fspath(text))
+        url = _URL.fullmatch(location.url)
         if url is None:
-            return cls(os.path.abspath(os.path.expanduser(text)))
-        if re.match(r"[^/:]*:.*@", url["host"] + url["path"]) or re.search(r"\?.*=", url["path"]):
+            return cls(os.path.abspath(os.path.expanduser(location.url)))
+        # A secret may hold a slash, so what follows a colon is a port only outside a bucket's name.
+        has_port = url["scheme"] not in _BUCKET_SCHEMES and re.fullmatch(r"[^:@]*:\d+", url["host"])
+        has_password = not has_port and re.match(r"[^/:]*:.*@", url["host"] + url["path"])
+        if has_password or re.search(r"\?.*=", url["path"]):
             raise InputError(
                 f"a URL that starts with {url['scheme']}:// holds credentials or options, which "
                 "would be stored with the run.\nGive them through the environment instead."
             )
-        return cls(text.rstrip("/"))
+        return cls(location.url.rstrip("/"))
+
+    @classmethod
+    def of_url(cls, url: str) -> "Location":
+        """Hadoop writes a URL with no host as `scheme:/path`."""
+        url = re.sub(r"^file:(//)?(?=/)", "", url)
+        return cls(re.sub(r"^([a-zA-Z][\w+.-]*):/(?!/)", r"\1:///", url))
 
     def __str__(self) -> str:
         return self.url
@@ -149,8 +159,23 @@ def s3_endpoint() -> str | None:
 def _connect(root_url: str) -> tuple[fs.FileSystem, str]:
     if root_url.startswith("s3://") and (endpoint := s3_endpoint()):
         return fs.S3FileSystem(endpoint_override=endpoint), root_url.removeprefix("s3://")
+    if root_url.startswith("hdfs://"):
+        return _connect_to_hdfs(root_url), ""
     filesystem, root = fs.FileSystem.from_uri(root_url)
     return filesystem, root
+
+
+def _connect_to_hdfs(root_url: str) -> fs.FileSystem:
+    """With no host, it is the default file system of Hadoop's configuration."""
+    try:
+        if root_url == "hdfs://":
+            return fs.HadoopFileSystem("default", 0)
+        return fs.HadoopFileSystem.from_uri(root_url)
+    except OSError as error:
+        raise InputError(
+            f"Python cannot reach HDFS: {error}\nIt needs HADOOP_HOME, with libhdfs.so, and a "
+            "CLASSPATH from `hadoop classpath --glob`. --feeder spark reads an input without them."
+        ) from None
 
 
 def _hidden_twin(path: Path) -> Path:

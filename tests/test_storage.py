@@ -16,6 +16,28 @@ def test_a_url_with_credentials_is_refused_without_repeating_them(url):
     assert "CRET" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    "url", ["hdfs://namenode:8020/user/me@example.com", "s3://b/a:b@c", "abfss://logs@account/day"]
+)
+def test_an_at_sign_in_a_path_is_no_credential(url):
+    assert Location.parse(url).url == url
+
+
+@pytest.mark.parametrize("scheme", ["dbfs", "viewfs"])
+def test_a_url_without_a_host_is_never_a_local_path(tmp_path, monkeypatch, scheme):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=f"{scheme}:///runs/a cannot be opened from Python"):
+        Location.parse(f"{scheme}:/runs/a").write_bytes(b"")
+    assert not list(tmp_path.iterdir())
+
+
+def test_hdfs_without_its_library_says_what_it_needs(monkeypatch):
+    for name in ("HADOOP_HOME", "ARROW_LIBHDFS_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(InputError, match="HADOOP_HOME"):
+        Location.parse("hdfs:///logs").exists()
+
+
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
     file = Location.parse(tmp_path / "file")
     file.write_bytes(b"old")

@@ -9,8 +9,9 @@ from lofar_spark.decision.selection import verdict
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes, format_share
 from lofar_spark.errors import listed
-from lofar_spark.progress import printable
+from lofar_spark.progress import log, printable
 from lofar_spark.runs.exposure import Exposure
+from lofar_spark.runs.record import lack_for_retrain
 from lofar_spark.runs.selection import Selection, selection_file
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
@@ -27,7 +28,9 @@ def show_selection(selection: Selection, evidence: Evidence, written: Sequence[L
     _say("", *check.sentences, "", "Wrote:", *(f"  {file}" for file in written), "", "Next:")
 
     run, file = (shlex.quote(str(path)) for path in (evidence.run, selection_file(evidence.run)))
-    if not check.is_complete:
+    if lack := lack_for_retrain(evidence.record.labels):
+        log.warning("%s", lack)
+    elif not check.is_complete:
         if check.needs_tables:
             _say(f"  lofar rank INPUT --out {run} --tables FILE, with the run's other settings")
         if (flags := _prepare_flags(evidence, check.needs_tables)) is not None:

@@ -23,15 +23,15 @@ Input = Annotated[
     str | None,
     typer.Argument(
         metavar="INPUT",
-        help="A file, folder or glob of Parquet, ORC, CSV or JSON Lines; a Delta table's path; "
-        "or a catalog table as database.name.",
+        help="A file, folder or glob of Parquet, ORC, CSV or JSON Lines; the path of a Delta or "
+        "Iceberg table; or a catalog table as database.name.",
         show_default=False,
     ),
 ]
 Master = Annotated[str | None, flag("URL", "Spark master or sc:// address.  [default: local[*]]")]
 ListSeparator = Annotated[str | None, flag("TEXT", "Splits text such as a|b into a list.")]
-Format = Annotated[str | None, flag("NAME", "parquet, delta, orc, csv or json, if not clear.")]
-TableVersion = Annotated[str | None, flag("N", "The version of a Delta table to read.")]
+Format = Annotated[str | None, flag("NAME", "parquet, delta, iceberg, orc, csv or json.")]
+TableVersion = Annotated[str | None, flag("N", "A Delta table's version, or an Iceberg snapshot.")]
 Delimiter = Annotated[str | None, flag("CHAR", "Between the fields of a text file, or 'tab'.")]
 Quote = Annotated[str | None, flag("CHAR|none", 'Around a field of a text file.  [default: "]')]
 Escape = Annotated[str | None, flag("\\", "Before a quote in a field, as Spark writes it.")]

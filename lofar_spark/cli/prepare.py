@@ -10,6 +10,8 @@ from lofar_spark.cli.options import flag
 from lofar_spark.config.file import load_section
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.progress import log, printable
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.record import lack_for_retrain
 
 
 def prepare(
@@ -38,6 +40,9 @@ def prepare(
     )
     if mixed := manifest.mixed:
         print(f"Networks will train on {mixed.rows:,} of {mixed.available:,} allowed rows.")
-    print(printable(f"Next: lofar-train retrain {shlex.quote(settings.run)} --budgets 25%,50%"))
+    if lack := lack_for_retrain(RunFolder.at(settings.run).read_record().labels):
+        log.warning("%s", lack)
+    else:
+        print(printable(f"Next: lofar-train retrain {shlex.quote(settings.run)} --budgets 25%,50%"))
     for warning in manifest.warnings:
         log.warning("%s", warning)

@@ -18,6 +18,19 @@ MAX_IDS_PER_FEATURE = 250_000_000
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
+class TooManyIdsError(InputError):
+    """One worker would have to hold them all."""
+
+
+def check_id_count(ids: float, rows: int) -> None:
+    if ids > MAX_IDS_PER_FEATURE:
+        raise TooManyIdsError(
+            f"it has more IDs in the sample than the limit of {MAX_IDS_PER_FEATURE:,}.\n"
+            f"Shorten its lists with --list-cap {MAX_IDS_PER_FEATURE // rows}, "
+            "or use a smaller --sample."
+        )
+
+
 def id_lists(column: Column, separator: str | None = None, cap: int | None = None) -> IdLists:
     """A scalar is a list of one, a map is the list of its keys, and nulls are dropped.
 
@@ -28,17 +41,14 @@ def id_lists(column: Column, separator: str | None = None, cap: int | None = Non
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     if pa.types.is_signed_integer(column.type):
         return _scalar_integers(chunks)
-    flat = [_capped(*_without_nulls(*_flatten(c, separator)), cap) for c in chunks if len(c)]
-    ends = np.cumsum([0, *(len(values) for _, values in flat)])
-    if ends[-1] > MAX_IDS_PER_FEATURE:
-        raise InputError(
-            f"it has {ends[-1]:,} IDs in the sample, and the limit is {MAX_IDS_PER_FEATURE:,}.\n"
-            f"Shorten its lists with --list-cap {MAX_IDS_PER_FEATURE // len(column)}, "
-            "or use a smaller --sample."
-        )
+    flat, ends = [], [0]
+    for chunk in filter(len, chunks):
+        flat.append(_capped(*_without_nulls(*_flatten(chunk, separator)), cap))
+        ends.append(ends[-1] + len(flat[-1][1]))
+        check_id_count(ends[-1], len(column))
     offsets, ids = np.zeros(len(column) + 1, np.int32), np.empty(ends[-1], np.int64)
     row, hashed = 1, False
-    for (chunk_offsets, values), start in zip(flat, ends.tolist(), strict=False):
+    for (chunk_offsets, values), start in zip(flat, ends, strict=False):
         np.add(chunk_offsets[1:], start, out=offsets[row : row + len(chunk_offsets) - 1])
         ids[start : start + len(values)], is_hash = _as_int64(values)
         row, hashed = row + len(chunk_offsets) - 1, hashed or is_hash

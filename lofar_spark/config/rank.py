@@ -53,7 +53,7 @@ class InputSettings(ListSettings):
     """Where the logs are and how to read them. What is not given is found from the files."""
 
     input: str = Field(min_length=1)
-    format: Literal["parquet", "delta", "orc", "csv", "json"] | None = None
+    format: Literal["parquet", "delta", "iceberg", "orc", "csv", "json"] | None = None
     table_version: NonNegativeInt | None = None
     delimiter: str | None = Field(None, pattern=r"^[\x01-\t\x0e-!#-~]$")
     quote: Literal['"', "'", "none"] = '"'
@@ -88,7 +88,7 @@ class SampleSettings(Section):
     A run records the `learn_from` that it chose. Format 1 has none, and learned from the sample.
     """
 
-    label: Entries = Field(min_length=1, max_length=MAX_LABELS)
+    label: Entries = Field(min_length=1)
     where: str | None = None
     key: str | None = None
     weight: str | None = None
@@ -100,6 +100,16 @@ class SampleSettings(Section):
     learn_from: LearnFrom | None = None
     seed: NonNegativeInt = Field(0, lt=2**63)
     shares: Shares = Shares()
+
+    @field_validator("label")
+    @classmethod
+    def _are_few(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
+        if len(labels) > MAX_LABELS:
+            raise ValueError(
+                f"there are {len(labels)} labels, and the limit is {MAX_LABELS}. Rank the others "
+                "into a second folder"
+            )
+        return labels
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:

@@ -60,11 +60,13 @@ def bound_input(
     Files that were written anew are refused, since the user must have meant to rank those.
     """
     if previous is None:
-        return list_input(config), None
+        # Whole files and row groups are chosen from a listing, which Python makes.
+        needs_files = config.sample_by == "row_group" or isinstance(config.learn_from, int)
+        return list_input(config, "direct" if needs_files else config.feeder), None
     snapshot = Snapshot.read(run, previous.sample_id)
     names = config.input, Location.parse(config.input).url
     if snapshot is None or snapshot.listing.name not in names:
-        return listing_as_sampled(previous, list_input(config)), None
+        return listing_as_sampled(previous, config), None
 
     then, now = snapshot.listing.files, {}
     if then:

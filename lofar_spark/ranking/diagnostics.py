@@ -19,7 +19,7 @@ from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.interactions import interactions_of
-from lofar_spark.runs.record import LabelSummary
+from lofar_spark.runs.record import LabelSummary, lack_for_retrain
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 from lofar_spark.runs.targets import effective_training_rows
 from lofar_spark.sampling.keys import RowKeys
@@ -86,6 +86,8 @@ def sample_warnings(
                 )
         if rates := _differing_rates(label):
             yield f"The positive rate of {label.name!r} differs between roles: {rates}."
+    if lack := lack_for_retrain(labels):
+        yield lack
     if groups := sample.facts.row_groups:
         yield (
             f"The sample comes from {groups.count:,} of {groups.of:,} row groups, and the counts "

@@ -14,8 +14,8 @@ from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import COMMON_COLUMNS
 from lofar_spark.runs.record import FORMAT_VERSION, RunRecord
-from lofar_spark.sources.delta import delta_name
 from lofar_spark.sources.listing import is_table_name
+from lofar_spark.sources.tables.delta import delta_name
 from lofar_spark.storage import Location
 
 HISTORY_COLUMNS = pa.schema(

@@ -14,7 +14,7 @@ from lofar_spark.columns.roles import choose_columns
 from lofar_spark.config.rank import ColumnSettings, InputSettings, InspectConfig
 from lofar_spark.errors import InputError
 from lofar_spark.runs.record import Columns
-from lofar_spark.sources.inputs import open_input
+from lofar_spark.sources.inputs import open_source
 from lofar_spark.sources.listing import list_input
 from lofar_spark.sources.source import Source
 from lofar_spark.spark.failures import explained
@@ -40,7 +40,7 @@ class Inspection:
 
 
 def inspect_input(config: InspectConfig) -> Inspection:
-    listing = list_input(config)
+    listing = list_input(config, "auto")
     if config.write_config and Location.parse(config.write_config).exists():
         raise InputError(f"{config.write_config} exists already. Give another name, or remove it.")
     with (
@@ -48,7 +48,7 @@ def inspect_input(config: InspectConfig) -> Inspection:
         explained(),
         spark_session(config.master, Needs.of(listing)) as spark,
     ):
-        source, _ = open_input(spark, listing, config, None, Location(scratch))
+        source, _ = open_source(spark, listing, config, None, Location(scratch))
         fields = Fields(source)
         columns = choose_columns(fields, {}, ColumnSettings(), ()).columns
         rows_seen, previews = _previews(source, fields, columns, config.list_separator)

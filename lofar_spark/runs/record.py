@@ -1,6 +1,7 @@
 """What `run.json` holds, and how versioned JSON is read."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal, TypeVar
 
@@ -44,7 +45,8 @@ class Record(BaseModel):
 class InputIdentity(Record):
     """Equal identities mean equal rows.
 
-    `fingerprint` covers the files' names, sizes and times, or a Delta table's ID and version.
+    `fingerprint` covers the files' names, sizes and times, or a table's version. `spark_only` says
+    that Python opened none of its remote files.
     """
 
     location: str
@@ -53,6 +55,7 @@ class InputIdentity(Record):
     files: int | None = None
     version: int | None = None
     rows: int | None = None
+    spark_only: bool = False
 
 
 class LabelSummary(Record):
@@ -64,6 +67,17 @@ class LabelSummary(Record):
     positives: dict[str, int]
     unlabelled: int
     background_rows: int = 0
+
+
+def lack_for_retrain(labels: Sequence[LabelSummary]) -> str | None:
+    """Says so if the split has left no rows on which a retrain could stop, or be tested."""
+    empty = [role for role in ("validation", "test") if not any(o.rows.get(role) for o in labels)]
+    if not empty:
+        return None
+    return (
+        f"The sample has no {' or '.join(map(repr, empty))} rows, so this run cannot be checked "
+        "by a retrain. For that, rank into a new folder with a --split or shares that give it some."
+    )
 
 
 class Columns(Record):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from lofar_spark.config.decision import Goal
@@ -11,6 +12,8 @@ from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import FORMAT_VERSION, Record, read_versioned
 from lofar_spark.storage import Location
+
+_LINE_BREAK = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 class LabelShare(Record):
@@ -80,8 +83,17 @@ class KeptNames:
     in_tables: frozenset[str]
 
 
-def read_kept_names(path: str, option: str) -> KeptNames:
-    """Reads a `selection.json`, its run folder, a JSON list, or text with a name on each line."""
+def on_one_line(name: str) -> str:
+    """Escapes all that some reader takes for a line break."""
+    return _LINE_BREAK.sub(lambda found: found[0].encode("unicode_escape").decode(), name)
+
+
+def read_kept_names(path: str, option: str, features: Collection[str]) -> KeptNames:
+    """Reads a `selection.json`, its run folder, a JSON list, or text with a name on each line.
+
+    Only the run's `features` can tell an escape in a line from a backslash in a name.
+    """
+    spelled = {on_one_line(name): name for name in features} | {name: name for name in features}
     forms = (
         f"Give {option} a selection.json, its run folder, or UTF-8 text with a name on each line."
     )
@@ -96,7 +108,7 @@ def read_kept_names(path: str, option: str) -> KeptNames:
         if file.name.lower().endswith(".json") or re.match(r'\s*\{\s*"', text):
             document = json.loads(text)
         else:
-            document = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
+            document = [spelled.get(s, s) for s in re.split(r"\r\n?|\n", text) if s.strip()]
         document = document if isinstance(document, dict) else {"keep": document}
         names = document["keep"]
         if isinstance(names, list) and all(isinstance(name, str) for name in names):

@@ -12,12 +12,17 @@ from lofar_spark.errors import InputError
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity
 from lofar_spark.sources.conversion import converted
-from lofar_spark.sources.delta import open_delta
-from lofar_spark.sources.listing import CATALOG, DATAFRAME, Listing
+from lofar_spark.sources.hadoop_files import marker_through_spark, read_through_spark
+from lofar_spark.sources.listing import CATALOG, DATAFRAME, Listing, list_input
 from lofar_spark.sources.parquet_table import ParquetTable
 from lofar_spark.sources.source import Source, check_width, content_hash, spark_message
+from lofar_spark.sources.tables.delta import open_delta
+from lofar_spark.sources.tables.iceberg import open_iceberg
+from lofar_spark.sources.tables.markers import DELTA, ICEBERG, SINK
 from lofar_spark.sources.text.csv_files import READING_HINT
 from lofar_spark.storage import Location
+
+_VERSIONED = {"delta": open_delta, "iceberg": open_iceberg}
 
 
 def open_input(
@@ -27,14 +32,38 @@ def open_input(
     where: str | None,
     scratch: Location,
 ) -> tuple[Source, InputIdentity]:
-    """Files that are not Parquet are converted, once, into `scratch`."""
+    source, identity = open_source(spark, listing, settings, where, scratch)
+    identity = identity or _identity_by_rows(source, listing)
+    return source, identity.model_copy(update={"spark_only": listing.spark_only})
+
+
+def open_source(
+    spark: SparkSession,
+    listing: Listing,
+    settings: InputSettings,
+    where: str | None,
+    scratch: Location,
+) -> tuple[Source, InputIdentity | None]:
+    """There is no identity where it would take a pass over the rows.
+
+    Files that are not Parquet are converted, once, into `scratch`.
+    """
     try:
-        if _is_delta(spark, listing):
-            return open_delta(spark, listing, settings.table_version, where)
+        kind = _kind(spark, listing)
+        if kind in _VERSIONED:
+            return _VERSIONED[kind](spark, listing, settings.table_version, where)
         if settings.table_version is not None:
-            raise InputError(f"--table-version needs a Delta table, and {listing.name} is not one.")
+            raise InputError(
+                f"--table-version needs a Delta table or an Iceberg one, and {listing.name} is "
+                "neither."
+            )
+        if listing.format == CATALOG:
+            table = spark.table(listing.name)
+            return _frame_source(table, "the input is a catalog table").where(where), None
         if not listing.files:
-            return _open_through_spark(spark, listing, where)
+            if (frame := read_through_spark(spark, listing, kind == SINK.kind)) is not None:
+                return _frame_source(frame, "only Spark opens the files").where(where), None
+            listing = _listed_by_python(settings)
     except AnalysisException as error:
         raise InputError(f"{listing.name} cannot be read: {spark_message(error)}") from None
 
@@ -51,7 +80,7 @@ def open_frame(frame: DataFrame, where: str | None, is_kept: bool) -> tuple[Sour
     """Telling one DataFrame from another takes a pass over it, which only a kept run needs."""
     source = _frame_source(frame, "the input is a DataFrame").where(where)
     if is_kept:
-        return _identified_by_rows(source, Listing(DATAFRAME, DATAFRAME))
+        return source, _identity_by_rows(source, Listing(DATAFRAME, DATAFRAME))
     return source, InputIdentity(location=DATAFRAME, format=DATAFRAME, fingerprint=uuid4().hex)
 
 
@@ -67,46 +96,48 @@ def _frame_source(frame: DataFrame, reason: str) -> Source:
     return Source(frame, reason)
 
 
-def _is_delta(spark: SparkSession, listing: Listing) -> bool:
-    if listing.format != CATALOG:
-        return listing.format == "delta"
-    if not spark.catalog.tableExists(listing.name):
+def _kind(spark: SparkSession, listing: Listing) -> str:
+    """The listing's format, or the kind of table that only Spark can tell it to be."""
+    if listing.files or listing.format in _VERSIONED:
+        return listing.format
+    if listing.root is None:
+        provider = _provider(spark, listing.name)
+        return provider if provider in _VERSIONED and listing.has_versions else listing.format
+    marker = marker_through_spark(spark, listing.root)
+    if marker is DELTA and "Delta" in str(spark.conf.get("spark.sql.extensions", "")):
+        return "delta"
+    if marker in (DELTA, ICEBERG):
+        option = "delta" if marker is DELTA else "iceberg"
+        raise InputError(f"{listing.name} is a table, and not plain files. Give --format {option}.")
+    return marker.kind if marker else listing.format
+
+
+def _provider(spark: SparkSession, table: str) -> str:
+    if not spark.catalog.tableExists(table):
         raise InputError(
-            f"there is no file, folder or catalog table called {listing.name}.\n"
+            f"there is no file, folder or catalog table called {table}.\n"
             "To see a Hive metastore, Spark needs spark.sql.catalogImplementation=hive."
         )
-    facts = spark.sql(f"DESCRIBE EXTENDED {listing.name}").collect()
-    return any(row[0] == "Provider" and row[1].lower() == "delta" for row in facts)
+    facts = spark.sql(f"DESCRIBE EXTENDED {table}").collect()
+    return str({row[0]: row[1] for row in facts}.get("Provider", "")).lower()
 
 
-def _open_through_spark(
-    spark: SparkSession, listing: Listing, where: str | None
-) -> tuple[Source, InputIdentity]:
-    if listing.format == CATALOG:
-        source = _frame_source(spark.table(listing.name), "the input is a catalog table")
-    elif listing.format in ("parquet", "orc"):
-        frame = spark.read.load(listing.name, listing.format, mergeSchema=True)
-        if _has_delta_log(spark, listing.name):
-            raise InputError(f"{listing.name} is a Delta table. Give --format delta.")
-        source = _frame_source(frame, "only Hadoop can reach the files")
-    else:
-        raise InputError(f"Python cannot open {listing.name}. Register it as a Spark table.")
-
-    return _identified_by_rows(source.where(where), listing)
+def _listed_by_python(settings: InputSettings) -> Listing:
+    try:
+        return list_input(settings)
+    except OSError as error:
+        raise InputError(
+            f"Spark alone cannot read {settings.input}, and Python cannot open it: {error}\n"
+            "Python reads text, folders that are no partitions, and types that differ between "
+            "files. Give it credentials, or register the files as a Spark table."
+        ) from None
 
 
-def _identified_by_rows(source: Source, listing: Listing) -> tuple[Source, InputIdentity]:
+def _identity_by_rows(source: Source, listing: Listing) -> InputIdentity:
     """There are no files to list, so the rows themselves say whether they have changed."""
     digest = source.frame.select(F.count("*"), F.sum(content_hash(source).cast("decimal(38, 0)")))
     rows, total = digest.collect()[0]
     fingerprint = part_key([str(rows), str(total)])
-    return source, InputIdentity(
+    return InputIdentity(
         location=listing.name, format=listing.format, fingerprint=fingerprint, rows=rows
     )
-
-
-def _has_delta_log(spark: SparkSession, url: str) -> bool:
-    try:
-        return bool(spark.read.text(f"{url}/_delta_log/*.json").inputFiles())
-    except AnalysisException:
-        return False

@@ -1,8 +1,7 @@
-"""Finds what an INPUT names, before Spark starts: files, a Delta table, or a catalog table."""
+"""Finds what an INPUT names, before Spark starts: files, a table's folder, or a catalog table."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -14,11 +13,19 @@ from lofar_spark.errors import InputError, listed
 from lofar_spark.progress import log
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity
+from lofar_spark.sources.tables.markers import (
+    DELTA,
+    ICEBERG,
+    MARKERS,
+    SINK,
+    marker_of,
+    refuse_part_of_table,
+)
+from lofar_spark.sources.tables.streaming_sink import committed_names
 from lofar_spark.storage import Location
 
 CATALOG = "catalog"
 DATAFRAME = "DataFrame"
-DELTA_LOG = "_delta_log"
 CHANGED = (
     "the input gave other rows when it was read again.\n"
     "Rank a table that holds still, or store the DataFrame first."
@@ -70,13 +77,17 @@ class InputChangedError(InputError):
 class Listing:
     """`files` are keyed by their path below `root`. A file that was named alone has the key ''.
 
-    There are no files for a table, or for a store that only Hadoop can reach.
+    There are no files for a table, or for a store that Python does not open. `spark_only` says
+    that Python opens none of the source's remote files. Without `has_versions`, a catalog table is
+    read as it is now.
     """
 
     name: str
     format: str
     root: Location | None = None
     files: dict[str, StoredFile] = field(default_factory=dict)
+    spark_only: bool = False
+    has_versions: bool = True
 
     @property
     def identity(self) -> InputIdentity:
@@ -100,69 +111,82 @@ def _patterns(path: str) -> list[str]:
 
 
 def is_table_name(text: str) -> bool:
-    return bool(_TABLE_NAME.fullmatch(text)) and _format_of(text) is None
+    return bool(_TABLE_NAME.fullmatch(text)) and format_of(text) is None
 
 
-def list_input(settings: InputSettings) -> Listing:
+def list_input(settings: InputSettings, feeder: str = "direct") -> Listing:
+    """Under the feeder `spark`, Python leaves a remote file or folder alone if it can."""
     location = Location.parse(settings.input)
-    if not location.is_reachable:
-        return Listing(location.url, settings.format or "parquet", location)
+    kind = settings.format or (
+        "iceberg" if _is_iceberg_file(location) else format_of(location.name)
+    )
+    spark_only = feeder == "spark" and not (
+        location.is_local or "*" in location.url or kind in ("csv", "json")
+    )
+    if spark_only or not location.is_reachable or _is_iceberg_file(location):
+        return Listing(location.url, kind or "parquet", location, spark_only=spark_only)
     info = location.info()
-    if (location / DELTA_LOG).exists():
+    marker = marker_of(location) if info.type == fs.FileType.Directory else None
+    if marker is DELTA:
         return Listing(location.url, "delta", location)
+    if marker is ICEBERG:
+        return _iceberg_folder(location)
     if info.is_file:
         root, files = location, {"": StoredFile.of(location, info)}
     elif info.type == fs.FileType.Directory or "*" in location.url:
-        root, files = _files_below(location, is_pattern=info.type == fs.FileType.NotFound)
+        root, files = _files_below(location, info.type == fs.FileType.NotFound, marker is SINK)
     elif is_table_name(settings.input):
-        return Listing(settings.input, CATALOG)
+        return Listing(settings.input, CATALOG, spark_only=feeder != "direct")
     else:
         raise InputError(f"there is no file or folder at {location}.")
 
-    _refuse_inside_delta(root)
-    if settings.format == "delta":
-        raise InputError(f"{location} is not a Delta table: it has no {DELTA_LOG}.")
+    refuse_part_of_table(location, root)
+    if wanted := {"delta": DELTA, "iceberg": ICEBERG}.get(settings.format or ""):
+        raise InputError(
+            f"{location} is no {wanted.kind}: it has no {wanted.folder}/{wanted.pattern}."
+        )
     kind, files = _one_format(location, files, settings.format)
     return Listing(location.url, kind, root, files)
 
 
-def _files_below(location: Location, is_pattern: bool) -> tuple[Location, dict[str, StoredFile]]:
+def _is_iceberg_file(location: Location) -> bool:
+    return fnmatchcase(location.name, ICEBERG.pattern)
+
+
+def _iceberg_folder(table: Location) -> Listing:
+    if not (table / ICEBERG.folder / "version-hint.text").exists():
+        raise InputError(
+            f"{table} is an Iceberg table, and only its catalog knows which of its metadata files "
+            "is current.\nGive its name in that catalog, or the path of that *.metadata.json."
+        )
+    return Listing(table.url, "iceberg", table)
+
+
+def _files_below(
+    location: Location, is_pattern: bool, is_sink: bool
+) -> tuple[Location, dict[str, StoredFile]]:
     root = Location(location.url.partition("*")[0] + "*").parent if is_pattern else location
     patterns = _patterns(location.url[len(root.url) :])[1:]
+    committed = committed_names(root) if is_sink else None
     files = {}
     for path, info in root.files(recursive=True).items():
         parts = path.split("/")
-        if DELTA_LOG in parts:
-            table = parts[: parts.index(DELTA_LOG)]
-            if all(map(fnmatchcase, table, patterns)):
-                raise _part_of_delta(location, root / "/".join(table))
+        for marker in MARKERS:
+            table = marker.table_of(parts)
+            is_foreign = table is not None and (table or not is_sink)
+            if is_foreign and all(map(fnmatchcase, table or (), patterns)):
+                raise marker.refusal(location, Location("/".join([root.url, *(table or ())])))
         is_hidden = any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in parts)
         matches = len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
-        if matches and not is_hidden and not path.endswith("$folder$"):
+        is_live = committed is None or parts[-1] in committed
+        if matches and is_live and not is_hidden and not path.endswith("$folder$"):
             files[path] = StoredFile.of(root / path, info)
     if not files:
         raise InputError(f"there are no data files at {location}.")
     return root, files
 
 
-def _refuse_inside_delta(root: Location) -> None:
-    folder = root
-    while folder.url.count("/") > (1 if folder.is_local else 2):
-        folder = folder.parent
-        # A reader may have no right to look at the folders above its data.
-        with suppress(OSError):
-            if (folder / DELTA_LOG).exists():
-                raise _part_of_delta(root, folder)
-
-
-def _part_of_delta(location: Location, table: Location) -> InputError:
-    return InputError(
-        f"{location} takes in files of the Delta table {table}, which may hold deleted rows.\n"
-        "Give the table itself, and choose its rows with --where."
-    )
-
-
-def _format_of(name: str) -> str | None:
+def format_of(name: str) -> str | None:
     path = PurePosixPath(name.lower())
     if path.suffix in _COMPRESSION_OF_SUFFIX:
         path = path.with_suffix("")
@@ -172,7 +196,7 @@ def _format_of(name: str) -> str | None:
 def _one_format(
     location: Location, files: dict[str, StoredFile], wanted: str | None
 ) -> tuple[str, dict[str, StoredFile]]:
-    formats = {path: _format_of(file.location.name) for path, file in files.items()}
+    formats = {path: format_of(file.location.name) for path, file in files.items()}
     known = sorted({kind for kind in formats.values() if kind})
     if wanted is None and len(known) > 1:
         raise InputError(f"{location} mixes {listed(known)} files. Choose with --format or a glob.")

@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.sources.arrow_types import common_type, plain_type
-from lofar_spark.sources.listing import StoredFile
+from lofar_spark.sources.listing import StoredFile, format_of
 from lofar_spark.sources.parquet_files import DataFile, open_parquet
 from lofar_spark.sources.source import Source, check_width, column_at, location_columns, union
 from lofar_spark.sources.text.typed_text import PLAIN_INTEGER
@@ -107,9 +107,9 @@ class ParquetTable:
             reader = reader.option("basePath", hadoop_url(shape.base))
         frame = reader.parquet(*(without_globs(hadoop_url(file)) for file in files))
         if len(self.shapes) == 1 and not any(map(_is_nanoseconds, stored.values())):
-            return frame.select("*", *location_columns(shape.depth))
+            return frame.select("*", *location_columns(frame, shape.depth))
         columns = (_conform(name, stored.get(name), kind) for name, kind in self.types.items())
-        return frame.select(*columns, *location_columns(shape.depth))
+        return frame.select(*columns, *location_columns(frame, shape.depth))
 
 
 def hadoop_url(location: Location) -> str:
@@ -133,6 +133,12 @@ def _footer(file: StoredFile) -> tuple[bytes, int]:
         with retry_io(open_parquet)(file) as parquet:
             schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
     except (pa.ArrowException, OSError) as error:
+        if isinstance(error, pa.ArrowInvalid) and not _claims_to_be_parquet(file):
+            raise InputError(
+                f"{file.location} is in no format that its name gives, and is not Parquet.\n"
+                "Parquet, Delta, Iceberg, ORC, CSV and JSON Lines are read. If it is one of those, "
+                "give --format."
+            ) from None
         raise InputError(
             f"{file.location} cannot be read as Parquet: {str(error).strip().rstrip('.')}.\n"
             "If it is cut short, write it again or move it away. If it is not Parquet, "
@@ -140,6 +146,11 @@ def _footer(file: StoredFile) -> tuple[bytes, int]:
         ) from None
     check_width(len(schema), file.location)
     return schema.remove_metadata().serialize().to_pybytes(), rows
+
+
+def _claims_to_be_parquet(file: StoredFile) -> bool:
+    with file.location.open() as source:
+        return format_of(file.location.name) is not None or source.read(3) == b"PAR"
 
 
 def _partition_folders(path: str) -> tuple[list[str], int]:

@@ -63,11 +63,20 @@ def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def location_columns(depth: int) -> list[Column]:
+def file_metadata(frame: DataFrame) -> str:
+    """Spark's hidden column, which gains an underscore for each column that has its name."""
+    name, taken = "_metadata", {column.casefold() for column in frame.columns}
+    while name in taken:
+        name = f"_{name}"
+    return name
+
+
+def location_columns(frame: DataFrame, depth: int) -> list[Column]:
     """Where each row lies: the last `depth` parts of its file's URL, and its position there."""
+    metadata = F.col(file_metadata(frame))
     return [
-        F.substring_index(F.col("_metadata.file_path"), "/", -depth).alias(FILE),
-        F.col("_metadata.row_index").alias(POSITION),
+        F.substring_index(metadata["file_path"], "/", -depth).alias(FILE),
+        metadata["row_index"].alias(POSITION),
     ]
 
 

@@ -8,7 +8,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 
 from lofar_spark.errors import InputError, LofarError
-from lofar_spark.spark.session import delta_package
+from lofar_spark.spark.session import delta_package, iceberg_package
 
 _RAISED_BY_US = re.compile(r"^lofar_spark\.[\w.]+\.(\w+Error): (.*(?:\n[A-Z].*)*)", re.MULTILINE)
 _OS_ERROR = re.compile(r"^\w*Error: (\[Errno \d+\].*)", re.MULTILINE)
@@ -18,6 +18,10 @@ _BAD_VALUE = re.compile(
     r"Exception: \[([A-Z_.]+)\]"
 )
 _UNREADABLE_FILE = re.compile(r"while reading file (\S+?)\.?\s|File (\S+) does not exist")
+_MISSING_CONNECTOR = re.compile(
+    r'No FileSystem for scheme:? "?(\w+)|GoogleHadoopFileSystem not found'
+)
+_NO_ICEBERG_JAR = "Its runtime jar exists for Spark 3.5, 4.0 and 4.1: install one of those."
 _RESUME = "What had finished is stored, so the same command goes on from there."
 
 
@@ -49,6 +53,19 @@ def _explanation(text: str) -> LofarError:
         return LofarError(f"Spark lacks Delta. Give spark-submit --packages {delta_package()}")
     if "S3AFileSystem not found" in text:
         return LofarError("Spark lacks hadoop-aws, which reads S3: see docs/deployment.md.")
+    if scheme := _MISSING_CONNECTOR.search(text):
+        return LofarError(
+            f"Spark has no Hadoop connector for {scheme[1] or 'gs'}: paths.\n"
+            "Run the job by spark-submit, on a Spark that has one: see docs/deployment.md."
+        )
+    if "data source: iceberg" in text:
+        package = iceberg_package()
+        way = f"Give spark-submit --packages {package}" if package else _NO_ICEBERG_JAR
+        return LofarError(f"Spark lacks Iceberg. {way}")
+    if "DirectByteBuffer.<init>(long, int) not available" in text:
+        return LofarError(
+            "Spark 3.5's Arrow fails on Java 21 or later. Point JAVA_HOME at Java 17."
+        )
     if bad := _BAD_VALUE.search(text):
         # Spark's own message quotes the value.
         return InputError(

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import Popen
 from tempfile import TemporaryFile
@@ -29,6 +29,13 @@ _DELTA_PACKAGES = {
     "4.1": "io.delta:delta-spark_4.1_2.13:4.4.1",
     "4.2": "io.delta:delta-spark_4.2_2.13:4.4.1",
 }
+_ICEBERG_PACKAGES = {
+    "3.5": "org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.12.0",
+    "4.0": "org.apache.iceberg:iceberg-spark-runtime-4.0_2.13:1.12.0",
+    "4.1": "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
+}
+_DELTA_CLASS = "io/delta/sql/DeltaSparkSessionExtension.class"
+_S3A_CREDENTIALS = "fs.s3a.aws.credentials.provider"
 DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -56,11 +63,20 @@ def delta_package() -> str:
     return _DELTA_PACKAGES[pyspark.__version__[:3]]
 
 
+def iceberg_package() -> str | None:
+    return _ICEBERG_PACKAGES.get(pyspark.__version__[:3])
+
+
 @dataclass(frozen=True)
 class Needs:
-    """What a job needs of Spark. A connector is a download, so it is loaded only if it is used."""
+    """What a job needs of Spark. A connector is a download, so it is loaded only if it is used.
+
+    `maybe_delta` is for a folder into which only Spark can look.
+    """
 
     delta: bool = False
+    maybe_delta: bool = False
+    iceberg: bool = False
     s3: bool = False
     is_light: bool = False
 
@@ -74,6 +90,8 @@ class Needs:
     ) -> "Needs":
         return cls(
             delta=listing.format == "delta" or history is not None,
+            maybe_delta=listing.spark_only and listing.format == "parquet",
+            iceberg=listing.format == "iceberg",
             s3=any(url.startswith(("s3://", "s3a://")) for url in (listing.name, history or "")),
             is_light=feeder != "spark" and has_few_rows(listing, rows),
         )
@@ -87,6 +105,8 @@ class Needs:
 
     def packages(self) -> list[str]:
         packages = [delta_package()] if self.delta else []
+        if self.iceberg and (iceberg := iceberg_package()):
+            packages.append(iceberg)
         if self.s3:
             home = Path(os.environ.get("SPARK_HOME") or Path(pyspark.__file__).parent)
             hadoop = next(home.glob("jars/hadoop-client-api-*.jar")).stem.rpartition("-")[2]
@@ -197,6 +217,9 @@ def _stop(spark: SparkSession) -> None:
 def _submitted(master: str | None, needs: Needs) -> SparkSession:
     """Under spark-submit, what the submitter set stands."""
     SparkContext._ensure_initialized()
+    if needs.maybe_delta and SparkContext._jvm:
+        loader = SparkContext._jvm.Thread.currentThread().getContextClassLoader()
+        needs = replace(needs, delta=needs.delta or bool(loader.getResource(_DELTA_CLASS)))
     conf = _with_defaults(SparkConf(), SETTINGS | needs.settings())
     return SparkSession.builder.config(
         conf=conf.setMaster(master) if master else conf
@@ -206,9 +229,10 @@ def _submitted(master: str | None, needs: Needs) -> SparkSession:
 def _launched(master: str, needs: Needs) -> SparkSession:
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise LofarError(
-            "Spark needs Java 17 or later, and there is none on the PATH or in JAVA_HOME.\n"
+            "Spark needs Java 17, and there is none on the PATH or in JAVA_HOME.\n"
             "On Debian or Ubuntu: sudo apt-get install openjdk-17-jre-headless"
         )
+    needs = replace(needs, delta=needs.delta or needs.maybe_delta)
     settings = SETTINGS | {"spark.master": master, "spark.ui.showConsoleProgress": "false"}
     if master.startswith("local"):
         settings |= local_settings(needs.is_light)
@@ -230,7 +254,22 @@ def _launched(master: str, needs: Needs) -> SparkSession:
             jvm_log.seek(0)
             said = [line for line in jvm_log if line.strip() and not line.startswith("\tat ")]
             raise LofarError(f"Spark did not start: {error}\n{''.join(said[-8:])}") from None
+    if needs.s3:
+        _use_aws_credential_chain(context)
     return SparkSession(context)
+
+
+def _use_aws_credential_chain(context: SparkContext) -> None:
+    """S3A's default chain knows neither the profiles nor the web identities that PyArrow does."""
+    hadoop = context._jsc.hadoopConfiguration()
+    if list(hadoop.getPropertySources(_S3A_CREDENTIALS)) == ["core-default.xml"]:
+        sdk = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+        if pyspark.__version__.startswith("3."):
+            sdk = "com.amazonaws.auth.DefaultAWSCredentialsProviderChain"
+        keys = (
+            f"org.apache.hadoop.fs.s3a.{k}AWSCredentialsProvider" for k in ("Temporary", "Simple")
+        )
+        hadoop.set(_S3A_CREDENTIALS, ",".join([*keys, sdk]))
 
 
 def _with_defaults(conf: SparkConf, defaults: dict[str, str]) -> SparkConf:

@@ -66,6 +66,18 @@ class ArrowReader:
                 _kept_open.cache_clear()
             yield part.as_batch()
 
+    def values_in_lists(self, block: Block, wanted: Wanted) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for file, rows in wanted:
+            reader, positions = (
+                FieldReader.open(self.files[file].stored),
+                rows["position"].to_numpy(),
+            )
+            totals.update(
+                {n: int(reader.values_in_lists(self.paths[n][0], positions)) for n in block}
+            )
+        return totals
+
     def _row_groups(
         self, block: Block, wanted: Wanted, open_file: Callable[[StoredFile], FieldReader]
     ) -> Iterator[_Part]:

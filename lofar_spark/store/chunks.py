@@ -35,6 +35,16 @@ def places_in(table: pa.Table) -> Ints:
     return np.asarray(pc.list_flatten(table["steps"]).to_numpy().cumsum(dtype=np.int32))
 
 
+def list_values_in(piece: pa.Buffer) -> int:
+    """How many values the lists of a packed table hold. Only their lengths are unpacked."""
+    place = pa.ipc.open_file(piece).schema.get_field_index("lengths")
+    if place < 0:
+        return 0
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[place])
+    lengths = pa.ipc.open_file(piece, options=options).read_all()["lengths"]
+    return int(pc.sum(pc.list_flatten(lengths)).as_py() or 0)
+
+
 def _one_row(values: pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays([0, len(values)], values)
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from lofar_spark.columns.id_lists import MAX_IDS_PER_FEATURE, TooManyIdsError, check_id_count
 from lofar_spark.errors import InputError
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
@@ -21,6 +22,7 @@ from lofar_spark.store.pieces import Failure, read_packed
 from lofar_spark.store.scans import Failures, Scanner
 from lofar_spark.store.snapshot import LazySource
 from lofar_spark.store.spark_reader import SparkReader
+from lofar_spark.store.tiles import even_parts
 
 R = TypeVar("R")
 
@@ -36,7 +38,7 @@ _ALWAYS_COPIED_BYTES = 64 << 20
 
 def extraction_of(run: RunFolder, record: RunRecord, sample: SampleRef) -> Extraction:
     fingerprint = Fingerprint.of(record, [Input.SAMPLE], "columns", STORE_VERSION)
-    return Extraction(sample, run.private("columns"), fingerprint)
+    return Extraction(sample, run.private("columns"), fingerprint, bool(record.config.list_cap))
 
 
 def missing_columns(extraction: Extraction, names: Iterable[str]) -> Unit:
@@ -73,8 +75,7 @@ class ColumnStore:
 
     def fill(self, names: Iterable[str]) -> None:
         """Copies the columns that are not stored yet, in one scan of the source."""
-        missing = missing_columns(self.extraction, (n for n in names if n not in self.failures))
-        if not missing:
+        if not (missing := self._to_read(names)):
             return
         tiles = self.extraction.folder.parent / "tiles" / self.extraction.fingerprint.key(missing)
         scanner = Scanner(self.spark, self.extraction, tiles)
@@ -94,7 +95,7 @@ class ColumnStore:
         names = list(dict.fromkeys(name for unit in units for name in unit))
         if not self.points_at_source:
             self.fill(names)
-        unstored = missing_columns(self.extraction, (n for n in names if n not in self.failures))
+        unstored = self._to_read(names)
         reader = self._arrow_reader(unstored) if unstored else None
         read = _Columns(self.extraction, dict(self.failures), reader).read
         results = spread(self.spark, lambda unit: task(unit, read), units)
@@ -110,6 +111,24 @@ class ColumnStore:
         known, fields = self.origin.source.files, self.origin.fields
         assert known is not None
         return ArrowReader.of({f: known[f] for f in files}, {n: fields[n].path for n in names})
+
+    def _to_read(self, names: Iterable[str]) -> Unit:
+        """The columns that are not stored, less those that the footers show to be too long."""
+        missing = missing_columns(self.extraction, (n for n in names if n not in self.failures))
+        if not missing or not self.is_direct or self.extraction.is_capped:
+            return missing
+        reader, rows = self._arrow_reader(missing), len(self.sample.load())
+        # An ID takes 8 bytes or more, so this allows for files that are longer than those measured.
+        if long := tuple(n for n in missing if reader.row_bytes[n] * rows > MAX_IDS_PER_FEATURE):
+            runs = even_parts(dict.fromkeys(reader.files, 1), task_count(self.spark))
+            wanted = self.extraction.wanted
+            counts = spread(self.spark, lambda run: reader.values_in_lists(long, wanted(run)), runs)
+            for name in long:
+                try:
+                    check_id_count(sum(count[name] for count in counts), rows)
+                except TooManyIdsError as error:
+                    self.failures[name] = Failure.of(error)
+        return tuple(name for name in missing if name not in self.failures)
 
     def _arrow_reader(self, names: Unit) -> ArrowReader:
         return self.arrow_reader(self.sample.load().facts.files, names)

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.columns.id_lists import check_id_count
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.sample import Sample, SampleRef
@@ -15,7 +16,7 @@ from lofar_spark.sources.arrow_types import common_type, plain_type
 from lofar_spark.sources.listing import CHANGED, InputChangedError
 from lofar_spark.storage import Location
 from lofar_spark.store.arrow_reader import Wanted
-from lofar_spark.store.chunks import folded, places_in, unfolded
+from lofar_spark.store.chunks import folded, list_values_in, places_in, unfolded
 from lofar_spark.store.pieces import Batch, Failure, Pieces, pack, unpack
 from lofar_spark.store.tiles import TILE_BYTES, Block, Tile, cut_into_tiles
 
@@ -27,11 +28,15 @@ _MAX_FILES_IN_A_TILE = 256
 
 @dataclass(frozen=True)
 class Extraction:
-    """A piece has some rows' values, and their places in the sample."""
+    """A piece has some rows' values, and their places in the sample.
+
+    Lists are stored whole. `is_capped` says that they will be cut, and so may pass the limit here.
+    """
 
     sample: SampleRef
     folder: Location
     fingerprint: Fingerprint
+    is_capped: bool = False
 
     def file(self, name: str) -> Location:
         return self.folder / f"{self.fingerprint.key(name)}.arrow"
@@ -80,6 +85,9 @@ class Extraction:
         return folded(self.column_of(pieces))
 
     def column_of(self, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
+        pieces = list(pieces)
+        if not self.is_capped:
+            check_id_count(sum(map(list_values_in, pieces)), len(self.sample.load()))
         return self.in_order([(places_in(table), unfolded(table)) for table in map(unpack, pieces)])
 
     def in_order(self, parts: Sequence[tuple[Ints, pa.ChunkedArray]]) -> pa.ChunkedArray:

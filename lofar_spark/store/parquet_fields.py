@@ -85,6 +85,16 @@ class FieldReader:
             sizes[path[0]] += size // max(group.num_rows, 1) + 1
         return sizes
 
+    def values_in_lists(self, column: str, positions: Ints) -> float:
+        """About how many these rows hold, from the footer. It errs low, by up to one a row."""
+        leaves = [n for n, path in enumerate(self.parquet.reader.column_paths) if path[0] == column]
+        chosen, total = np.diff(np.searchsorted(positions, self.group_starts)), 0.0
+        for number in np.flatnonzero(chosen).tolist() if leaves else ():
+            group = self.parquet.metadata.row_group(number)
+            values = min(group.column(leaf).num_values for leaf in leaves)
+            total += chosen[number] * (values / group.num_rows - 1)
+        return total
+
     def _stored_name(self, path: FieldPath) -> str | None:
         """The narrowest part of the file that holds this field, or None if the file lacks it."""
         if (index := self.schema.get_field_index(path[0])) < 0:

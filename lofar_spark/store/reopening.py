@@ -12,7 +12,7 @@ from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import SampleRef
 from lofar_spark.sources.inputs import open_input
-from lofar_spark.sources.listing import DATAFRAME, Listing, list_input
+from lofar_spark.sources.listing import CATALOG, DATAFRAME, Listing, list_input
 from lofar_spark.sources.source import Source
 from lofar_spark.spark.failures import explained
 from lofar_spark.spark.session import Needs, name_stage, spark_session
@@ -27,9 +27,7 @@ def reopened(
     """Starts Spark for a later command. It loads no connector if the store has every column."""
     record = run.read_record()
     snapshot = Snapshot.read(run, record.sample_id)
-    listing = (
-        snapshot.listing if snapshot else listing_as_sampled(record, list_input(record.config))
-    )
+    listing = snapshot.listing if snapshot else listing_as_sampled(record, record.config)
     extraction = extraction_of(run, record, SampleRef(run.sample_file(record.sample_id)))
     unstored = missing_columns(extraction, [*record.columns.features, *record.columns.dense])
     needs = Needs(is_light=True)
@@ -73,8 +71,11 @@ def lazy_source(
     return LazySource.opened(listing, open_source(), config)
 
 
-def listing_as_sampled(record: RunRecord, now: Listing) -> Listing:
+def listing_as_sampled(record: RunRecord, config: RankConfig) -> Listing:
     """For a run with no stored listing: leaves out the files that have been added since."""
+    now = list_input(config, "spark" if record.input.spark_only else "direct")
+    # Format 1 knew an Iceberg table by its rows, as it did any other table of a catalog.
+    now = replace(now, has_versions=record.input.format != CATALOG)
     by_age: Sequence[str] = sorted(now.files, key=lambda path: now.files[path].mtime_ns or 0)
     oldest = set(by_age[: record.input.files])
     then = replace(now, files={path: file for path, file in now.files.items() if path in oldest})

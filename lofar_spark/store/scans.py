@@ -14,6 +14,7 @@ from uuid import uuid4
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from lofar_spark.columns.id_lists import TooManyIdsError
 from lofar_spark.progress import watched
 from lofar_spark.runs.parts import part_key
 from lofar_spark.sources.listing import CHANGED, InputChangedError
@@ -151,5 +152,5 @@ def _gather(scan: Scan, tiles: list[Location], block: Block, places: Sequence[in
 def _merged(scan: Scan, pieces: list[pa.Buffer]) -> "pa.Buffer | Failure":
     try:
         return pack(scan.merge(pieces))
-    except (pa.ArrowException, MemoryError) as error:
+    except (pa.ArrowException, MemoryError, TooManyIdsError) as error:
         return Failure.of(error)

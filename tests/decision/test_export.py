@@ -8,6 +8,7 @@ import pytest
 from lofar_spark.config.tables import Table, load_tables
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.selection.export import export_selection
+from lofar_spark.runs.selection import read_kept_names
 from tests.made_runs import AWKWARD_NAMES, made_run, select, table
 
 ROOT = Path(__file__).parents[2]
@@ -99,6 +100,15 @@ def test_the_list_of_names_has_one_line_for_each_kept_feature(tmp_path):
     exported(made_run(tmp_path, {"=1+1": 0.3, "two\nlines": 0.2, "weak": 0.1}), budget=2)
 
     assert (tmp_path / "export/keep.txt").read_text() == "=1+1\ntwo\\nlines\n"
+
+
+@pytest.mark.parametrize("odd", ["two\nlines", "a\r\nb", "a\u2028b\x85", r"back\nslash"])
+def test_the_list_of_names_reads_back(tmp_path, odd):
+    exported(made_run(tmp_path, {odd: 0.3, "plain": 0.2, "weak": 0.1}), budget=2)
+
+    file = tmp_path / "export/keep.txt"
+    assert len(file.read_text().splitlines()) == 2
+    assert read_kept_names(str(file), "", [odd, "plain", "weak"]).names == (odd, "plain")
 
 
 def test_the_example_tables_file_loads_with_its_sharing():

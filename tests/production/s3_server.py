@@ -1,11 +1,11 @@
-"""An S3 server on loopback, with made-up credentials and the bucket `ads`."""
+"""A MinIO server on loopback, with made-up credentials and the bucket `ads`."""
 
 from contextlib import contextmanager
 
 import boto3
 
 from tests.production.processes import (
-    BIN,
+    ROOT,
     environment,
     free_port,
     is_listening,
@@ -14,12 +14,19 @@ from tests.production.processes import (
 )
 
 KEY, SECRET = "MADEUPACCESSKEY", "made-up-secret-key"
+MINIO = ROOT / ".tools" / "minio" / "bin" / "minio"
 
 
 @contextmanager
 def s3_server(log):
     port = free_port()
-    with started([BIN / "moto_server", "-H", "127.0.0.1", "-p", port], log):
+    assert MINIO.exists(), "run `make test-slow`, which installs MinIO"
+    command = [MINIO, "server", "--address", f"127.0.0.1:{port}", log.with_name("buckets")]
+    command += ["--certs-dir", log.with_name("certs")]
+    settings = {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    with started(
+        command, log, environment(MINIO_ROOT_USER=KEY, MINIO_ROOT_PASSWORD=SECRET, **settings)
+    ):
         wait_until(lambda: is_listening(port))
         client = boto3.client(
             "s3",

@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import date, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -58,10 +59,10 @@ def test_the_dag_runs_each_week_and_a_repeat_changes_nothing(webhook, tmp_path):
     )
     completed([AIRFLOW, "db", "migrate"], tmp_path / "log", env)
 
-    def run_dag(date, retrain="false"):
-        command = [AIRFLOW, "dags", "test", "lofar_weekly", date]
+    def run_dag(day, retrain="false"):
+        command = [AIRFLOW, "dags", "test", "lofar_weekly", day]
         output = completed(command, tmp_path / "log", env | {"AIRFLOW_VAR_LOFAR_RETRAIN": retrain})
-        return Run(tmp_path / "runs" / date), output
+        return Run(tmp_path / "runs" / day), output
 
     first, _ = run_dag("2026-01-11", retrain="true")
     files = first.files()
@@ -79,3 +80,11 @@ def test_the_dag_runs_each_week_and_a_repeat_changes_nothing(webhook, tmp_path):
     assert "Jaccard" in output
     assert "_SUCCESS" not in second.files()
     assert "some features failed" in webhook.texts[0]["text"]
+
+    # A run that is started by hand has no logical date, and takes the week before its start.
+    day = f"day={date.today() - timedelta(days=3)}"
+    written(small_logs(1500), tmp_path / "logs" / day / "part.parquet")
+    by_hand = "import airflow_dag; airflow_dag.lofar_weekly().test(logical_date=None)"
+    python = [AIRFLOW.with_name("python"), "-c", by_hand]
+    completed(python, tmp_path / "log", env | {"PYTHONPATH": str(ROOT / "jobs")})
+    assert Run(max((tmp_path / "runs").iterdir())).record["input_rows"] == 1500

@@ -1,6 +1,8 @@
 from contextlib import ExitStack
 
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 from lofar_spark.config.rank import InspectConfig
 from lofar_spark.errors import InputError
@@ -84,6 +86,36 @@ def test_a_run_keeps_its_version_while_the_table_moves_on(spark, lofar, ranked, 
         ranked(table, out=run.path, table_version=1)
     with pytest.raises(InputError, match="no version 7"):
         ranked(table, table_version=7)
+
+
+def test_an_old_version_is_read_by_the_features_that_it_had(spark, ranked, logs, delta_table):
+    table = delta_table(**{"delta.enableDeletionVectors": "true"})
+    spark.sql(f"DELETE FROM delta.`{table}` WHERE noise < 10")
+    spark.sql(f"ALTER TABLE delta.`{table}` DROP FEATURE deletionVectors")
+    old, new = ranked(table, key="event", table_version=1), ranked(table, key="event")
+    assert [run.record["feeder"]["name"] for run in (old, new)] == ["spark", "direct"]
+    assert_same_ranking(old, new)
+    assert_same_ranking(old, ranked(logs, key="event", where="noise >= 10"))
+
+
+def test_a_change_data_feed_is_no_obstacle(spark, ranked, logs, delta_table):
+    table = delta_table(**{"delta.enableChangeDataFeed": "true"})
+    spark.sql(f"DELETE FROM delta.`{table}` WHERE noise < 10")
+    run = ranked(table, key="event")
+    assert run.record["feeder"]["name"] == "direct"
+    assert_same_ranking(run, ranked(logs, key="event", where="noise >= 10"))
+
+
+def test_a_table_that_delta_rs_has_deleted_from_is_ranked(ranked, tmp_path):
+    """It writes the rows that remain as string views. `_metadata` is also a name of Spark's."""
+    table = small_logs()
+    table = with_columns(
+        table, tags=table["tags"].cast(pa.list_(pa.string())), _metadata=table["strong"]
+    )
+    write_deltalake(tmp_path / "table", table)
+    DeltaTable(tmp_path / "table").delete("noise < 10")
+    clean = ranked(written(table, tmp_path / "clean.parquet"), key="event", where="noise >= 10")
+    assert_same_ranking(ranked(tmp_path / "table", key="event"), clean)
 
 
 def test_where_never_opens_the_partitions_that_it_leaves_out(ranked, delta_table):

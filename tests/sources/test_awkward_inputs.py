@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from lofar_spark.errors import InputError
+from lofar_spark.errors import InputError, LofarError
 from lofar_spark.sources import source
 from tests.awkward_logs import FEATURES, TWINS_OF_STRONG, awkward_logs
 from tests.ranked_runs import (
@@ -218,3 +218,47 @@ def test_too_many_columns_are_refused(ranked, tmp_path, monkeypatch):
     monkeypatch.setattr(source, "MAX_COLUMNS", 5)
     with pytest.raises(InputError, match="7 columns, and the limit is 5"):
         ranked(written(LOGS, tmp_path / "x.parquet"))
+
+
+@pytest.mark.parametrize("feeder", ["direct", "spark"])
+def test_a_column_may_have_the_name_of_sparks_hidden_one(ranked, tmp_path, feeder):
+    table = small_logs()
+    table = with_columns(table, _metadata=table["strong"], __METADATA=table["weak"])
+    scores = ranked(written(table, tmp_path / "logs.parquet"), sample=2000, feeder=feeder).scores()
+    assert (scores["_metadata"], scores["__METADATA"]) == (scores["strong"], scores["weak"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("ads.ffm", lambda: "1 0:7:1 1:9:1\n" * 9, "CSV and JSON Lines are read"),
+        ("deep.jsonl", lambda: '{"a": ' + "[" * 2000 + "]" * 2000 + "}", "nested too deeply"),
+        ("deep.jsonl", lambda: '{"a": ' * 100 + "1" + "}" * 100, "nested too deeply"),
+        ("long.jsonl", lambda: '{"a": "' + "x" * 70_000_000 + '"}\n', "more than 32 MB"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_refused_with_the_cause(
+    ranked, tmp_path, name, text, message
+):
+    (tmp_path / name).write_text(text())
+    with pytest.raises(InputError, match=message):
+        ranked(tmp_path / name)
+
+
+def test_too_many_labels_are_refused_with_the_limit(ranked):
+    with pytest.raises(InputError, match="17 labels, and the limit is 16"):
+        ranked("logs", label=[f"l{n}=click" for n in range(17)])
+
+
+def test_a_store_that_spark_has_no_connector_for_is_named(ranked):
+    with pytest.raises(LofarError, match="no Hadoop connector for dbfs"):
+        ranked("dbfs:/logs")
+
+
+def test_a_split_that_leaves_nothing_to_validate_on_points_to_no_retrain(lofar, ranked, tmp_path):
+    table = with_columns(small_logs(), part=["train", "train", "test"] * 1000)
+    run = ranked(written(table, tmp_path / "logs.parquet"), split="part")
+    assert "no 'validation' rows" in run.warnings
+    for ended in (lofar("prepare", run.path), lofar("select", run.path, "--budget", 2)):
+        assert "no 'validation' rows" in ended.err
+        assert "lofar-train retrain" not in ended.out

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from lofar_spark.store.chunks import folded, places_in, unfolded
+from lofar_spark.store.chunks import folded, list_values_in, places_in, unfolded
 from lofar_spark.store.pieces import pack, unpack
 
 
@@ -35,3 +35,9 @@ def test_short_lists_of_few_ids_take_less_room_than_their_offsets_alone():
     lengths = np.random.default_rng(0).integers(0, 2, 100_000)
     lists = pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), np.full(lengths.sum(), 2**60))
     assert pack(folded(pa.chunked_array([lists]), np.arange(len(lists)))).size < len(lists)
+
+
+def test_values_are_counted_from_the_lengths_of_lists():
+    lists = pa.chunked_array([pa.array([[1, 2], None, [3] * 300]), pa.array([[4]])])
+    assert list_values_in(pack(folded(lists, np.arange(4)))) == 303
+    assert list_values_in(pack(folded(pa.chunked_array([[1, 2]])))) == 0

@@ -85,8 +85,10 @@ def random_order(shards: Shards, seed: int) -> list[str]:
 
 def _selected_features(file: str, results: Results) -> tuple[str, ...]:
     """The features of `--selection` that the run has, as the run spells them."""
-    kept, record = read_kept_names(file, "--selection"), results.record
-    names, features = kept.names, sorted(record.columns.features)
+    record = results.record
+    features = sorted(record.columns.features)
+    kept = read_kept_names(file, "--selection", features)
+    names = kept.names
     if not names:
         raise InputError(f"{file} names no features, so there is nothing to retrain.")
     if kept.file == selection_file(results.run):

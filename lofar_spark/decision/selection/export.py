@@ -12,7 +12,7 @@ from lofar_spark.errors import listed
 from lofar_spark.progress import log
 from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import FORMAT_VERSION
-from lofar_spark.runs.selection import Selection, selection_file
+from lofar_spark.runs.selection import Selection, on_one_line, selection_file
 from lofar_spark.storage import Location
 
 _DATA_TYPES = {4.0: "FP32", 2.0: "FP16", 1.0: "INT8", 0.5: "INT4", 0.25: "INT2"}
@@ -52,7 +52,7 @@ def export_selection(evidence: Evidence, selection: Selection) -> list[Location]
 
 
 def _name_list(names: Sequence[str]) -> str:
-    return "".join(name.replace("\n", r"\n").replace("\r", r"\r") + "\n" for name in names)
+    return "".join(on_one_line(name) + "\n" for name in names)
 
 
 def _torchrec_tables(selection: Selection) -> str:

@@ -32,7 +32,9 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     sizes = TableSizes.of(evidence, tables)
     features = list(dict.fromkeys([*scores.order(), *sizes.table_of]))
     pinned, banned = _pins(Names(features, "feature"), settings)
-    previous = read_kept_names(settings.previous, "--previous").names if settings.previous else None
+    previous = None
+    if settings.previous:
+        previous = read_kept_names(settings.previous, "--previous", features).names
 
     named = dict.fromkeys(pinned, "named by --keep") | dict.fromkeys(banned, "named by --drop")
     doubts = _doubts(evidence, scores, features)

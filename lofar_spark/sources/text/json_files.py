@@ -17,9 +17,25 @@ from lofar_spark.storage import Location
 _BLOCK_BYTES = 32 << 20
 _LINES_TO_LOOK_AT = 1000
 MAX_STRUCT_FIELDS = 16
+MAX_DEPTH = 48
 
 
 def read_json_lines(text: bytes, place: Location) -> pa.Table:
+    with suppress(RecursionError):
+        table = _parsed(text, place)
+        if max(map(_depth, table.schema.types), default=0) <= MAX_DEPTH:
+            return table
+    raise InputError(
+        f"{place} has values that are nested too deeply: the limit is {MAX_DEPTH} levels.\n"
+        "Write it without them."
+    )
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(i).type) for i in range(kind.num_fields)), default=0)
+
+
+def _parsed(text: bytes, place: Location) -> pa.Table:
     if (maps := _map_columns(text)) or b"NaN" in text or b"Infinity" in text:
         text = _rewritten(text, maps, place)
 
@@ -30,6 +46,11 @@ def read_json_lines(text: bytes, place: Location) -> pa.Table:
     try:
         table = read({})
     except pa.ArrowInvalid as error:
+        if "straddl" in str(error):
+            raise InputError(
+                f"{place} has a line or an object of more than {_BLOCK_BYTES >> 20} MB, which is "
+                "the limit.\nEach line must be one row."
+            ) from None
         # Below the column's name, Arrow's path to the value may hold an ID.
         raise _refusal(place, re.sub(r"(Column\(/[^/)]*)[^)]*", r"\1", str(error))) from None
     exact = {name: _exact_type(table[name]) for name in table.column_names}

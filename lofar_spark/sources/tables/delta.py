@@ -1,10 +1,10 @@
 """A Delta table at one version, by its path or its name in the catalog."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
-from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -12,23 +12,19 @@ from lofar_spark.errors import InputError
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity
 from lofar_spark.sources.listing import Listing, StoredFile
-from lofar_spark.sources.parquet_files import DataFile, open_parquet
+from lofar_spark.sources.parquet_files import DataFile
 from lofar_spark.sources.parquet_table import hadoop_url, without_globs
 from lofar_spark.sources.source import (
     FILE,
     Source,
     check_width,
     column_at,
+    file_metadata,
     location_columns,
     quoted,
 )
+from lofar_spark.sources.tables.delta_log import DeltaState
 from lofar_spark.storage import Location
-
-_OBSTACLES = {
-    "deletionVectors": "the Delta table may have deletion vectors",
-    "typeWidening": "the Delta table may have widened types",
-}
-_COLUMN_MAPPING = "the Delta table has column mapping"
 
 
 def delta_name(location: Location) -> str:
@@ -49,11 +45,18 @@ def open_delta(
     reader = spark.read.format("delta").option("versionAsOf", version)
     rows = reader.table(table) if listing.root is None else reader.load(hadoop_url(listing.root))
     check_width(len(rows.columns), listing.name)
-    source = Source(rows, _obstacle_to_direct_reading(detail)).where(where)
-    if not source.reason:
-        source = _through_its_files(source, detail["partitionColumns"], where)
-    elif "row_index" in rows.select("_metadata.*").columns:
-        located = location_columns(len(detail["partitionColumns"]) + 1)
+    location = _stored(detail["location"]).location
+    state = DeltaState.latest(detail)
+    if not location.is_reachable or (listing.spark_only and not location.is_local):
+        obstacle = "only Spark opens the Delta table's files"
+    else:
+        state = state if version == latest else DeltaState.at(spark, hadoop_url(location), version)
+        obstacle = state.obstacle
+    source = Source(rows, obstacle).where(where)
+    if not obstacle:
+        source = _through_its_files(source, state.partition_columns, where)
+    elif "row_index" in rows.select(f"{file_metadata(rows)}.*").columns:
+        located = location_columns(rows, len(state.partition_columns) + 1)
         source = replace(source, frame=source.frame.select("*", *located))
     fingerprint = part_key(detail["id"], version)
     return source, InputIdentity(
@@ -61,21 +64,12 @@ def open_delta(
     )
 
 
-def _obstacle_to_direct_reading(detail: Row) -> str:
-    if detail["properties"].get("delta.columnMapping.mode", "none") != "none":
-        return _COLUMN_MAPPING
-    if not _stored(detail["location"]).location.is_reachable:
-        return "only Hadoop can reach the Delta table's files"
-    features = (name.removesuffix("-preview") for name in detail["tableFeatures"])
-    return next((_OBSTACLES[name] for name in features if name in _OBSTACLES), "")
-
-
-def _through_its_files(table: Source, partition_names: list[str], where: str | None) -> Source:
+def _through_its_files(table: Source, partition_names: Sequence[str], where: str | None) -> Source:
     """Delta says which files are live, but gives no row's position in them. Parquet does."""
-    file_column, position_column = location_columns(len(partition_names) + 1)
+    depth = len(partition_names) + 1
     partitions = table.frame.select(
-        F.col("_metadata.file_path").alias("__lofar_url"),
-        file_column,
+        F.col(f"{file_metadata(table.frame)}.file_path").alias("__lofar_url"),
+        location_columns(table.frame, depth)[0],
         *(column_at((name,)) for name in partition_names),
     )
     live = partitions.distinct().collect()
@@ -85,19 +79,14 @@ def _through_its_files(table: Source, partition_names: list[str], where: str | N
         unquote(name): DataFile(_stored(url), dict(zip(partition_names, values, strict=True)))
         for url, name, *values in live
     }
-    # The table's detail is that of its latest version, and this one may have had column mapping.
-    with open_parquet(next(iter(files.values())).stored) as parquet:
-        if not set(parquet.schema_arrow.names) <= set(table.frame.columns):
-            return replace(table, reason=_COLUMN_MAPPING)
-
     spark = table.frame.sparkSession
     in_files = T.StructType([c for c in table.schema if c.name not in partition_names])
     rows: DataFrame = (
         spark.read.schema(in_files)
         .option("recursiveFileLookup", "true")
         .parquet(*(without_globs(hadoop_url(file.stored.location)) for file in files.values()))
-        .select("*", file_column, position_column)
     )
+    rows = rows.select("*", *location_columns(rows, depth))
     if partition_names:
         values = spark.createDataFrame(live, partitions.schema).drop("__lofar_url")
         rows = rows.join(values.hint("broadcast"), FILE)
@@ -106,4 +95,4 @@ def _through_its_files(table: Source, partition_names: list[str], where: str | N
 
 def _stored(url: str) -> StoredFile:
     """Delta never changes a file, so there is no size or time to check."""
-    return StoredFile(Location(re.sub("^file:(//)?", "", unquote(url))), 0, None)
+    return StoredFile(Location.of_url(unquote(url)), 0, None)

@@ -1,0 +1,1 @@
+"""Tables whose own metadata says which files and rows are live."""

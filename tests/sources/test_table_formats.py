@@ -1,0 +1,78 @@
+"""A table's folder holds old and uncommitted files, which are never ranked."""
+
+import shutil
+
+import pytest
+
+from lofar_spark.errors import InputError, LofarError
+from lofar_spark.sources.hadoop_files import marker_through_spark
+from lofar_spark.spark.session import iceberg_package
+from lofar_spark.storage import Location
+from tests.ranked_runs import assert_same_ranking, in_files, small_logs, with_columns, written
+
+MARKERS = {
+    "Delta table": "_delta_log/00000000000000000000.json",
+    "Iceberg table": "metadata/00001-a.metadata.json",
+    "Hudi table": ".hoodie/hoodie.properties",
+    "Paimon table": "schema/schema-0",
+    "streaming sink": "_spark_metadata/0",
+}
+
+
+def table_of(kind, folder):
+    marker = folder / MARKERS[kind]
+    marker.parent.mkdir(parents=True)
+    marker.write_text("v1")
+    return written(small_logs(), folder / "day=1" / "part.parquet")
+
+
+@pytest.mark.parametrize("kind", MARKERS)
+def test_a_part_of_a_table_or_a_folder_of_tables_is_refused_by_name(spark, ranked, tmp_path, kind):
+    table = tmp_path / "tables" / "ads"
+    file = table_of(kind, table)
+    for part in (file, file.parent, table / "day=*", table.parent):
+        with pytest.raises(InputError, match=f"files of the {kind}"):
+            ranked(part)
+    for part in (file.parent, table.parent):
+        with pytest.raises(InputError, match=f"files of the {kind}"):
+            marker_through_spark(spark, Location.parse(part))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("Hudi table", "(?s)Hudi table.*Register it in the catalog"),
+        ("Iceberg table", "only its catalog knows"),
+    ],
+)
+def test_a_table_whose_live_files_are_unknown_is_refused(ranked, tmp_path, kind, message):
+    table_of(kind, tmp_path / "ads")
+    with pytest.raises(InputError, match=message):
+        ranked(tmp_path / "ads")
+
+
+def test_a_spark_without_iceberg_says_what_it_needs(ranked, tmp_path):
+    table_of("Iceberg table", tmp_path / "ads")
+    with pytest.raises(LofarError, match=iceberg_package() or r"exists for Spark 3\.5"):
+        ranked(tmp_path / "ads" / MARKERS["Iceberg table"])
+
+
+def test_a_streaming_sink_gives_its_committed_rows(spark, ranked, tmp_path):
+    table = with_columns(small_logs(), day=["a b", "é"] * 1500)
+    arrivals, sink = in_files(table, tmp_path / "arrivals", 4), tmp_path / "sink"
+    schema = spark.read.parquet(str(arrivals)).schema
+    stream = spark.readStream.load(str(arrivals), "parquet", schema, maxFilesPerTrigger=1)
+    interval = "spark.sql.streaming.fileSink.log.compactInterval"
+    spark.conf.set(interval, 3)
+    writer = stream.writeStream.partitionBy("day").trigger(availableNow=True)
+    writer.start(
+        str(sink), "parquet", checkpointLocation=str(tmp_path / "state")
+    ).awaitTermination()
+    spark.conf.unset(interval)
+    assert (sink / "_spark_metadata" / "2.compact").exists()
+    (sink / "_spark_metadata" / "0").unlink()
+    written(small_logs(seed=1), sink / "day=é" / "part-00000-orphan.parquet")
+
+    run = ranked(shutil.move(sink, tmp_path / "moved"), key="event")
+    assert run.record["input_rows"] == 3000
+    assert_same_ranking(run, ranked(arrivals, key="event"))
