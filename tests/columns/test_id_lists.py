@@ -156,7 +156,7 @@ def test_values_that_cannot_be_ids_are_refused(column, cause):
 
 def test_a_feature_past_the_limit_on_ids_is_refused(monkeypatch):
     monkeypatch.setattr(module, "MAX_IDS_PER_FEATURE", 2)
-    with pytest.raises(InputError, match="3 IDs in the sample, and the limit is 2"):
+    with pytest.raises(InputError, match="more IDs in the sample than the limit of 2"):
         id_lists(pa.array([[1, 2, 3]]))
 
 
