@@ -29,7 +29,6 @@ from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.sample import Role, read_sample
 from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.targets import rows_and_targets
-from lofar_spark.storage import Location
 from lofar_spark.store.columns import Read, Unit
 from lofar_spark.store.reopening import reopened
 from lofar_training.choices import Choice, choices
@@ -80,15 +79,8 @@ def ranked(
         )
     else:
         config = load_section(RankConfig, "rank", file, input=input, out=out, **flags)
-    run = RunFolder.at(config.out)
-    record = run.read_record() if run.exists() else None
-    resolved = config.model_copy(
-        update={"input": str(Location.parse(config.input)), "out": str(run)}
-        | {"learn_from": config.learn_from or (record and record.config.learn_from)}
-    )
-    if record is None or record.status != "done" or record.config != resolved:
-        job.rank(config)
-    return run
+    job.rank(config)
+    return RunFolder.at(config.out)
 
 
 def prepared(file: str, run: RunFolder) -> Shards:
