@@ -102,7 +102,11 @@ class Listing:
 
     def would_take_in(self, file: Location) -> bool:
         patterns, parts = _patterns(self.name), file.url.split("/")
-        return len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
+        return _matches(parts, patterns)
+
+
+def _matches(parts: list[str], patterns: list[str]) -> bool:
+    return len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
 
 
 def _patterns(path: str) -> list[str]:
@@ -173,13 +177,18 @@ def _files_below(
         parts = path.split("/")
         for marker in MARKERS:
             table = marker.table_of(parts)
-            is_foreign = table is not None and (table or not is_sink)
-            if is_foreign and all(map(fnmatchcase, table or (), patterns)):
-                raise marker.refusal(location, Location("/".join([root.url, *(table or ())])))
+            if table is None or (is_sink and not table):
+                continue
+            if all(map(fnmatchcase, table, patterns)):
+                raise marker.refusal(location, Location("/".join([root.url, *table])))
         is_hidden = any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in parts)
-        matches = len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
         is_live = committed is None or parts[-1] in committed
-        if matches and is_live and not is_hidden and not path.endswith("$folder$"):
+        if (
+            _matches(parts, patterns)
+            and is_live
+            and not is_hidden
+            and not path.endswith("$folder$")
+        ):
             files[path] = StoredFile.of(root / path, info)
     if not files:
         raise InputError(f"there are no data files at {location}.")
