@@ -232,7 +232,8 @@ def test_the_match_screen_takes_every_feature_and_stays_under_its_caps(histories
 
 
 @pytest.mark.slow
-def test_planted_histories_are_found_among_475_features_whose_ids_start_at_0():
+@pytest.mark.parametrize("gap", [0, 10**6], ids=["all IDs from 0", "separate ID spaces"])
+def test_planted_histories_are_found_among_475_features(gap):
     rows, features, planted, logits = 20_000, {}, set(), -2.5
     kinds = {"match": holding, "affinity": resembling}
     for number, (kind, length) in enumerate(product(kinds, (20, 1000))):
@@ -241,11 +242,16 @@ def test_planted_histories_are_found_among_475_features_whose_ids_start_at_0():
         (history, is_hit), (look_alike, _) = (
             kinds[kind](item, length, vocabulary, seed) for seed in (number, number + 10)
         )
-        features |= {names[0]: history, names[1]: item, f"look_alike{number}": look_alike}
+        history, look_alike = (
+            as_lists(lists.values.to_numpy().reshape(rows, length) + number * gap)
+            for lists in (history, look_alike)
+        )
+        features |= {names[0]: history, names[1]: item + number * gap}
+        features[f"look_alike{number}"] = look_alike
         logits = logits + 1.5 * is_hit
         planted.add((kind, *names))
     for n in range(len(features), 475):
-        features[f"f{n}"] = ids(4 * 2 ** (n % 12), n, rows)
+        features[f"f{n}"] = ids(4 * 2 ** (n % 12), n, rows) + n * gap
     logits += 0.2 * sum(signs(features[f"f{n}"]) for n in range(12, 120, 12))
 
     result = searched(features, drawn(logits))
