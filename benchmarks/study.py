@@ -115,7 +115,7 @@ def _best_single_features(shards: Shards) -> dict[str, BestFeature]:
         sample = read_sample(sample_file)
         role_for = np.array([Role.FIT, Role.FIT, Role.VALIDATION, Role.SCORE])
         rows, targets = rows_and_targets(replace(sample, roles=role_for[sample.roles]))
-        lists = id_lists(read(unit[0]), config.list_separator, config.list_cap)
+        lists = id_lists(read(unit[0]), config.format_of(unit[0]))
         scored = score_feature(lists, rows, targets, config)
         return {label: result.quality.ne for label, result in scored.labels.items()}
 

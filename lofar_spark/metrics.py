@@ -21,11 +21,45 @@ _FEW_ROWS = 100
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What happened in the evaluated rows. `groups` numbers rows that are not independent."""
+    """What happened in the evaluated rows. `groups` numbers rows that are not independent.
 
-    positive: Bools
+    `positive` holds booleans or, for a label that is a share, numbers from 0 to 1.
+    """
+
+    positive: np.ndarray
     weights: Floats
     groups: Ints | None = None
+
+    @classmethod
+    def of(cls, labels: np.ndarray, weights: Floats, groups: Ints | None = None) -> "Outcomes":
+        """From labels of either kind, as numbers."""
+        is_binary = ((labels == 0) | (labels == 1)).all()
+        return cls(labels == 1 if is_binary else labels.astype(np.float64), weights, groups)
+
+    @property
+    def is_binary(self) -> bool:
+        return bool(self.positive.dtype == np.bool_)
+
+    def expanded(self) -> tuple[Ints, "Outcomes"]:
+        """Each share as a positive and a negative row that divide its weight, and their places."""
+        rows = np.arange(len(self.positive))
+        if self.is_binary:
+            return rows, self
+        weights = np.append(self.weights * self.positive, self.weights * (1 - self.positive))
+        kept = np.flatnonzero(weights)
+        return np.tile(rows, 2)[kept], Outcomes(kept < len(rows), weights[kept])
+
+    @property
+    def class_weights(self) -> list[Floats]:
+        """The weights of negative and of positive rows. Shares are all of one class."""
+        if not self.is_binary:
+            return [self.weights]
+        return [self.weights[~self.positive], self.weights[self.positive]]
+
+    @property
+    def positive_weight(self) -> float:
+        own = self.weights[self.positive] if self.is_binary else self.weights * self.positive
+        return float(own.sum())
 
     @cached_property
     def total_weight(self) -> float:
@@ -37,7 +71,7 @@ class Outcomes:
 
     @cached_property
     def positive_rate(self) -> float:
-        return float(self.weights[self.positive].sum()) / self.total_weight
+        return self.positive_weight / self.total_weight
 
     @property
     def entropy(self) -> float:
@@ -45,8 +79,7 @@ class Outcomes:
         return -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
 
     def losses(self, predictions: Floats | float) -> Floats:
-        """Each row's log loss. Predictions lie strictly between 0 and 1."""
-        return -np.log(np.abs(np.subtract(predictions, ~self.positive, dtype=np.float64)))
+        return log_losses(predictions, self.positive)
 
     def mean(self, values: Floats) -> float:
         return float((values * self.weights).sum()) / self.total_weight
@@ -73,9 +106,20 @@ class Quality:
     average_precision: float
 
 
+def log_losses(predictions: Floats | float, positive: np.ndarray) -> Floats:
+    """Each row's log loss. Predictions lie strictly between 0 and 1."""
+    if positive.dtype == np.bool_:
+        return np.asarray(-np.log(np.abs(np.subtract(predictions, ~positive, dtype=np.float64))))
+    return np.asarray(-positive * np.log(predictions) - (1 - positive) * np.log1p(-predictions))
+
+
 def evaluate(predictions: Floats, outcomes: Outcomes) -> Quality:
     log_loss = outcomes.mean(outcomes.losses(predictions))
-    return Quality(log_loss, log_loss / outcomes.entropy, *_ordering(predictions, outcomes))
+    ne = log_loss / outcomes.entropy
+    if not outcomes.is_binary:
+        rows, outcomes = outcomes.expanded()
+        predictions = predictions[rows]
+    return Quality(log_loss, ne, *_ordering(predictions, outcomes))
 
 
 def ne_difference(losses: Floats, reference: Floats, outcomes: Outcomes) -> tuple[float, float]:
@@ -108,7 +152,7 @@ def weight_error(fit: Outcomes, scored: Outcomes, reference_losses: Floats) -> f
     better level could gain, and fades as the effective rows grow. Both are 0 if weights are equal
     within each class.
     """
-    classes = [o.weights[o.positive == label] for o in (fit, scored) for label in (False, True)]
+    classes = [*fit.class_weights, *scored.class_weights]
     variance = sum(max(1 / effective_rows(w) - 1 / len(w), 0) for w in classes if len(w))
     rate, entropy = scored.positive_rate, scored.entropy
     miscalibration = max(scored.mean(reference_losses) - entropy, 0)

@@ -15,6 +15,12 @@ from lofar_spark.terminal import print_table
 if TYPE_CHECKING:
     from lofar_spark.ranking.inspection import Inspection
 
+_LOOKS = {
+    "separator": "lists split by {!r}",
+    "weight_separator": "weights after {!r}",
+    "padding": "padded with {}",
+}
+
 
 def inspect(
     context: typer.Context,
@@ -24,6 +30,7 @@ def inspect(
     ] = None,
     master: options.Master = None,
     list_separator: options.ListSeparator = None,
+    query: options.Query = None,
     format: options.Format = None,
     table_version: options.TableVersion = None,
     delimiter: options.Delimiter = None,
@@ -50,6 +57,8 @@ def inspect(
     print()
     for name, reason in found.columns.skipped.items():
         print(printable(f"Skipped {name!r}: {reason}"))
+    for name, slots in found.slot_lists.items():
+        print(printable(f"{len(slots.names)} columns look like one list, {name!r}: {slots.span}"))
     if outcomes := found.guessed("outcome"):
         print(printable(f"Outcomes: {listed(outcomes, 20)}. Make each a --label, or --exclude it."))
     if settings.write_config:
@@ -62,6 +71,6 @@ def _row(name: str, found: "Inspection") -> list[str]:
     counts = ["", "", ""]
     if preview.distinct is not None:
         counts = [f"{preview.distinct:,}", f"{preview.mean_length:.1f}", f"{preview.longest:,}"]
-    lists = preview.apparent_separator and f"lists split by {preview.apparent_separator!r}"
+    lists = ", ".join(_LOOKS[key].format(value) for key, value in preview.missing_settings.items())
     kind = found.types[name] if len(found.types[name]) <= 30 else found.types[name][:27] + "..."
-    return [name, kind, role, f"{preview.coverage:.0%}", *counts, preview.guess or lists or ""]
+    return [name, kind, role, f"{preview.coverage:.0%}", *counts, lists or preview.guess or ""]

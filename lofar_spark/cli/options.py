@@ -23,14 +23,15 @@ Input = Annotated[
     str | None,
     typer.Argument(
         metavar="INPUT",
-        help="A file, folder or glob of Parquet, ORC, CSV or JSON Lines; the path of a Delta or "
-        "Iceberg table; or a catalog table as database.name.",
+        help="A file, folder or glob of Parquet, ORC, CSV, JSON Lines or TFRecord; the path of a "
+        "Delta or Iceberg table; or a catalog table as database.name.",
         show_default=False,
     ),
 ]
 Master = Annotated[str | None, flag("URL", "Spark master or sc:// address.  [default: local[*]]")]
 ListSeparator = Annotated[str | None, flag("TEXT", "Splits text such as a|b into a list.")]
-Format = Annotated[str | None, flag("NAME", "parquet, delta, iceberg, orc, csv or json.")]
+Query = Annotated[str | None, flag("SQL", "Rank this SELECT's rows. It calls INPUT `input`.")]
+Format = Annotated[str | None, flag("NAME", "parquet, delta, iceberg, orc, csv, json or tfrecord.")]
 TableVersion = Annotated[str | None, flag("N", "A Delta table's version, or an Iceberg snapshot.")]
 Delimiter = Annotated[str | None, flag("CHAR", "Between the fields of a text file, or 'tab'.")]
 Quote = Annotated[str | None, flag("CHAR|none", 'Around a field of a text file.  [default: "]')]

@@ -18,7 +18,9 @@ Texts = list[str] | None
 def rank(
     context: typer.Context,
     input: options.Input = None,
-    label: Annotated[Texts, flag("LABEL", "A column, or NAME=SQL. Repeat for more.")] = None,
+    label: Annotated[
+        Texts, flag("LABEL", "A column, NAME=SQL, NAME=share(A, B) or NAME=amount(A).")
+    ] = None,
     out: Annotated[Text, flag("RUN", "The run folder. Running again resumes.")] = None,
     features: Annotated[Texts, flag("A,B*", "The candidates.  [default: by type]")] = None,
     exclude: Annotated[Texts, flag("A,B*", "Columns that are no input.")] = None,
@@ -47,10 +49,12 @@ def rank(
     aggregate: Annotated[Text, flag("mean|median|max", "Over a list.  [default: mean]")] = None,
     folds: Annotated[Text, flag("N", "Score all training rows, each out of fold.")] = None,
     list_cap: Annotated[Text, flag("N|-N", "Use only a list's first, or last, N IDs.")] = None,
+    padding: Annotated[Text, flag("ID", "The ID that fills lists to one length.")] = None,
     feeder: Annotated[Text, flag("auto|direct|spark", "How columns reach workers.")] = None,
     history: Annotated[Text, flag("TABLE", "A Delta table to merge rankings into.")] = None,
     master: options.Master = None,
     list_separator: options.ListSeparator = None,
+    query: options.Query = None,
     format: options.Format = None,
     table_version: options.TableVersion = None,
     delimiter: options.Delimiter = None,

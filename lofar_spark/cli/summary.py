@@ -10,8 +10,10 @@ from lofar_spark.progress import printable
 from lofar_spark.ranking.api import log_warnings
 from lofar_spark.ranking.job import Outcome
 from lofar_spark.runs.current import current_rankings
+from lofar_spark.runs.dense_inputs import dense_inputs_of
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.interactions import ListedInteraction, interactions_of
+from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.sources.generated import USER_ID, VISITOR_ID, PlantedFeature
@@ -41,11 +43,12 @@ def show_ranking(run: RunFolder, outcome: Outcome, report: Location) -> None:
                 _SHOW[ranking.method](ranking.of(label.name).query("status == 'ok'"))
                 _show_interactions(interactions_of(ranking.provenance, label.name))
                 print()
+        _show_dense(rankings, label.name)
 
     by_reason: dict[str, list[str]] = {}
     for name, reason in record.columns.skipped.items():
         by_reason.setdefault(reason, []).append(name)
-    if record.columns.dense:
+    if record.columns.dense and methods == ["coverage"]:
         print(printable(f"Dense inputs, not ranked: {listed(record.columns.dense)}"))
     for reason, names in by_reason.items():
         print(printable(f"Skipped {listed(names)}: {reason}"))
@@ -74,9 +77,13 @@ def show_against_truth(out: str, truth: Sequence[PlantedFeature]) -> None:
 
 def _heading(label: LabelSummary) -> str:
     roles = (f"{role} {label.positives[role]:,}/{rows:,}" for role, rows in label.rows.items())
+    counted = "positives/rows"
+    if label.kind != "binary":
+        roles = (f"{role} {rows:,}" for role, rows in label.rows.items())
+        counted = f"{'a share' if label.kind == 'share' else 'an amount'}; rows"
     unlabelled = f"; {label.unlabelled:,} rows have no label" if label.unlabelled else ""
     more = f"; {label.background_rows:,} more rows learned from" if label.background_rows else ""
-    return f"Label {label.name} (positives/rows: {', '.join(roles)}{more}{unlabelled})"
+    return f"Label {label.name} ({counted}: {', '.join(roles)}{more}{unlabelled})"
 
 
 def _show_lofar(rows: pd.DataFrame) -> None:
@@ -111,6 +118,20 @@ def _show_joint(rows: pd.DataFrame) -> None:
         ],
     )
     print(f"{rows['covered_by'].count()} of {len(rows)} features are covered by another.")
+
+
+def _show_dense(rankings: Sequence[Ranking], label: str) -> None:
+    by_method = {ranking.method: dense_inputs_of(ranking.provenance, label) for ranking in rankings}
+    if not (inputs := by_method.get(JOINT) or by_method.get("lofar")):
+        return
+    how = "what each adds to those above it" if by_method.get(JOINT) else "what each gains alone"
+    print(f"Dense inputs, by {how}:")
+    rows = [
+        [str(rank), own.name, f"{own.score:z.4f}", f"{own.ne_se:.4f}"]
+        for rank, own in enumerate(inputs[:_SHOWN], start=1)
+    ]
+    print_table([">rank", "input", ">score", ">± error"], rows)
+    print()
 
 
 def _show_interactions(interactions: Sequence[ListedInteraction]) -> None:

@@ -4,63 +4,54 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from lofar_spark.columns.flattening import Flat, decoded, flattened, is_text
 from lofar_spark.columns.hashing import hash_texts, narrow_decimals
+from lofar_spark.columns.id_limit import check_id_count
+from lofar_spark.config.columns import PLAIN, ListFormat
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import IdLists
 from lofar_spark.metrics import Floats, Ints
-from lofar_spark.sources.text.typed_text import numbers_in, split_typed_lists
-
-MAX_IDS_PER_FEATURE = 250_000_000
+from lofar_spark.sources.text.typed_text import numbers_in
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
-
-class TooManyIdsError(InputError):
-    """One worker would have to hold them all."""
-
-
-def check_id_count(ids: float, rows: int) -> None:
-    if ids > MAX_IDS_PER_FEATURE:
-        raise TooManyIdsError(
-            f"it has more IDs in the sample than the limit of {MAX_IDS_PER_FEATURE:,}.\n"
-            f"Shorten its lists with --list-cap {MAX_IDS_PER_FEATURE // rows}, "
-            "or use a smaller --sample."
-        )
+_LEAST_WEIGHT = 2.0**-20
+"""A smaller share of a row's largest weight would be lost in the background's fixed-point sums."""
+_NEGATIVE = 0x5851F42D4C957F2D
+"""Flips bits of an ID whose weight is negative, since that says something else about it."""
 
 
-def id_lists(column: Column, separator: str | None = None, cap: int | None = None) -> IdLists:
-    """A scalar is a list of one, a map is the list of its keys, and nulls are dropped.
-
-    Integers keep their value. Texts become a 64-bit hash that is the same in every process.
-    A list keeps its first `cap` IDs or, if `cap` is negative, that many of its last.
-    """
+def id_lists(column: Column, format: ListFormat = PLAIN) -> IdLists:
+    """Integers keep their value. Texts become a 64-bit hash that is the same in every process."""
     # Chunks are joined only as IDs, since one Arrow array cannot hold more than 2 GB of text.
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     if pa.types.is_signed_integer(column.type):
         return _scalar_integers(chunks)
-    flat, ends = [], [0]
+    flats, ends = [], [0]
     for chunk in filter(len, chunks):
-        flat.append(_capped(*_without_nulls(*_flatten(chunk, separator)), cap))
-        ends.append(ends[-1] + len(flat[-1][1]))
+        flats.append(_unpadded(chunk, format).capped(format.cap))
+        ends.append(ends[-1] + len(flats[-1].values))
         check_id_count(ends[-1], len(column))
     offsets, ids = np.zeros(len(column) + 1, np.int32), np.empty(ends[-1], np.int64)
     row, hashed = 1, False
-    for (chunk_offsets, values), start in zip(flat, ends, strict=False):
-        np.add(chunk_offsets[1:], start, out=offsets[row : row + len(chunk_offsets) - 1])
-        ids[start : start + len(values)], is_hash = _as_int64(values)
-        row, hashed = row + len(chunk_offsets) - 1, hashed or is_hash
-    return IdLists(offsets, ids, hashed)
+    for flat, start in zip(flats, ends, strict=False):
+        np.add(flat.offsets[1:], start, out=offsets[row : row + len(flat.offsets) - 1])
+        ids[start : start + len(flat.values)], is_hash = _as_int64(flat.values)
+        row, hashed = row + len(flat.offsets) - 1, hashed or is_hash
+    if all(flat.weights is None for flat in flats):
+        return IdLists(offsets, ids, hashed)
+    weights = [np.ones(len(f.values)) if f.weights is None else f.weights for f in flats]
+    return _weighted(offsets, ids, hashed, np.concatenate(weights))
 
 
 def dense_values(column: Column) -> Floats:
     """Numbers, with NaN where one is missing or a text is not a number."""
     if isinstance(column, pa.ChunkedArray):
         return np.concatenate([np.empty(0), *map(dense_values, column.chunks)])
-    column = _decoded(column)
-    numbers = numbers_in(column, ".") if _is_text(column) else column.cast(pa.float64(), safe=False)
+    column = decoded(column)
+    numbers = numbers_in(column, ".") if is_text(column) else column.cast(pa.float64(), safe=False)
     return np.asarray(numbers.to_numpy(zero_copy_only=False), np.float64)
 
 
@@ -87,72 +78,24 @@ def _fill_nulls(values: Ints, validity: np.ndarray, first: int, ids: Ints) -> No
         ids[row] = values[at] | (is_valid - 1)
 
 
-def _flatten(array: pa.Array, separator: str | None) -> tuple[Ints, pa.Array]:
-    array = _decoded(array)
-    if _is_text(array):
-        array = split_typed_lists(array, separator)
-    if pa.types.is_map(array.type):
-        entry = pa.struct([array.type.key_field, array.type.item_field])
-        entries = array.view(pa.list_(pa.field("entries", entry, nullable=False)))
-        offsets, values = _flatten(entries, None)
-        return offsets, _decoded(values.field(0))
-    if not pa.types.is_nested(array.type) or pa.types.is_struct(array.type):
-        return np.arange(len(array) + 1, dtype=np.int32), array
-
-    values = array.flatten()
-    if not _has_few_texts(values):
-        values = _decoded(values)
-    if pa.types.is_list(array.type):
-        offsets = array.offsets.to_numpy()
-        # A null list may still span values, which `flatten` has left out.
-        if offsets[-1] - offsets[0] == len(values):
-            return (offsets - offsets[0] if offsets[0] else offsets), values
-    return _offsets_of(pc.list_value_length(array).fill_null(0).to_numpy()), values
+def _unpadded(chunk: pa.Array, format: ListFormat) -> Flat:
+    """Single numbers and vectors have no padding, whatever is said of all columns."""
+    flat = flattened(chunk, format)
+    is_list = pa.types.is_nested(chunk.type) and not pa.types.is_struct(chunk.type)
+    if format.padding is None or not (is_list or is_text(decoded(chunk))):
+        return flat
+    (padding,), _ = _as_int64(pa.array([format.padding]))
+    return flat.where(_as_int64(flat.values)[0] != padding)
 
 
-def _is_text(array: pa.Array) -> bool:
-    return array.type in (pa.string(), pa.large_string())
-
-
-def _has_few_texts(array: pa.Array) -> bool:
-    """Whether it is a dictionary of texts that is less work to hash than its values are."""
-    if not pa.types.is_dictionary(array.type):
-        return False
-    texts = array.dictionary
-    return _is_text(texts) and texts.null_count == 0 and len(texts) < len(array)
-
-
-def _decoded(array: pa.Array) -> pa.Array:
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_string_view(array.type):
-        array = array.cast(pa.large_string())
-    return array
-
-
-def _without_nulls(offsets: Ints, values: pa.Array) -> tuple[Ints, pa.Array]:
-    if pa.types.is_floating(values.type):
-        values = pc.if_else(pc.is_nan(values), None, values)
-    if values.null_count == 0:
-        return offsets, values
-    is_valid = values.is_valid().to_numpy(zero_copy_only=False)
-    return _offsets_of(is_valid).take(offsets), values.drop_null()
-
-
-def _capped(offsets: Ints, values: pa.Array, cap: int | None) -> tuple[Ints, pa.Array]:
-    if cap is None or np.diff(offsets).max() <= abs(cap):
-        return offsets, values
-    lengths = np.minimum(np.diff(offsets), abs(cap))
-    starts, kept = offsets[:-1] if cap > 0 else offsets[1:] - lengths, _offsets_of(lengths)
-    return kept, values.take(np.repeat(starts - kept[:-1], lengths) + np.arange(kept[-1]))
-
-
-def _offsets_of(lengths: np.ndarray) -> Ints:
-    offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
+def _weighted(offsets: Ints, ids: Ints, hashed: bool, weights: Floats) -> IdLists:
+    """Divides each list's weights by its largest, so that no unit and no other row matters."""
+    ids[weights < 0] ^= _NEGATIVE
+    lengths, peaks = np.diff(offsets), np.full(len(offsets) - 1, np.nan)
+    peaks[lengths > 0] = np.maximum.reduceat(np.abs(weights), offsets[:-1][lengths > 0])
+    relative = np.maximum(np.abs(weights) / np.repeat(peaks, lengths), _LEAST_WEIGHT)
+    is_even = (relative == 1).all()
+    return IdLists(offsets, ids, hashed, None if is_even else relative.astype(np.float32), peaks)
 
 
 def _as_int64(values: pa.Array) -> tuple[Ints, bool]:

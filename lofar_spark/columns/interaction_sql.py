@@ -3,14 +3,22 @@
 from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Field
+from lofar_spark.columns.types import is_vector
+from lofar_spark.config.columns import ListFormat
 from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.sources.source import quoted
 
 
 def interaction_sql(kind: Kind, one: Field, other: Field, settings: ColumnSettings) -> str | None:
-    """None for an affinity, which takes learned vectors. Texts like `[1, 2]` are not parsed."""
-    sides = sorted((_ids(field, settings) for field in (one, other)), key=lambda side: not side[1])
+    """None for an affinity, which takes learned vectors, and for vectors and weighted text.
+
+    Texts like `[1, 2]` are not parsed.
+    """
+    formats = [(field, settings.format_of(field.name)) for field in (one, other)]
+    if any(is_vector(field.type) or format.weight_separator for field, format in formats):
+        return None
+    sides = sorted((_ids(*side) for side in formats), key=lambda side: not side[1])
     (first, first_is_list), (second, second_is_list) = sides
     if kind is Kind.MATCH:
         if second_is_list:
@@ -25,18 +33,33 @@ def interaction_sql(kind: Kind, one: Field, other: Field, settings: ColumnSettin
     return None
 
 
-def _ids(field: Field, settings: ColumnSettings) -> tuple[str, bool]:
+def _ids(field: Field, format: ListFormat) -> tuple[str, bool]:
     """An expression for the field's IDs, and whether it is a list."""
-    ids = ".".join(
-        part if part.isascii() and part.isidentifier() else quoted(part) for part in field.path
-    )
-    if isinstance(field.type, T.MapType):
+    ids, kind = _value(field), field.type
+    while isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.ArrayType):
+        ids, kind = f"flatten({ids})", kind.elementType
+    if isinstance(kind, T.MapType):
         ids = f"map_keys({ids})"
-    elif isinstance(field.type, T.StringType) and settings.list_separator:
-        pattern = "".join(rf"\\x{{{ord(mark):x}}}" for mark in settings.list_separator)
+    elif isinstance(kind, T.StringType) and format.separator:
+        pattern = "".join(rf"\\x{{{ord(mark):x}}}" for mark in format.separator)
         ids = f"split({ids}, '{pattern}')"
-    elif not isinstance(field.type, T.ArrayType):
+    elif not isinstance(kind, T.ArrayType):
         return ids, False
-    if (cap := settings.list_cap) is None:
+    if format.padding is not None:
+        ids = f"filter({ids}, a_ -> string(a_) != {_text(format.padding)})"
+    if (cap := format.cap) is None:
         return ids, True
     return (f"slice({ids}, 1, {cap})" if cap > 0 else f"slice(reverse({ids}), 1, {-cap})"), True
+
+
+def _value(field: Field) -> str:
+    if field.members:
+        assert isinstance(field.type, T.ArrayType)
+        cast = field.type.elementType.simpleString()
+        return f"array_compact(array({', '.join(f'{cast}({_value(m)})' for m in field.members)}))"
+    stored = ".".join(p if p.isascii() and p.isidentifier() else quoted(p) for p in field.path)
+    return stored if field.key is None else f"{stored}[{_text(field.key)}]"
+
+
+def _text(value: str) -> str:
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"

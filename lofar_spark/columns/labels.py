@@ -1,5 +1,6 @@
-"""Labels: a column or a SQL expression, in any of the usual spellings of yes and no."""
+"""Labels: a column or a SQL expression, that is yes or no, a share or an amount."""
 
+import math
 import re
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,13 +12,17 @@ from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Fields
 from lofar_spark.errors import InputError
+from lofar_spark.runs.sample import trials_column, value_column
 from lofar_spark.sources.source import quoted, spark_message
+from lofar_spark.sources.text.typed_text import number_pattern
 
 _NAMED = re.compile(r"\s*([\w.-]+)\s*=(?!=)(.+)", re.DOTALL)
 _TEXT_LITERAL = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PART = r"(?:`(?:[^`]|``)+`|\w+)"
 _REFERENCE = re.compile(rf"{_TEXT_LITERAL}|\w+\s*\(|({_PART}(?:\.{_PART})*)")
+_FRACTIONAL = re.compile(r"(share|amount)\s*\((.+)\)", re.DOTALL | re.IGNORECASE)
 _FEW_VALUES = 10
+_MAX_TRIALS = 10**9
 
 
 class Spelling(IntEnum):
@@ -52,6 +57,10 @@ class Label:
             spelling = spelling.when(value.isin(values), kind.value)
         return spelling.otherwise(Spelling.OTHER.value)
 
+    def columns(self) -> dict[str, Column]:
+        """What the sample holds of the label beside its spelling."""
+        return {}
+
     def not_binary(self, frame: DataFrame) -> InputError:
         """Shows the values only if they are few, since a column of many may hold raw IDs."""
         distinct = frame.select(self.value).dropna().distinct().limit(_FEW_VALUES + 1)
@@ -67,9 +76,49 @@ class Label:
         subject = (
             self.expression if re.fullmatch(_PART, self.expression) else f"({self.expression})"
         )
+        others = (
+            f"For an amount such as watch time: --label 'NAME=amount({self.expression})'\n"
+            f"For a count out of some trials: --label 'NAME=share({self.expression}, TRIALS)'\n"
+        )
         return InputError(
-            f"label {self.name!r} has {found}, but a label must be binary.\n"
-            f"Say which count as positive: --label 'positive={subject} {test}'"
+            f"label {self.name!r} has {found}, but a plain label must be binary.\n"
+            + others * test.startswith(">")
+            + f"Say which count as positive: --label 'positive={subject} {test}'"
+        )
+
+
+@dataclass(frozen=True)
+class FractionalLabel(Label):
+    """An amount or, with `trials`, so many positives out of those. Above 0, it is spelled 1."""
+
+    trials: Column | None = None
+
+    @property
+    def spelling(self) -> Column:
+        missing, is_valid = self.value.isNull(), F.abs(self.value) < math.inf
+        if self.trials is not None:
+            is_valid = self.value.between(0, self.trials) & (self.trials <= _MAX_TRIALS)
+            missing |= self.trials.isNull() | (is_valid & (self.trials == 0))
+        return (
+            F.when(missing, Spelling.MISSING.value)
+            .when(~is_valid, Spelling.OTHER.value)
+            .otherwise(F.when(self.value > 0, Spelling.ONE.value).otherwise(Spelling.ZERO.value))
+        )
+
+    def columns(self) -> dict[str, Column]:
+        columns = {value_column(self.name): self.value}
+        if self.trials is not None:
+            share = F.try_divide(self.value, self.trials)
+            columns = {value_column(self.name): share, trials_column(self.name): self.trials}
+        return {name: F.coalesce(column, F.lit(0.0)) for name, column in columns.items()}
+
+    def out_of_range(self, rows: int) -> str:
+        fault = "is not a finite number"
+        if self.trials is not None:
+            fault = f"is not a share from 0 to 1, of at most {_MAX_TRIALS:,} trials,"
+        return (
+            f"label {self.name!r} {fault} in {rows:,} rows.\n"
+            "Mend them, or leave them out with --where."
         )
 
 
@@ -84,6 +133,8 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
     else:
         name, expression = named[1], named[2].strip()
         try:
+            if call := _FRACTIONAL.fullmatch(expression):
+                return _fractional(name, call, frame, fields)
             kind = frame.select(F.expr(expression)).schema[0].dataType
         except AnalysisException as error:
             raise InputError(f"label {name!r} cannot be computed: {spark_message(error)}") from None
@@ -96,6 +147,35 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
             "Give an expression that is true or false: --label 'NAME=EXPRESSION'"
         )
     return label
+
+
+def _fractional(name: str, call: re.Match[str], frame: DataFrame, fields: Fields) -> Label:
+    """Spark parses the arguments, as the fields of a struct."""
+    is_share, arguments = call[1].lower() == "share", F.expr(f"struct({call[2]})")
+    struct = frame.select(arguments).schema[0].dataType
+    assert isinstance(struct, T.StructType)
+    kinds = [field.dataType for field in struct]
+    are_numbers = all(isinstance(k, T.NumericType | T.BooleanType | T.StringType) for k in kinds)
+    if not (are_numbers and 1 <= len(kinds) <= 1 + is_share):
+        raise InputError(
+            f"label {name!r} must be amount(VALUE), share(VALUE) or share(POSITIVES, TRIALS), "
+            "of numbers."
+        )
+    named = arguments.cast(T.StructType([T.StructField(f"f{i}", k) for i, k in enumerate(kinds)]))
+    value, trials, *_ = *(_number(named[f"f{i}"], k) for i, k in enumerate(kinds)), F.lit(1.0)
+    reads = _columns_read(call[2], fields)
+    return FractionalLabel(
+        name, call[0], value, T.DoubleType(), reads, trials if is_share else None
+    )
+
+
+def _number(column: Column, kind: T.DataType) -> Column:
+    """Null for NaN and empty text. Any other text that is no number is infinite, and so refused."""
+    if isinstance(kind, T.StringType):
+        text = F.trim(column)
+        is_number = text.rlike(number_pattern("."))
+        return F.when(is_number, text.cast("double")).when(text != "", math.inf)
+    return F.when(~F.isnan(column.cast("double")), column.cast("double"))
 
 
 def _needs_a_name(expression: str) -> InputError:

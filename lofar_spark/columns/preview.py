@@ -1,23 +1,25 @@
 """Describes a column from its first rows, and guesses what it is for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lofar_spark.columns.advice import missing_settings
 from lofar_spark.columns.id_lists import dense_values, id_lists
+from lofar_spark.config.columns import ListFormat
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.lists import encode
 from lofar_spark.runs.sample import SPLIT_NAMES
-from lofar_spark.sources.text.typed_text import apparent_separator, looks_like_amounts
+from lofar_spark.sources.text.typed_text import looks_like_amounts
 
 Guess = Literal["outcome", "binary", "time", "split", "row ID", "constant", "amounts"]
 
 _OUTCOME_NAME = re.compile(
-    r"label|target|click|conver|purchas|buy|bought|order|trade|install|like|follow|comment"
+    r"label|target|click|^clk$|conver|purchas|buy|bought|order|trade|install|like|follow|comment"
     r"|forward|share|hate|hide|view|enter|^y$|^is_ad$"
 )
 _TIME_NAME = re.compile(r"time|date|hour|day|(^|_)(ts|dt|ds|at)($|_)")
@@ -35,11 +37,11 @@ class ColumnPreview:
     mean_length: float | None = None
     longest: int | None = None
     guess: Guess | None = None
-    apparent_separator: str | None = None
+    missing_settings: dict[str, str] = field(default_factory=dict)
 
 
 def preview_column(
-    name: str, column: pa.ChunkedArray, is_ids: bool, separator: str | None
+    name: str, column: pa.ChunkedArray, is_ids: bool, format: ListFormat
 ) -> ColumnPreview:
     guess = None if pa.types.is_nested(column.type) else _guess(name.lower(), column)
     if not is_ids:
@@ -48,12 +50,18 @@ def preview_column(
             present = np.count_nonzero(~np.isnan(dense_values(column)))
         return ColumnPreview(int(present) / len(column), guess=guess)
     try:
-        lists = encode(id_lists(column, separator))
+        missing = missing_settings(column, raw := id_lists(column, format), format)
+        lists = encode(raw)
     except InputError:
         return ColumnPreview(1 - column.null_count / len(column), guess=guess)
     lengths = np.diff(lists.offsets_without_placeholder())
     covered, distinct = int(np.count_nonzero(lengths)), len(lists.ids) - 1
-    if guess is None and covered >= _ENOUGH_ROWS and distinct >= 0.99 * lengths.sum():
+    if (
+        guess is None
+        and not missing
+        and covered >= _ENOUGH_ROWS
+        and distinct >= 0.99 * lengths.sum()
+    ):
         guess = "row ID"
     return ColumnPreview(
         coverage=covered / len(column),
@@ -61,7 +69,7 @@ def preview_column(
         mean_length=int(lengths.sum()) / max(covered, 1),
         longest=int(lengths.max()),
         guess=guess,
-        apparent_separator=None if separator else apparent_separator(column),
+        missing_settings=missing,
     )
 
 

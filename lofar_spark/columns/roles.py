@@ -1,5 +1,6 @@
 """Decides which columns are candidates, which are the dense side, and why the rest are neither."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -7,11 +8,15 @@ from typing import Literal
 from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Field, Fields
-from lofar_spark.columns.types import Kind, kind_of
-from lofar_spark.config.rank import ColumnSettings
+from lofar_spark.columns.types import Kind, has_weights, kind_of
+from lofar_spark.config.names import matches
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError, Problems, listed, suggestion
 from lofar_spark.runs.record import Columns
+
+_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
+_EXCLUDED = "it is excluded"
+_IS_INDEX = "it is the index that pandas saved"
 
 
 @dataclass(frozen=True)
@@ -31,21 +36,33 @@ class _Wishes:
     by_name: frozenset[str]
     dense: Mapping[str, None]
     barred: Mapping[str, str]
+    passed_over: Mapping[str, str]
 
 
 def choose_columns(
-    fields: Fields, reserved: Mapping[str, str], settings: ColumnSettings, tables: Sequence[Table]
+    fields: Fields,
+    reserved: Mapping[str, str],
+    tables: Sequence[Table],
+    passed_over: Mapping[str, str],
 ) -> ColumnChoice:
-    """`reserved` gives the reason for each column that may be no input, such as a label's."""
+    """`reserved` gives the reason for each column that may be no input, such as a label's.
+
+    Those that are `passed_over` are inputs only if they are named.
+    """
     tables = [_as_spelled_in(fields, table) for table in tables]
     in_tables = [feature for table in tables for feature in table.features]
     absent = [name for name in in_tables if not fields.names.find(name)]
-    wishes = _wishes(fields, reserved, settings, [n for n in in_tables if fields.names.find(n)])
+    wishes = _wishes(fields, reserved, [n for n in in_tables if fields.names.find(n)], passed_over)
 
     chosen: dict[str, list[str]] = {"feature": [], "dense": []}
     skipped = dict.fromkeys(absent, "it is in --tables, but not in the input")
-    names = [*(column.name for column in fields.columns), *fields.unreadable]
+    columns_and_lists = [field.name for field in (*fields.columns, *fields.joined)]
+    names = [*fields.with_keys(columns_and_lists), *fields.unreadable]
+    skipped |= {
+        name: "its sampled rows have no keys" for name, own in fields.keys.items() if not own
+    }
     problems = Problems()
+    _check_entries(fields, problems)
     for name in dict.fromkeys([*names, *(wishes.asked or ()), *wishes.dense]):
         with problems.collecting():
             if reason := _reason_to_skip(name, fields, wishes, bool(tables)):
@@ -62,24 +79,52 @@ def choose_columns(
     if absent:
         hint = suggestion(absent[0], names)
         warnings.append(f"--tables has {listed(absent)}, which the input lacks.{hint}")
+    features, format_of = tuple(chosen["feature"]), fields.settings.format_of
     columns = Columns(
-        features=tuple(chosen["feature"]), dense=tuple(chosen["dense"]), skipped=skipped
+        features=features,
+        dense=tuple(chosen["dense"]),
+        skipped=skipped,
+        weighted=tuple(f for f in features if has_weights(fields[f].type, format_of(f))),
     )
     return ColumnChoice(columns, tuple(tables), tuple(warnings))
 
 
 def _as_spelled_in(fields: Fields, table: Table) -> Table:
-    features = tuple(fields.names.find(name) or name for name in table.features)
-    return table.model_copy(update={"features": features})
+    features = fields.with_keys([fields.names.find(name) or name for name in table.features])
+    return table.model_copy(update={"features": tuple(features) or table.features})
+
+
+def _check_entries(fields: Fields, problems: Problems) -> None:
+    """A setting for a column that is not there would be a typo with no effect."""
+    for entry in fields.settings.columns:
+        if "*" not in entry:
+            with problems.collecting():
+                fields.names.one(entry, "rank.columns")
+        elif not any(matches(entry, name) for name in fields.names):
+            problems.add(f"rank.columns has the pattern {entry!r}, which no column matches.")
+
+
+def _passed_over(fields: Fields) -> dict[str, str]:
+    names = [column.name for column in fields.columns]
+    reasons = dict.fromkeys(filter(_INDEX.fullmatch, names), _IS_INDEX)
+    # In text, it is a first column with no name, where the others have one.
+    if names[:1] == ["_c0"] and "_c1" not in names:
+        reasons["_c0"] = _IS_INDEX
+    return reasons | {m.name: f"it is part of {f.name!r}" for f in fields.joined for m in f.members}
 
 
 def _wishes(
-    fields: Fields, reserved: Mapping[str, str], settings: ColumnSettings, in_tables: list[str]
+    fields: Fields,
+    reserved: Mapping[str, str],
+    in_tables: list[str],
+    passed_over: Mapping[str, str],
 ) -> _Wishes:
-    problems, named = Problems(), {}
+    problems, named, settings = Problems(), {}, fields.settings
     for option in ("features", "dense", "exclude"):
         with problems.collecting():
-            named[option] = fields.names.many(getattr(settings, option), f"--{option}")
+            named[option] = fields.with_keys(
+                fields.names.many(getattr(settings, option), f"--{option}")
+            )
     problems.raise_any()
     spelled_out = (part for entry in settings.features for part in [entry, *entry.split(",")])
     by_name = filter(None, map(fields.names.find, spelled_out)) if settings.features else in_tables
@@ -88,7 +133,8 @@ def _wishes(
         asked=dict.fromkeys(asked) if settings.features or settings.tables else None,
         by_name=frozenset(by_name),
         dense=dict.fromkeys(named["dense"]),
-        barred=dict.fromkeys(named["exclude"], "it is excluded") | dict(reserved),
+        barred=dict.fromkeys(named["exclude"], _EXCLUDED) | dict(reserved),
+        passed_over=_passed_over(fields) | dict(passed_over),
     )
 
 
@@ -99,9 +145,14 @@ def _reason_to_skip(name: str, fields: Fields, wishes: _Wishes, has_tables: bool
     if name in fields.unreadable and not is_named:
         return fields.unreadable[name]
     field = fields[name]
-    for depth in range(1, len(field.path)):
+    for depth in range(1, len(field.path) + (field.key is not None)):
         if reason := wishes.barred.get(".".join(field.path[:depth])):
             return reason
+    for member in field.members:
+        if (reason := wishes.barred.get(member.name, _EXCLUDED)) != _EXCLUDED:
+            raise InputError(f"{member.name!r} cannot be part of the list {name!r}: {reason}.")
+    if name in wishes.passed_over and not is_named:
+        return wishes.passed_over[name]
     kind = kind_of(field.type)
     if is_named or kind is Kind.NUMBERS:
         return None
@@ -131,6 +182,4 @@ def _why_unusable(field: Field) -> str:
     inner = field.type.elementType if isinstance(field.type, T.ArrayType) else field.type
     if isinstance(inner, T.StructType):
         return f"it holds structs, whose fields can be named as '{field.name}.*'"
-    if isinstance(inner, T.ArrayType | T.MapType):
-        return "it holds lists within lists"
     return f"a {field.type.simpleString()} is neither IDs nor a number"

@@ -4,6 +4,11 @@ from enum import Enum, auto
 
 from pyspark.sql import types as T
 
+from lofar_spark.config.columns import ListFormat
+
+VECTOR_FIELDS = ("type", "size", "indices", "values")
+"""How Spark ML stores a vector."""
+
 
 class Kind(Enum):
     IDS = auto()
@@ -29,5 +34,27 @@ def kind_of(column: T.DataType) -> Kind:
 def id_type(column: T.DataType) -> T.DataType:
     """The type of the values that would be IDs."""
     if isinstance(column, T.ArrayType):
-        return column.elementType
+        return id_type(column.elementType)
+    if is_vector(column):
+        return T.IntegerType()
     return column.keyType if isinstance(column, T.MapType) else column
+
+
+def is_vector(column: T.DataType) -> bool:
+    stored = column.sqlType() if isinstance(column, T.UserDefinedType) else column
+    return isinstance(stored, T.StructType) and tuple(stored.names) == VECTOR_FIELDS
+
+
+def is_list_of_lists(column: T.DataType) -> bool:
+    element = column.elementType if isinstance(column, T.ArrayType) else None
+    return isinstance(element, T.ArrayType | T.MapType)
+
+
+def has_weights(column: T.DataType, format: ListFormat) -> bool:
+    if isinstance(column, T.ArrayType):
+        return has_weights(column.elementType, format)
+    if isinstance(column, T.MapType):
+        is_float = isinstance(column.valueType, T.FloatType | T.DoubleType)
+        is_said = format.values == "weights" and isinstance(column.valueType, T.NumericType)
+        return is_said or (is_float and format.values != "ignored")
+    return is_vector(column) or bool(format.weight_separator)

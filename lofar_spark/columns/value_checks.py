@@ -9,7 +9,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Fields
+from lofar_spark.columns.flattening import flattened
 from lofar_spark.columns.types import id_type
+from lofar_spark.config.columns import PLAIN
 from lofar_spark.runs.record import Columns
 from lofar_spark.sources.text.typed_text import NOT_A_NUMBER, number_pattern
 from lofar_spark.spark.spread import collect, map_partitions
@@ -41,6 +43,7 @@ def faults_in_first_rows(
             for name, column in zip(checks, batch.columns, strict=True):
                 yield from checks[name](name, pa.chunked_array([column]))
 
+    checks = {name: check for name, check in checks.items() if fields[name].is_stored}
     if not checks:
         return []
     rows = frame.select([fields[name].column.alias(str(i)) for i, name in enumerate(checks)])
@@ -64,10 +67,7 @@ def _not_numbers(name: str, column: pa.ChunkedArray) -> Iterator[str]:
 
 
 def _not_ids(name: str, column: pa.ChunkedArray) -> Iterator[str]:
-    if pa.types.is_map(column.type):
-        column = pa.chunked_array([chunk.keys for chunk in column.chunks])
-    elif pa.types.is_nested(column.type):
-        column = pc.list_flatten(column)
+    column = pa.chunked_array(flattened(chunk, PLAIN).values for chunk in column.chunks)
     bits, values = 24 if pa.types.is_float32(column.type) else 53, _numbers(column)
     if (np.abs(values) >= 2.0**bits).any():
         yield (

@@ -1,12 +1,23 @@
 """Finds the columns or features that a user's list of names and patterns means."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import translate
+from functools import lru_cache
 
 from lofar_spark.errors import InputError, Problems, listed, suggestion
 
 MAX_SUGGESTIONS = 10
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Only `*` is special, and letter case is ignored."""
+    return bool(_compiled(pattern).match(name))
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)), re.IGNORECASE)
 
 
 class Names:
@@ -18,6 +29,9 @@ class Names:
         self._by_folded: dict[str, list[str]] = {}
         for name in self._known:
             self._by_folded.setdefault(name.strip().casefold(), []).append(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known)
 
     def find(self, name: str) -> str | None:
         if name in self._known:
@@ -37,7 +51,7 @@ class Names:
         return found
 
     def many(self, entries: Iterable[str], option: str) -> list[str]:
-        """Each entry is a name, or names and `*` patterns with commas between them."""
+        """An entry is a name, or names, `*` patterns and `a..z` ranges with commas between."""
         problems = Problems()
         found: list[str] = []
         for entry in entries:
@@ -49,10 +63,13 @@ class Names:
         return list(dict.fromkeys(found))
 
     def _matching(self, part: str, option: str) -> list[str]:
+        if ".." in part and not self.find(part):
+            known = list(self._known)
+            ends = sorted(known.index(self.one(end, option)) for end in part.split("..", 1))
+            return known[ends[0] : ends[1] + 1]
         if "*" not in part or self.find(part):
             return [self.one(part, option)]
-        pattern = re.compile(translate(re.sub(r"[?\[]", r"[\g<0>]", part)), re.IGNORECASE)
-        matches = [name for name in self._known if pattern.match(name)]
-        if not matches:
+        found = [name for name in self._known if matches(part, name)]
+        if not found:
             raise InputError(f"{option} has the pattern {part!r}, which no {self._kind} matches.")
-        return matches
+        return found

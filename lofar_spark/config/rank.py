@@ -6,12 +6,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PlainValidator, field_validator, model_validator
 
+from lofar_spark.config.columns import Cap, ListFormat, Mark
 from lofar_spark.config.file import CommaSeparated, Entries, Section
+from lofar_spark.config.names import matches
 from lofar_spark.errors import listed
 
 MAX_SAMPLE_ROWS = 50_000_000
 MAX_LABELS = 16
 MAX_FOLDS = 20
+QUERY = "--query"
+"""Stands for the input, where a query names all its own tables."""
 
 
 def count_or(most: int, *words: str) -> PlainValidator:
@@ -46,14 +50,15 @@ class Shares(Section):
 
 
 class ListSettings(Section):
-    list_separator: str | None = Field(None, min_length=1)
+    list_separator: Mark | None = None
 
 
 class InputSettings(ListSettings):
     """Where the logs are and how to read them. What is not given is found from the files."""
 
     input: str = Field(min_length=1)
-    format: Literal["parquet", "delta", "iceberg", "orc", "csv", "json"] | None = None
+    format: Literal["parquet", "delta", "iceberg", "orc", "csv", "json", "tfrecord"] | None = None
+    query: str | None = Field(None, min_length=1)
     table_version: NonNegativeInt | None = None
     delimiter: str | None = Field(None, pattern=r"^[\x01-\t\x0e-!#-~]$")
     quote: Literal['"', "'", "none"] = '"'
@@ -67,6 +72,11 @@ class InputSettings(ListSettings):
     @property
     def has_header(self) -> bool:
         return not self.column_names if self.header is None else self.header
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_query_needs_no_input(cls, values: dict[str, object]) -> dict[str, object]:
+        return {"input": QUERY, **values} if values.get("query") else values
 
     @field_validator("delimiter", mode="before")
     @classmethod
@@ -125,14 +135,20 @@ class ColumnSettings(ListSettings):
     exclude: Entries = ()
     dense: Entries = ()
     tables: str | None = None
-    list_cap: int | None = Field(None, gt=-(2**31), lt=2**31)
+    list_cap: Cap | None = None
+    padding: Mark | None = None
+    columns: dict[str, ListFormat] = Field(default_factory=dict)
 
-    @field_validator("list_cap")
-    @classmethod
-    def _keeps_something(cls, cap: int | None) -> int | None:
-        if cap == 0:
-            raise ValueError("should be N, for a list's first N IDs, or -N, for its last N")
-        return cap
+    def format_of(self, name: str) -> ListFormat:
+        """How to read a feature: by the flags, then by the `columns` that match it or its parent.
+
+        Later patterns beat earlier ones, and its own name beats all.
+        """
+        values = {"separator": self.list_separator, "padding": self.padding, "cap": self.list_cap}
+        for entry in sorted(self.columns, key=lambda entry: entry.casefold() == name.casefold()):
+            if matches(entry, name) or matches(f"{entry}.*", name):
+                values |= self.columns[entry].model_dump(exclude_none=True, exclude={"from_"})
+        return ListFormat.model_validate(values)
 
 
 class EstimatorSettings(Section):

@@ -9,6 +9,7 @@ from lofar_spark.decision.scores import Scores
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results, without_selection
+from lofar_spark.runs.dense_inputs import DenseInput, dense_inputs_of
 from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Ranking, Stage, entries_by_feature
@@ -91,6 +92,15 @@ class Evidence:
         if stored.current and stored.current.ranking_id != self.scores(stored.current.method).id:
             return without_selection(EARLIER_RANKING)
         return stored
+
+    @cached_property
+    def dense_inputs(self) -> tuple[str, dict[str, list[DenseInput]]] | None:
+        """The first method that ranked any dense inputs, and its ranking of them for each label."""
+        for method, ranking in self.rankings.items():
+            by_label = {x: dense_inputs_of(ranking.provenance, x) for x in ranking.labels}
+            if any(by_label.values()):
+                return method, by_label
+        return None
 
     @cached_property
     def features(self) -> list[str]:

@@ -10,6 +10,10 @@ from lofar_spark.metrics import Floats, Ints
 
 
 def aggregate(rates: Floats, lists: Exploded, how: Literal["mean", "median", "max"]) -> Floats:
+    """Weighted lists always take their weighted mean."""
+    if lists.weights is not None:
+        sums = np.bincount(lists.rows, rates[lists.codes] * lists.weights)
+        return np.asarray(sums / np.bincount(lists.rows, lists.weights))
     match how:
         case "mean":
             return _means(rates, lists.offsets, lists.rows, lists.codes)

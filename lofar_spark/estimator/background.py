@@ -31,7 +31,7 @@ class Background:
         places = np.append(np.where(places < known, places, known + 1), known)
 
         def moved(counts: IdCounts) -> IdCounts:
-            n, p = (np.append(a, 0).astype(np.int64)[places] for a in (counts.n, counts.p))
+            n, p = (np.append(a, np.int64(0))[places] for a in (counts.n, counts.p))
             weighted = (np.append(a, 0.0)[places] for a in (counts.weighted_n, counts.weighted_p))
             return IdCounts(n, p, *weighted)
 

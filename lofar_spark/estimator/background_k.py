@@ -17,7 +17,7 @@ from lofar_spark.estimator.rates import K_CHOICES, log_loss, with_least_loss
 from lofar_spark.estimator.rows import Target
 from lofar_spark.metrics import Bools, Ints
 
-_TIE_NATS = 2.0
+TIE_NATS = 2.0
 """Losses this close tie. It is the margin of a likelihood-ratio test at two standard errors."""
 _LATE_TIE_NATS = 0.5
 """Losses on the late rows that are this close tie. It is that margin at one standard error."""
@@ -42,14 +42,19 @@ def k_by_late_rows(
     """
     labels, early_labels = target.fit_labels[late.is_late], target.fit_labels.copy()
     early_labels[late.is_late] = -1
-    labelled = labels >= 0
-    if not (labelled.any() and (early_labels == 0).any() and (early_labels == 1).any()):
+    early, labelled = (
+        LearnedCounts.of(fit, early_labels, target, late.early_background),
+        labels >= 0,
+    )
+    if not (labelled.any() and 0 < early.sampled.p.sum() < early.sampled.n.sum()):
         return None
-    positive, weights = labels[labelled] == 1, np.ones(np.count_nonzero(labelled))
+    rows = np.flatnonzero(late.is_late)[labelled]
+    positive, weights = labels[labelled] == 1, np.ones(len(rows))
+    if target.fractions:
+        positive, weights = target.fractions.shares[rows], target.fractions.trials[rows]
     if target.sampling_weights is not None:
-        weights = target.sampling_weights[late.is_late][labelled]
+        weights = weights * target.sampling_weights[rows]
 
-    early = LearnedCounts.of(fit, early_labels, target, late.early_background)
     totals = IdCounts.plain(early.totals.n, early.totals.p)
     levels, level_of = distinct(totals.n, np.sort(totals.n))
     pools, prior, fit_rate = Pools(totals, early.sampled), early.plain_prior, early.sampled.prior
@@ -59,7 +64,7 @@ def k_by_late_rows(
         rates = corrected_rates(totals, (p / n)[level_of], k, prior, fit_rate)
         predictions = aggregate(rates, late.lists, settings.aggregate)[labelled]
         losses[k] = log_loss(predictions, positive, weights)
-    return with_least_loss(losses, _LATE_TIE_NATS * _weight_of_a_positive(early.sampled))
+    return with_least_loss(losses, _LATE_TIE_NATS * weight_of_a_positive(early.sampled))
 
 
 def k_by_leaving_out(counts: LearnedCounts, tally: Tally, labels: Ints) -> int:
@@ -85,10 +90,10 @@ def k_by_leaving_out(counts: LearnedCounts, tally: Tally, labels: Ints) -> int:
         pooled = (p[level_of] - left_out * positive) / (n[level_of] - left_out)
         rates = corrected_rates(others, pooled, k, prior, fit_rate)
         losses[k] = log_loss(rates, positive, weights)
-    return with_least_loss(losses, _TIE_NATS * _weight_of_a_positive(sampled))
+    return with_least_loss(losses, TIE_NATS * weight_of_a_positive(sampled))
 
 
-def _weight_of_a_positive(sampled: IdCounts) -> float:
+def weight_of_a_positive(sampled: IdCounts) -> float:
     """A favoured positive weighs less in the loss, but is as much evidence as any other."""
     return float(sampled.weighted_p.sum() / sampled.p.sum())
 

@@ -5,6 +5,7 @@ counts, so whatever is pooled over IDs comes from `fit` occurrences, under the s
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -39,18 +40,23 @@ class LearnedCounts:
         cls, fit: Exploded, labels: Ints, target: Target, background: IdCounts | None
     ) -> "LearnedCounts":
         fit = replace(fit, code_count=fit.code_count + 1)
-        own = weighted = count_ids(fit, labels, target.fit_weights)
+        count = partial(count_ids, fit, labels, fractions=target.fractions)
+        own = weighted = count(target.fit_weights)
         sampled = IdCounts.plain(own.n, own.p)
         if target.sampling_weights is not None:
-            own = count_ids(fit, labels, target.user_weights)
-            sampled = count_ids(fit, labels, target.sampling_weights)
+            own, sampled = count(target.user_weights), count(target.sampling_weights)
         totals = own if background is None else own + background.over(target.mean_user_weight)
         return cls(totals, sampled, weighted)
 
     @property
     def plain_prior(self) -> float:
         """The positive rate of all that was counted, without weights."""
-        return int(self.totals.p.sum()) / int(self.totals.n.sum())
+        return float(self.totals.p.sum()) / int(self.totals.n.sum())
+
+    @property
+    def prior(self) -> float:
+        """The same under the user's weights, extremes of which could round it to 0 or 1."""
+        return min(max(self.totals.prior, MIN_WEIGHT_RATIO), 1 - MIN_WEIGHT_RATIO)
 
 
 class Pools:
@@ -73,9 +79,7 @@ def rates_with_background(ids: Ints, counts: LearnedCounts, k: int, by_id: bool)
         levels, level_of = distinct(totals.n, np.sort(totals.n))
         p, n, _ = Pools(totals, counts.weighted).around(levels, k)
         pooled = (p / n)[level_of]
-    # Extreme weights could round the prior to 0 or 1.
-    prior = min(max(totals.prior, MIN_WEIGHT_RATIO), 1 - MIN_WEIGHT_RATIO)
-    return corrected_rates(totals, pooled, k, prior, counts.weighted.prior)
+    return corrected_rates(totals, pooled, k, counts.prior, counts.weighted.prior)
 
 
 def corrected_rates(

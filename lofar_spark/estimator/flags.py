@@ -24,6 +24,7 @@ class Flag(StrEnum):
     LONG_LISTS = "long_lists"
     UNSEEN_IDS = "unseen_ids"
     STILL_RISING = "still_rising"
+    WEIGHT_SIZE = "weight_size"
 
 
 def outliers(scores: Sequence[float]) -> int:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
-from lofar_spark.metrics import Floats, Ints
+from lofar_spark.metrics import Floats, Ints, Singles
 
 PLACEHOLDER = -1
 PLACEHOLDER_CODE = 0
@@ -18,11 +18,15 @@ class IdLists:
     """Row i holds `ids[offsets[i]:offsets[i + 1]]`. Offsets are int32 from 0, and IDs int64.
 
     `hashed` says that the IDs stand for texts or wider numbers, so their order means nothing.
+    `weights` has each ID's weight over its row's largest, and is None if all those are 1. `peaks`
+    has that largest weight for each row of a weighted column.
     """
 
     offsets: Ints
     ids: Ints
     hashed: bool = False
+    weights: Singles | None = None
+    peaks: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,14 @@ class Exploded:
     rows: Ints
     codes: Ints
     code_count: int
+    weights: Singles | None = None
 
     def between(self, start: int, stop: int) -> "Exploded":
         """These rows alone, numbered from 0 again."""
         first, last = self.offsets[start], self.offsets[stop]
         offsets, rows = self.offsets[start : stop + 1] - first, self.rows[first:last] - start
-        return Exploded(offsets, rows, self.codes[first:last], self.code_count)
+        weights = None if self.weights is None else self.weights[first:last]
+        return Exploded(offsets, rows, self.codes[first:last], self.code_count, weights)
 
     @cached_property
     def tally(self) -> Tally:
@@ -62,9 +68,17 @@ class CodedLists:
     offsets: Ints
     codes: Ints
     ids: Ints
+    weights: Singles | None = None
 
     def explode(self, rows: Ints) -> Exploded:
-        return Exploded(*_explode(self.offsets, self.codes, rows), len(self.ids))
+        if self.weights is None:
+            return Exploded(*_explode(self.offsets, self.codes, rows), len(self.ids))
+        # Places count from 1, since 0 is what an empty list gets.
+        places = np.arange(1, len(self.codes) + 1, dtype=np.int32)
+        offsets, row_of, places = _explode(self.offsets, places, rows)
+        codes = np.append(np.int32(PLACEHOLDER_CODE), self.codes)[places]
+        weights = np.append(np.float32(1), self.weights)[places]
+        return Exploded(offsets, row_of, codes, len(self.ids), weights)
 
     def offsets_without_placeholder(self) -> Ints:
         if np.count_nonzero(self.codes) == len(self.codes):
@@ -90,7 +104,7 @@ def encode(lists: IdLists) -> CodedLists:
     while done < len(codes):
         done, distinct = _encode_until_full(lists.ids, codes, ids, done, distinct, bits)
         bits += 2
-    return CodedLists(lists.offsets, codes, ids[:distinct])
+    return CodedLists(lists.offsets, codes, ids[:distinct], lists.weights)
 
 
 # Indexes below are unsigned, which spares each lookup numba's check for a negative one.

@@ -46,6 +46,8 @@ def profile(
 
 def _is_constant(fit: Exploded, rows_with_id: Ints) -> bool:
     row_count, width = len(fit.offsets) - 1, fit.offsets[1]
+    if fit.weights is not None:
+        return False
     if rows_with_id.max() < row_count or (np.diff(fit.offsets) != width).any():
         return False
     lists = np.sort(fit.codes.reshape(row_count, width), axis=1)

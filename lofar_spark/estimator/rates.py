@@ -5,7 +5,7 @@ import numpy as np
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.estimator.lists import Tally
 from lofar_spark.estimator.neighbors import FrequencyNeighbors, distinct
-from lofar_spark.metrics import Bools, Floats, Ints
+from lofar_spark.metrics import Bools, Floats, Ints, log_losses
 
 K_CHOICES = tuple(2**power for power in range(2, 17))
 _TIE = 1e-12
@@ -36,8 +36,8 @@ def choose_k(counts: IdCounts, tally: Tally, fit_labels: Ints) -> int:
     return with_least_loss(losses)
 
 
-def log_loss(rates: Floats, positive: Bools, weights: Floats | Ints) -> float:
-    return float(-(weights * np.log(np.where(positive, rates, 1 - rates))).sum())
+def log_loss(rates: Floats, positive: Bools | Floats, weights: Floats | Ints) -> float:
+    return float((weights * log_losses(rates, positive)).sum())
 
 
 def with_least_loss(losses: dict[int, float], margin: float = 0.0) -> int:

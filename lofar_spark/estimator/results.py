@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lofar_spark.metrics import Quality
 
-ESTIMATOR_VERSION = 2
+ESTIMATOR_VERSION = 3
 """Part of every stored score's key. Raise it with any change that alters a result."""
 
 

@@ -24,6 +24,14 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Fractions:
+    """For a label that is not 0 or 1: each row's share of positives, out of so many trials."""
+
+    shares: Floats
+    trials: Floats
+
+
+@dataclass(frozen=True)
 class Target:
     """One label, on the `fit` and `score` rows.
 
@@ -32,6 +40,7 @@ class Target:
 
     `fit_weights` are in proportion to the `user_weights` times the `sampling_weights`. The user's
     have been divided by `mean_user_weight`. `weight_error` is what uneven weights add to `ne_se`.
+    With `fractions`, which cover the `fit` rows, `fit_labels` only say which rows are left out.
     """
 
     fit_labels: Ints
@@ -43,6 +52,7 @@ class Target:
     sampling_weights: Floats | None = None
     mean_user_weight: float = 1.0
     weight_error: float = 0.0
+    fractions: Fractions | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.background_k import LateRows, k_by_late_rows, k_by_leaving_out
 from lofar_spark.estimator.background_rates import LearnedCounts, rates_with_background
 from lofar_spark.estimator.counts import IdCounts, count_ids
+from lofar_spark.estimator.fractional_k import k_for_fractions
 from lofar_spark.estimator.learning_curve import rise_on_doubling, unseen_share
 from lofar_spark.estimator.lists import CodedLists, Exploded, IdLists, encode
 from lofar_spark.estimator.neighbors import pooled_by_frequency, pooled_by_id
@@ -55,7 +56,7 @@ def score_feature(
     held_out, scores = coded.explode(rows.score), {}
     for label, target in targets.items():
         labels, more = target.fit_labels, background.of(label) if background else None
-        if more is None and target.sampling_weights is None:
+        if more is None and _is_plain(fit, target):
             counts = count_ids(fit, labels, target.fit_weights)
             found = _from_sample(coded.ids, counts, fit, labels, settings)
         else:
@@ -67,7 +68,7 @@ def score_feature(
                 chosen = settings.model_copy(update={"k": k or "auto"})
             found = _with_background(coded.ids, more, fit, labels, target, chosen)
         predictions = aggregate(found.rates, held_out, settings.aggregate)
-        scores[label] = _label_score(predictions, target, found.k, found, labels)
+        scores[label] = _label_score(predictions, target, found.k, found, fit, labels)
     return FeatureScore(described, scores, len(coded.ids) - 1)
 
 
@@ -83,7 +84,7 @@ def _score_out_of_fold(
             fold, own, others = training.between(start, stop), slice(start, stop), labels.copy()
             others[own] = -1
             more = background.outside_fold(label, index, count) if background else None
-            if more is None and target.sampling_weights is None:
+            if more is None and _is_plain(training, target):
                 counts = count_ids(fold, labels[own], None if weights is None else weights[own])
                 found = _from_sample(coded.ids, totals - counts, training, others, settings)
             else:
@@ -92,8 +93,20 @@ def _score_out_of_fold(
             ks.append(found.k)
         # The folds learn from equally many rows, so the last one's counts stand for all.
         k = median_low(ks)
-        scores[label] = _label_score(np.concatenate(predictions), target, k, found, others)
+        scores[label] = _label_score(
+            np.concatenate(predictions), target, k, found, training, others
+        )
     return scores
+
+
+def _is_whole(lists: Exploded, target: Target) -> bool:
+    """Whether each occurrence counts once, for a label of 0 or 1."""
+    return lists.weights is None and target.fractions is None
+
+
+def _is_plain(lists: Exploded, target: Target) -> bool:
+    """Whether the paper's estimator applies as it stands."""
+    return _is_whole(lists, target) and target.sampling_weights is None
 
 
 def _from_sample(
@@ -114,18 +127,23 @@ def _with_background(
     settings: EstimatorSettings,
 ) -> _Estimate:
     counts = LearnedCounts.of(fit, labels, target, background)
-    k = k_by_leaving_out(counts, fit.tally, labels) if settings.k == "auto" else settings.k
+    if settings.k != "auto":
+        k = settings.k
+    elif _is_whole(fit, target):
+        k = k_by_leaving_out(counts, fit.tally, labels)
+    else:
+        k = k_for_fractions(counts, fit, labels, target)
     rates = rates_with_background(ids, counts, k, by_id=settings.neighbors == "id")
     return _Estimate(k, rates, counts.totals, counts.sampled)
 
 
 def _label_score(
-    predictions: Floats, target: Target, k: int, found: _Estimate, fit_labels: Ints
+    predictions: Floats, target: Target, k: int, found: _Estimate, lists: Exploded, fit_labels: Ints
 ) -> LabelScore:
     predictions, outcomes = predictions.compress(target.scored), target.outcomes
     gain, error = ne_difference(target.reference_losses, outcomes.losses(predictions), outcomes)
     error, rise = float(np.hypot(error, target.weight_error)), 0.0
-    if has_signal(gain, error):
+    if has_signal(gain, error) and _is_whole(lists, target):
         mean_length = int(found.fit.n.sum()) / np.count_nonzero(fit_labels >= 0)
         fit = found.fit
         if fit is found.totals and target.fit_weights is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists
+from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists, IdLists
 from lofar_spark.metrics import Floats, Ints, Singles
 from lofar_spark.runs.column_files import read_shard, write_column
 from lofar_spark.runs.shards import RARE_ROW, CountShares, Scaling
@@ -15,7 +15,7 @@ from lofar_spark.storage import Location
 ENCODING_VERSION = 1
 """Raise it when a change here would change a stored shard."""
 
-ROW_LISTS = pa.list_(pa.int32())
+ROW_LISTS, WEIGHT_LISTS = pa.list_(pa.int32()), pa.list_(pa.float32())
 VOCABULARY_BATCHES = 2
 _MAX_DEVIATIONS = 6.0
 
@@ -71,6 +71,26 @@ class Vocabulary:
             places = np.minimum(np.searchsorted(self.ids, ids[order]), len(self.ids) - 1)
             rows[order] = np.where(self.ids[places] == ids[order], places + 1, RARE_ROW)
         return rows
+
+
+def usual_weight(lists: IdLists, rows: Ints) -> float:
+    """The median of these rows' largest weights."""
+    peaks = np.empty(0) if lists.peaks is None else lists.peaks[rows]
+    return float(np.nanmedian(peaks)) if np.isfinite(peaks).any() else 1.0
+
+
+def input_weights(lists: IdLists, usual: float, shards: Sequence[Ints]) -> list[pa.Array]:
+    """For each shard's rows, the weights by which a network multiplies their IDs' vectors.
+
+    They keep their ratios within a row. The largest is 1 where it has the `usual` size, and
+    otherwise grows with its logarithm, since counts and times have heavy tails.
+    """
+    weights = np.ones(len(lists.ids)) if lists.weights is None else lists.weights
+    if lists.peaks is not None:
+        weights = weights * np.repeat(np.log2(1 + lists.peaks / usual), np.diff(lists.offsets))
+    codes = np.zeros(len(weights), np.int32)
+    coded = CodedLists(lists.offsets, codes, lists.ids, weights.astype(np.float32))
+    return [pa.ListArray.from_arrays(e.offsets, e.weights) for e in map(coded.explode, shards)]
 
 
 def distinct_ids(features: Sequence[CodedLists], rows: Ints) -> int:

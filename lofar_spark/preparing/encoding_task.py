@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.columns.id_lists import dense_values, id_lists
+from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.estimator.lists import CodedLists, IdLists, encode
@@ -15,10 +16,13 @@ from lofar_spark.metrics import Floats, Ints
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import (
     ROW_LISTS,
+    WEIGHT_LISTS,
     Vocabulary,
     distinct_ids,
+    input_weights,
     scaled,
     scaling_of,
+    usual_weight,
 )
 from lofar_spark.ranking.dense_leaks import score_dense
 from lofar_spark.runs.column_files import read_shard, write_column
@@ -33,6 +37,7 @@ from lofar_spark.runs.shards import (
     Split,
     column_file,
     column_key,
+    weights_key,
 )
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location
@@ -58,8 +63,8 @@ class EncodingTask:
     order: RowOrder
     key: ColumnKeys
     dense: frozenset[str]
-    separator: str | None
-    cap: int | None
+    weighted: frozenset[str]
+    settings: ColumnSettings
     min_count: int
     has_mixed_rows: bool = False
 
@@ -76,7 +81,7 @@ class EncodingTask:
         keys = [self.key(unit) for unit in units]
         recorded = self.tables.read(keys).keys() | self.dense_columns.read(keys).keys()
         files = {
-            unit: [(self._file(unit, name), self.order.count) for name in unit]
+            unit: [(column_file(self.run, key), self.order.count) for key, _ in self.outputs(unit)]
             for unit in units
             if self.key(unit) in recorded
         }
@@ -88,7 +93,7 @@ class EncodingTask:
 
     def raw_lists(self, name: str, read: Read) -> IdLists:
         with _naming(name):
-            return id_lists(read(name), self.separator, self.cap)
+            return id_lists(read(name), self.settings.format_of(name))
 
     def lists(self, name: str, read: Read) -> CodedLists:
         return encode(self.raw_lists(name, read))
@@ -110,25 +115,36 @@ class EncodingTask:
 
     def outputs(self, unit: Unit) -> list[tuple[str, pa.DataType]]:
         kind = pa.float32() if unit[0] in self.dense else ROW_LISTS
-        return [(column_key(self.key(unit), name), kind) for name in unit]
+        weights = (weights_key(self.key(unit), name) for name in unit if name in self.weighted)
+        columns = [(column_key(self.key(unit), name), kind) for name in unit]
+        return columns + [(key, WEIGHT_LISTS) for key in weights]
 
     def sizes(self, units: Sequence[Unit]) -> Iterator[tuple[float, float]]:
         tables = self.tables.read(map(self.key, units))
         for unit in units:
             table = tables.get(self.key(unit))
             rows, ids = (table.rows, table.ids_in_a_row) if table else (0, 0)
-            yield _VOCABULARY_BYTES * rows, _VALUE_BYTES * (len(unit) + ids)
+            yield (
+                _VOCABULARY_BYTES * rows,
+                _VALUE_BYTES * (len(unit) + ids) * len(self.outputs(unit)) / len(unit),
+            )
 
     def encoder(self, unit: Unit) -> Callable[[Read], list[pa.Array]]:
         if unit[0] in self.dense:
             (column,) = self.dense_columns.read([self.key(unit)]).values()
             return lambda read: [pa.array(scaled(self.numbers(column.name, read), column.scaling))]
         vocabulary = Vocabulary.read(self.vocabulary_file(unit))
+        (table,) = self.tables.read([self.key(unit)]).values()
 
-        def encoded(lists: CodedLists) -> pa.Array:
-            return vocabulary.encode(lists, [np.arange(len(lists.offsets) - 1, dtype=np.int32)])[0]
+        def encoded(read: Read) -> list[pa.Array]:
+            raw = {name: self.raw_lists(name, read) for name in unit}
+            rows = [np.arange(len(raw[unit[0]].offsets) - 1, dtype=np.int32)]
+            ids = [vocabulary.encode(encode(lists), rows)[0] for lists in raw.values()]
+            return ids + [
+                input_weights(raw[n], usual, rows)[0] for n, usual in table.weighted.items()
+            ]
 
-        return lambda read: [encoded(self.lists(name, read)) for name in unit]
+        return encoded
 
     def _file(self, unit: Unit, name: str) -> Location:
         return column_file(self.run, column_key(self.key(unit), name))
@@ -142,8 +158,14 @@ class EncodingTask:
         shards = shard_rows(self.run, self.order)
         for name, lists in zip(unit, features, strict=True):
             write_column(self._file(unit, name), ROW_LISTS, vocabulary.encode(lists, shards))
-        train = Split.TRAIN.rows(sample)
+        train, weighted = Split.TRAIN.rows(sample), {}
+        for name in filter(self.weighted.__contains__, unit):
+            raw = self.raw_lists(name, read)
+            weighted[name] = usual_weight(raw, train)
+            file = column_file(self.run, weights_key(self.key(unit), name))
+            write_column(file, WEIGHT_LISTS, input_weights(raw, weighted[name], shards))
         table = EncodedTable(
+            weighted=weighted,
             spaces={
                 name: IdSpace.of(lists.ids, lists.explode(train).codes, len(train))
                 for name, lists in zip(unit, features, strict=True)

@@ -64,8 +64,8 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
             order=order,
             key=ColumnKeys.of(record, ENCODING_VERSION, rows_key(order, key), config.min_count),
             dense=frozenset(record.columns.dense),
-            separator=record.config.list_separator,
-            cap=record.config.list_cap,
+            weighted=frozenset(record.columns.weighted),
+            settings=record.config,
             min_count=config.min_count,
             has_mixed_rows=key is not None,
         )

@@ -14,12 +14,19 @@ from lofar_spark.errors import InputError
 from lofar_spark.preparing.damage import DamageCheck, Files
 from lofar_spark.preparing.encoding import VOCABULARY_BATCHES
 from lofar_spark.preparing.encoding_task import EncodingTask, column_in
-from lofar_spark.preparing.row_choice import WEIGHT, RowChoice, label_field
+from lofar_spark.preparing.row_choice import WEIGHT, RowChoice, label_field, trials_field
 from lofar_spark.preparing.row_scan import RowScan
 from lofar_spark.preparing.shuffling import Output, write_shuffled
 from lofar_spark.preparing.source_vocabularies import write_vocabularies
 from lofar_spark.progress import log
-from lofar_spark.runs.mixed_rows import Layout, MixedRows, label_column, mixed_folder, weight_column
+from lofar_spark.runs.mixed_rows import (
+    Layout,
+    MixedRows,
+    label_column,
+    mixed_folder,
+    trials_of,
+    weight_column,
+)
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import Sample
@@ -112,7 +119,11 @@ class Mixing:
         parts, labels = self.task.run.parts("mixed-rows", MixedRows), self.record.label_names
         outputs = [Output(WEIGHT, weight_column(self.key), pa.float64())]
         for index, label in enumerate(labels):
-            outputs.append(Output(label_field(index), label_column(self.key, label), pa.int8()))
+            is_share = label in self.task.sample.load().values
+            kind = pa.float64() if is_share else pa.int8()
+            outputs.append(Output(label_field(index), label_column(self.key, label), kind))
+            if is_share:
+                outputs.append(Output(trials_field(index), trials_of(self.key, label), kind))
         stored = parts.read([self.key]).get(self.key)
         if stored and not self.damage.broken({self.key: self._files(stored.layout, outputs)}):
             return stored

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample, SampleRef
-from lofar_spark.sampling.background import class_column, labels_of
+from lofar_spark.sampling.background import class_column, fractions_of, labels_of
 from lofar_spark.sampling.strata import Strata
 
 NOT_SAMPLED = -1
@@ -18,6 +18,10 @@ ORDER, WEIGHT = "order", "weight"
 
 def label_field(index: int) -> str:
     return f"label{index}"
+
+
+def trials_field(index: int) -> str:
+    return f"trials{index}"
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class RowChoice:
         for index, (label, values) in enumerate(zip(self.labels, labels, strict=True)):
             values[sampled] = sample.labels[label][own]
             columns[label_field(index)] = values.astype(np.int8)
+            if fractions := fractions_of(classes, label):
+                shares = np.where(values == UNLABELLED, UNLABELLED, fractions.shares)
+                columns |= {label_field(index): shares, trials_field(index): fractions.trials}
         rows = np.flatnonzero(is_chosen)
         return rows, pa.table(columns).take(rows)
 

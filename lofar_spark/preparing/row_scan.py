@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lofar_spark.metrics import Ints
+from lofar_spark.preparing.encoding_task import column_in
 from lofar_spark.preparing.row_choice import NOT_SAMPLED, RowChoice
 from lofar_spark.runs.sample import Sample
 from lofar_spark.sources.source import FILE, POSITION, content_hash
@@ -42,10 +43,11 @@ class RowScan:
 
     def blocks(self, held_bytes: Mapping[Unit, float]) -> Iterator[list[Unit]]:
         """Groups the units that one scan reads. A source that is not in files may be costly."""
-        is_in_files = self.background.store.origin.source.is_located
+        origin = self.background.store.origin
         block: list[Unit] = []
         for unit, size in held_bytes.items():
-            is_wide = is_in_files and sum(map(len, block)) + len(unit) > SCAN_WIDTH
+            stored = {origin.fields[name].path for own in (*block, unit) for name in own}
+            is_wide = origin.source.is_located and len(stored) > SCAN_WIDTH
             if block and (is_wide or size + sum(held_bytes[u] for u in block) > TILE_BYTES):
                 yield block
                 block = []
@@ -85,8 +87,7 @@ class RowScan:
             places = _places(choice.sample.load(), batch.rows["fingerprint"].to_numpy())
             classes = rule.classify(batch.rows.select(names))
             indexes, rows = choice.chosen(classes, places, _hashes(choice, batch.rows))
-            read = pa.table(dict(batch.columns))
-            return Batch(rows, {name: read[name].take(indexes) for name in block})
+            return Batch(rows, {name: column_in(batch)(name).take(indexes) for name in block})
 
         def scan(partition: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             yield from work(batch for batch in map(chosen, batches_of(partition)) if batch.rows)

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.metrics import Outcomes
-from lofar_spark.preparing.encoding import ROW_LISTS
-from lofar_spark.preparing.row_choice import ORDER, WEIGHT, label_field
+from lofar_spark.preparing.encoding import ROW_LISTS, WEIGHT_LISTS
+from lofar_spark.preparing.row_choice import ORDER, WEIGHT, label_field, trials_field
 from lofar_spark.preparing.row_scan import RowScan
 from lofar_spark.runs.column_files import write_column
 from lofar_spark.runs.folder import RunFolder
@@ -26,6 +26,7 @@ from lofar_spark.store.tiles import Block
 
 _SPARK_TYPES = {
     ROW_LISTS: "array<int>",
+    WEIGHT_LISTS: "array<float>",
     pa.float32(): "float",
     pa.float64(): "double",
     pa.int8(): "tinyint",
@@ -127,6 +128,8 @@ def _write_file(
 def _totals(table: pa.Table, label: int) -> Totals:
     """Weights are summed in sorted order, so that the sum does not depend on how rows arrived."""
     labels, weights = table[label_field(label)].to_numpy(), table[WEIGHT].to_numpy()
+    if trials_field(label) in table.column_names:
+        weights = weights * table[trials_field(label)].to_numpy()
     rows = np.flatnonzero(labels != UNLABELLED)
-    rows = rows[np.argsort(weights[rows])]
-    return Totals.of(Outcomes(labels[rows] == 1, weights[rows]))
+    rows = rows[np.lexsort((labels[rows], weights[rows]))]
+    return Totals.of(Outcomes.of(labels[rows], weights[rows]))

@@ -32,6 +32,8 @@ class RankOptions(TypedDict, total=False):
     tables: str | None
     list_separator: str | None
     list_cap: int | None
+    padding: int | str | None
+    columns: Mapping[str, Mapping[str, object]]
     where: str | None
     key: str | None
     weight: str | None

@@ -42,7 +42,7 @@ class CodingTask:
             if name in self.base_scores:
                 self.store.put(probabilities_key(name), {"probabilities": values[rows]})
         else:
-            lists = id_lists(read(name), self.settings.list_separator, self.settings.list_cap)
+            lists = id_lists(read(name), self.settings.format_of(name))
             background = self.counts.read(name)[0] if self.counts else None
         return put_column(self.store, name, lists, rows, fit_rows, background)
 
@@ -57,4 +57,4 @@ class TrainingLists:
 
     def __call__(self, name: str, rows: Ints) -> IdLists:
         column = self.read(name).take(training_rows(self.sample.load())[0][rows])
-        return id_lists(column, self.settings.list_separator, self.settings.list_cap)
+        return id_lists(column, self.settings.format_of(name))

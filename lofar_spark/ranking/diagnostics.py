@@ -1,14 +1,12 @@
-"""What could make a sample or a ranking mislead: refused if it must be, and else a warning."""
+"""Warnings about what could make a ranking mislead."""
 
-import math
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import combinations
 
 import numpy as np
 
-from lofar_spark.errors import LofarError, Problems, listed
+from lofar_spark.errors import LofarError, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.estimator.results import CoverageShift
 from lofar_spark.ranking.context import Context
@@ -19,86 +17,10 @@ from lofar_spark.ranking.score_task import Scored
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.interactions import interactions_of
-from lofar_spark.runs.record import LabelSummary, lack_for_retrain
-from lofar_spark.runs.sample import UNLABELLED, Role, Sample
-from lofar_spark.runs.targets import effective_training_rows
+from lofar_spark.runs.sample import Sample
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sources.source import quoted
 from lofar_spark.store.pieces import Failure
-
-_FEW_POSITIVES = 1000
-_FEW_EFFECTIVE_ROWS = 0.1
-_MANY_REPEATS = 0.2
-_BEYOND_CHANCE = 3.0
-
-
-def summarize_labels(sample: Sample, keys: RowKeys) -> tuple[LabelSummary, ...]:
-    """Refuses a sample on which a label cannot be both fitted and scored."""
-
-    def by_role(chosen: np.ndarray) -> dict[str, int]:
-        counts = np.bincount(sample.roles[chosen], minlength=len(Role)).tolist()
-        return dict(zip(map(str, Role), counts, strict=True))
-
-    summaries = tuple(
-        LabelSummary(
-            name=label.name,
-            expression=label.expression,
-            rows=by_role(sample.labels[label.name] != UNLABELLED),
-            positives=by_role(sample.labels[label.name] == 1),
-            unlabelled=sample.facts.unlabelled[label.name],
-        )
-        for label in keys.labels
-    )
-    problems = Problems()
-    for label in summaries:
-        for role in map(str, (Role.FIT, Role.SCORE)):
-            if not 0 < label.positives[role] < label.rows[role]:
-                problems.add(
-                    f"label {label.name!r} is too rare to split: {label.positives[role]:,} of the "
-                    f"{label.rows[role]:,} {role!r} rows are positive, and they need both kinds.\n"
-                    "Take more rows, or split them another way."
-                )
-                break
-    if sample.times is not None and sample.times.min() == sample.times.max():
-        problems.add(f"--time {keys.named['time'].name!r} has one value, so it orders nothing.")
-    problems.raise_any()
-    return summaries
-
-
-def sample_warnings(
-    sample: Sample, labels: Sequence[LabelSummary], folds: int | None
-) -> Iterator[str]:
-    scored = (Role.FIT, Role.SCORE) if folds else (Role.SCORE,)
-    advice = "" if folds or sample.times is not None else " --folds 5 scores more of the rows."
-    for label in labels:
-        if (positives := sum(label.positives[str(role)] for role in scored)) < _FEW_POSITIVES:
-            yield (
-                f"Label {label.name!r} has only {positives:,} positive rows to score on, so small "
-                f"differences between features are noise.{advice}"
-            )
-        if sample.weights is not None:
-            effective, actual = effective_training_rows(sample, label.name)
-            if effective < _FEW_EFFECTIVE_ROWS * actual:
-                yield (
-                    f"The weights are so uneven that the {actual:,} training rows of "
-                    f"{label.name!r} count as only {effective:,.0f}. The errors allow for that, "
-                    "but the order of the features may mean little. Cap the weights."
-                )
-        if rates := _differing_rates(label):
-            yield f"The positive rate of {label.name!r} differs between roles: {rates}."
-    if lack := lack_for_retrain(labels):
-        yield lack
-    if groups := sample.facts.row_groups:
-        yield (
-            f"The sample comes from {groups.count:,} of {groups.of:,} row groups, and the counts "
-            "of input rows are theirs. If the logs are stored in order of time or user, it is "
-            "narrower than they are: see whether another --seed gives the same ranking."
-        )
-    if sample.facts.repeated_share > _MANY_REPEATS:
-        yield (
-            f"{sample.facts.repeated_share:.0%} of the rows repeat another's identity, and share "
-            "its role. If they are separate events, give a key that tells them apart."
-        )
 
 
 def job_warnings(
@@ -136,6 +58,12 @@ def _flag_warnings(rows: Mapping[str, Sequence[Row]], unread_rows: int) -> Itera
             f"Most IDs of {listed(unseen)} were hardly seen in the rows that were read, and "
             f"{unread_rows:,} rows were not read. They cannot be judged, so select keeps them. To "
             "judge them, rank into a new folder with --learn-from all."
+        )
+    if sized := flagged(Flag.WEIGHT_SIZE):
+        yield (
+            f"The size of the weights of {listed(sized)} predicts more than the IDs do, and a "
+            "score does not see it, so select keeps them. If the keys name numbers, and not IDs, "
+            "say `values: features` for the map in rank.columns."
         )
     if rising := flagged(Flag.STILL_RISING):
         yield (
@@ -179,28 +107,31 @@ def _feature_warnings(scores: Mapping[str, Scored], sample: Sample, keys: RowKey
             f"The values of {listed(amounts)} look like amounts, but were ranked as IDs: they are "
             "text, perhaps through a unit or a stray cell. Mend them, or name them in --dense."
         )
-    by_separator: dict[str, list[str]] = {}
+    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for name, scored in scores.items():
         if scored.result and scored.result.profile.shift:
             yield _shift_warning(name, scored.result.profile.shift, sample, keys)
-        if scored.apparent_separator:
-            by_separator.setdefault(scored.apparent_separator, []).append(name)
-    for separator, names in by_separator.items():
-        yield (
-            f"The values of {listed(names)} look like lists, but each was ranked as one ID. To "
-            f"split them, give --list-separator {separator!r}."
+        if scored.missing_settings:
+            alike.setdefault(tuple(scored.missing_settings.items()), []).append(name)
+    for settings, names in alike.items():
+        yield _settings_warning(names, dict(settings))
+
+
+def _settings_warning(names: Sequence[str], settings: Mapping[str, str]) -> str:
+    # Imported here, since it loads the compiler.
+    from lofar_spark.columns.advice import as_entry
+
+    finding, flag = "look like IDs with weights, but each was ranked as one ID", ""
+    if settings.keys() == {"separator"}:
+        finding = "look like lists, but each was ranked as one ID"
+        flag = (
+            f"--list-separator {settings['separator']!r}, or " * settings["separator"].isprintable()
         )
-
-
-def _differing_rates(label: LabelSummary) -> str | None:
-    rates = {role: label.positives[role] / rows for role, rows in label.rows.items() if rows}
-    overall = sum(label.positives.values()) / sum(label.rows.values())
-    for a, b in combinations(rates, 2):
-        chance = math.sqrt(overall * (1 - overall) * (1 / label.rows[a] + 1 / label.rows[b]))
-        low, high = sorted((rates[a], rates[b]))
-        if high > 1.2 * low and high - low > _BEYOND_CHANCE * chance:
-            return ", ".join(f"{role} {rate:.2%}" for role, rate in rates.items())
-    return None
+    elif settings.keys() == {"padding"}:
+        finding = f"look padded with {settings['padding']}, which was ranked as an ID"
+        flag = f"--padding {settings['padding']}, or "
+    entry = as_entry(names[0], settings)
+    return f"The values of {listed(names)} {finding}. Give {flag}rank.columns: {entry}"
 
 
 def _shift_warning(name: str, shift: CoverageShift, sample: Sample, keys: RowKeys) -> str:

@@ -131,7 +131,7 @@ def _open(
 ) -> Opened:
     if previous and snapshot:
         # A Delta table in the catalog is bound by its version, and so has no count of rows.
-        rows = previous.input.rows
+        rows = None if config.query else previous.input.rows
         if rows is not None and catalog_rows(spark, listing, config.where) not in (None, rows):
             raise input_changed(run, previous)
         return lazy_source(spark, run, previous, config, listing, snapshot), previous.input

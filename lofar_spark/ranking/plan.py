@@ -1,7 +1,7 @@
 """Checks settings against a source, all at once, and says what will be ranked and how."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pyspark.sql import types as T
@@ -9,14 +9,15 @@ from pyspark.sql import types as T
 from lofar_spark.columns.base_scores import resolve_base_scores
 from lofar_spark.columns.fields import Fields
 from lofar_spark.columns.roles import ColumnChoice, choose_columns
-from lofar_spark.columns.types import id_type
+from lofar_spark.columns.types import id_type, is_vector
 from lofar_spark.columns.value_checks import Check, value_checks
-from lofar_spark.config.rank import RankSettings
+from lofar_spark.config.rank import ColumnSettings, RankConfig, RankSettings
 from lofar_spark.config.tables import load_tables
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.record import Columns, FeederChoice
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sources.source import Source
+from lofar_spark.store.survey import MAX_KEYS, Survey
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,10 @@ class Plan:
         return *self.keys.source.warnings, *self.choice.warnings
 
 
-def make_plan(source: Source, settings: RankSettings, base_score: Sequence[str] = ()) -> Plan:
-    fields, problems, reserved = Fields(source), Problems(), {}
+def make_plan(source: Source, settings: RankConfig, surveys: Mapping[str, Survey]) -> Plan:
+    """`surveys` are those of the source's maps of features and of its vectors."""
+    fields, problems, reserved = fields_of(source, settings, surveys), Problems(), {}
+    base_score = settings.base_score
     tables = load_tables(settings.tables) if settings.tables else ()
     with problems.collecting():
         keys = RowKeys.resolve(source, fields, settings)
@@ -49,13 +52,32 @@ def make_plan(source: Source, settings: RankSettings, base_score: Sequence[str] 
         base_scores = resolve_base_scores(base_score, [label.name for label in keys.labels], fields)
         reserved |= dict.fromkeys(base_scores.values(), "it is the base score")
     with problems.collecting():
-        choice = choose_columns(fields, reserved, settings, tables)
+        choice = choose_columns(fields, reserved, tables, embeddings_in(surveys))
         _check_candidates(choice.columns, fields, settings)
     try:
         problems.raise_any()
     except InputError as error:
         raise InputError(f"{error}\n{source.reading_hint}".strip()) from None
+    too_many = [
+        f"{name!r} has more than {MAX_KEYS:,} keys, so they are ranked as its IDs, and not as "
+        "features. If that is right, say `values: ignored` for it in rank.columns."
+        for name, survey in surveys.items()
+        if survey.keys is None
+        and name in choice.columns.features
+        and not is_vector(fields[name].type)
+    ]
+    choice = replace(choice, warnings=(*choice.warnings, *too_many))
     return Plan(keys, fields, choice, base_scores)
+
+
+def fields_of(source: Source, settings: ColumnSettings, surveys: Mapping[str, Survey]) -> Fields:
+    keys = {name: survey.keys for name, survey in surveys.items() if survey.keys is not None}
+    return Fields(source, settings, keys)
+
+
+def embeddings_in(surveys: Mapping[str, Survey]) -> dict[str, str]:
+    reason = "its vectors have no zeros, so they are embeddings and not IDs"
+    return {name: reason for name, survey in surveys.items() if survey.is_embedding}
 
 
 def choose_feeder(source: Source, wanted: Literal["auto", "direct", "spark"]) -> FeederChoice:

@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from lofar_spark.config.rank import RankSettings
-from lofar_spark.estimator.results import FeatureScore
+from lofar_spark.estimator.results import FeatureScore, has_signal
+from lofar_spark.metrics import Floats
 from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.sample import LostSampleError, Sample, SampleFacts, SampleRef
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sources.listing import InputChangedError
-from lofar_spark.sources.text.typed_text import apparent_separator, looks_like_amounts
+from lofar_spark.sources.text.typed_text import looks_like_amounts
 from lofar_spark.store.columns import Read, Unit
 from lofar_spark.store.pieces import Failure
 
@@ -27,13 +29,17 @@ if TYPE_CHECKING:
 
 
 class Scored(Record):
-    """A column's `result`, or the `error` that stopped it. Only results are stored."""
+    """A column's `result`, or the `error` that stopped it. Only results are stored.
+
+    `by_weight_size` has, for each label, any clear gain from the size of a row's weights alone.
+    """
 
     feature: str
     result: FeatureScore | None = None
     error: str | None = None
     source_vocabulary: int | None = None
-    apparent_separator: str | None = None
+    missing_settings: dict[str, str] = Field(default_factory=dict)
+    by_weight_size: dict[str, float] = Field(default_factory=dict)
     looks_like_amounts: bool = False
     is_whole_numbers: bool = False
     seconds: float = 0.0
@@ -76,19 +82,25 @@ class ScoreTask:
 
     def _score_feature(self, name: str, column: pa.ChunkedArray, sample: Sample) -> dict[str, Any]:
         # Imported here, since the driver has no use for the compiler.
+        from lofar_spark.columns.advice import missing_settings
         from lofar_spark.columns.id_lists import id_lists
         from lofar_spark.estimator.score import score_feature
+        from lofar_spark.ranking.dense_leaks import score_dense
 
-        settings = self.settings
+        settings, format = self.settings, self.settings.format_of(name)
         rows, targets = rows_and_targets(sample, bool(settings.time or settings.split))
         folds = settings.folds and folds_of(sample, settings.folds)
-        lists = id_lists(column, settings.list_separator, settings.list_cap)
+        lists = id_lists(column, format)
         background, distinct = self.counts.read(name) if self.counts else (None, None)
         result = score_feature(lists, rows, folds or targets, settings, background)
+        sizes = {} if lists.peaks is None else score_dense(_filled(lists.peaks), sample).labels
         return {
             "result": result,
+            "by_weight_size": {
+                x: s.score for x, s in sizes.items() if has_signal(s.score, s.ne_se)
+            },
             "source_vocabulary": distinct if sample.unsampled_rows else result.sample_vocabulary,
-            "apparent_separator": None if settings.list_separator else apparent_separator(column),
+            "missing_settings": missing_settings(column, lists, format),
             "looks_like_amounts": looks_like_amounts(column),
         }
 
@@ -102,6 +114,12 @@ class ScoreTask:
             pa.types.is_float64(column.type) and len(known) and (known == known.round()).all()
         )
         return {"result": score_dense(values, sample), "is_whole_numbers": bool(is_whole)}
+
+
+def _filled(peaks: Floats) -> Floats:
+    """That a list is empty is the placeholder's signal, so it gets the usual size."""
+    known = peaks[~np.isnan(peaks)]
+    return np.where(np.isnan(peaks), np.median(known) if len(known) else 1, peaks)
 
 
 def load_kernels() -> None:

@@ -9,7 +9,6 @@ from multiprocessing.pool import ThreadPool
 from threading import Event
 from typing import Any
 
-import numpy as np
 from pyspark.sql import SparkSession
 
 from lofar_spark.errors import InputError
@@ -118,9 +117,10 @@ def _code_columns(
 def _training(context: Context, label: str) -> Training:
     sample = context.store.sample.load()
     rows, fit_rows = training_rows(sample)
-    weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
     groups = None if sample.groups is None else sample.groups[rows]
-    return Training.of(sample.labels[label][rows], weights, groups, fit_rows)
+    return Training.of(
+        sample.truth(label, rows), sample.loss_weights(label, rows), groups, fit_rows
+    )
 
 
 @dataclass(frozen=True)

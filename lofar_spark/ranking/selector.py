@@ -7,16 +7,20 @@ from pyspark.ml import Estimator, Model
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasInputCols, HasLabelCol, HasWeightCol
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
+from lofar_spark.columns.types import is_list_of_lists, is_vector
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.ranking.api import ranked_by
 from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL
+from lofar_spark.sources.source import column_at
 
-_DOUBTS = frozenset({Flag.COVERAGE_SHIFT, Flag.UNSEEN_IDS})
+_DOUBTS = frozenset({Flag.COVERAGE_SHIFT, Flag.UNSEEN_IDS, Flag.WEIGHT_SIZE})
 
 
 def _param(name: str, doc: str, convert: Any) -> Param[Any]:
@@ -46,7 +50,25 @@ class LoFarSelectorModel(Model, _Saveable):
         return list(self.getOrDefault(self.dropped))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return dataset.drop(*self.droppedFeatures)
+        dropped = self.droppedFeatures
+        for column in dataset.schema:
+            prefix = f"{column.name}."
+            keys = [name.removeprefix(prefix) for name in dropped if name.startswith(prefix)]
+            if keys and isinstance(column.dataType, T.MapType):
+                dataset = dataset.withColumn(column.name, _without(column.name, keys))
+        return dataset.drop(*dropped)
+
+
+def _without(column: str, keys: list[str]) -> Column:
+    return F.map_filter(column_at((column,)), lambda key, _: ~key.cast("string").isin(keys))
+
+
+def _left_alone(dataset: DataFrame, excluded: str | list[str]) -> list[str]:
+    """Later stages of a pipeline need its vectors, so those are candidates only if named."""
+    others = [
+        c.name for c in dataset.schema if is_vector(c.dataType) or is_list_of_lists(c.dataType)
+    ]
+    return [*([excluded] if isinstance(excluded, str) else excluded), *others]
 
 
 class LoFarSelector(
@@ -86,6 +108,8 @@ class LoFarSelector(
         named = {"label": "labelCol", "features": "inputCols", "weight": "weightCol"}
         settings = {key: self.getOrDefault(p) for key, p in named.items() if self.isDefined(p)}
         settings = self.getOrDefault(self.options) | settings
+        if not (settings.get("features") or settings.get("tables")):
+            settings["exclude"] = _left_alone(dataset, settings.get("exclude", ()))
         if (method := self.getOrDefault(self.method)) == INCREMENTAL:
             raise InputError(f"{INCREMENTAL} says only what is worth adding, and cannot prune.")
         with ranked_by(dataset, method, settings.pop("out", None), settings) as (ranking, outcome):
@@ -97,8 +121,11 @@ class LoFarSelector(
         unjudged |= {row["feature"] for row in rows if _DOUBTS.intersection(row["flags"])}
         places = budget - len(unjudged.intersection(best_first))
         dropped = [name for name in best_first if name not in unjudged][max(places, 0) :]
-        if any(len(plan.fields[name].path) > 1 for name in dropped):
-            raise InputError("LoFarSelector drops whole columns. Select struct fields out first.")
+        if any(len(plan.fields[name].path) > 1 or plan.fields[name].members for name in dropped):
+            raise InputError(
+                "LoFarSelector drops whole columns, or keys of maps. Make each struct field and "
+                "each joined list a column first."
+            )
         kept = set(best_first).difference(dropped)
         selected = [name for name in best_first if name in kept]
         return LoFarSelectorModel()._set(selected=selected, dropped=dropped)

@@ -3,28 +3,36 @@
 import platform
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 
 import pyspark
 from pyspark.sql import SparkSession
 
+from lofar_spark.columns.fields import Field, Fields
+from lofar_spark.columns.types import is_vector
 from lofar_spark.columns.value_checks import faults_in_first_rows
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.errors import InputError, Problems
 from lofar_spark.progress import log
-from lofar_spark.ranking import binding, diagnostics
+from lofar_spark.ranking import binding
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.plan import Plan, choose_feeder, make_plan
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity, RunRecord
 from lofar_spark.runs.sample import LostSampleError, Sample, SampleRef, read_sample
+from lofar_spark.sampling.checks import sample_warnings, summarize_labels
 from lofar_spark.sampling.draw import draw_sample
 from lofar_spark.sampling.folds import folds_of
+from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sampling.row_groups import sampled_rows
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.spark.stages import Stages
 from lofar_spark.store.columns import ColumnStore, Read, Unit, extraction_of
 from lofar_spark.store.shuffled import ShuffledColumns
 from lofar_spark.store.snapshot import LazySource
+from lofar_spark.store.survey import Survey, survey_directly, survey_through_spark, to_survey
 
 Opened = tuple[LazySource, InputIdentity]
 
@@ -41,16 +49,25 @@ def set_up(
     """`is_shared` says that the executors can see the run folder."""
     with stages.timed("check"):
         origin, identity = open_source()
-        plan = make_plan(origin.described(spark), config, config.base_score)
-        feeder = choose_feeder(plan.keys.source, config.feeder)
+        source = origin.described(spark)
+        fields = Fields(source, config)
+        # Which features a map holds is known only from the sample, so its plan has to wait.
+        plan = None if (unknown := to_survey(fields)) else make_plan(source, config, {})
+        keys = plan.keys if plan else RowKeys.resolve(source, fields, config)
+        feeder = choose_feeder(source, config.feeder)
     with stages.timed("sample"):
         sample_id = previous.sample_id if previous else binding.sample_id(config, identity)
         sample, is_new = _sample(run, sample_id, origin, plan, config)
-        labels = diagnostics.summarize_labels(sample, plan.keys)
+        labels = summarize_labels(sample, keys)
         if is_new:
             sample.write(run.sample_file(sample_id))
         if origin.is_open:
             origin.snapshot.write(run, sample_id)
+    where = SampleRef(run.sample_file(sample_id) if is_shared else sample)
+    if plan is None:
+        with stages.timed("survey"):
+            survey = partial(_survey, run, sample_id, origin, where, feeder.name == "direct")
+            plan = make_plan(source, config, {field.name: survey(field) for field in unknown})
 
     resolved = {
         "input": identity.location,
@@ -70,7 +87,7 @@ def set_up(
         columns=plan.columns,
         tables=plan.choice.tables,
         feeder=feeder,
-        warnings=(*plan.warnings, *diagnostics.sample_warnings(sample, labels, config.folds)),
+        warnings=(*plan.warnings, *sample_warnings(sample, labels, config.folds)),
         versions=_versions(),
         **({"created_at": previous.created_at, "stages": previous.stages} if previous else {}),
     )
@@ -82,14 +99,13 @@ def set_up(
         *(feeder.name, feeder.reason),
     )
 
-    where = SampleRef(run.sample_file(sample_id) if is_shared else sample)
     kind = ColumnStore if is_shared else ShuffledColumns
     store = kind(spark, extraction_of(run, record, where), origin, feeder.name == "direct")
     return Context(run, record, plan, store, stages)
 
 
 def _sample(
-    run: RunFolder, sample_id: str, origin: LazySource, plan: Plan, config: RankConfig
+    run: RunFolder, sample_id: str, origin: LazySource, plan: Plan | None, config: RankConfig
 ) -> tuple[Sample, bool]:
     """The stored sample or, if that is missing or damaged, the same one drawn again."""
     sample = None
@@ -102,19 +118,39 @@ def _sample(
             sample = draw_sample(keys, config)
         except InputError as error:
             # There is no sample to check, but one message should name all that is wrong.
-            faults = faults_in_first_rows(keys.source.frame, plan.fields, plan.value_checks)
+            checks = plan.value_checks if plan else {}
+            faults = faults_in_first_rows(keys.source.frame, origin.fields, checks)
             raise InputError("\n".join([str(error), *faults])) from None
     if config.folds:
         folds_of(sample, config.folds)
     return sample, is_new
 
 
+def _survey(
+    run: RunFolder,
+    sample_id: str,
+    origin: LazySource,
+    sample: SampleRef,
+    is_direct: bool,
+    field: Field,
+) -> Survey:
+    parts, key = run.parts("surveys", Survey), part_key(sample_id, field.path)
+    if (survey := parts.read([key]).get(key)) is None:
+        source = origin.source
+        if is_direct and source.files and not is_vector(field.type):
+            survey = survey_directly(source.frame, source.files, sample, field)
+        else:
+            survey = survey_through_spark(sampled_rows(origin.keys, sample.load().facts), field)
+        parts.write(key, survey)
+    return survey
+
+
 def fill_store(context: Context, needs_copy: bool) -> None:
     """Stores every column that a method or `lofar prepare` will need, and checks their values."""
     store, plan = context.store, context.plan
     with context.stages.timed("store"):
-        if needs_copy or not store.points_at_source:
-            store.fill([*plan.columns.features, *plan.columns.dense, *plan.base_scores.values()])
+        names = [*plan.columns.features, *plan.columns.dense, *plan.base_scores.values()]
+        store.fill(names if needs_copy else store.worth_copying(names))
         checks = plan.value_checks
 
         def check(unit: Unit, read: Read) -> list[str]:

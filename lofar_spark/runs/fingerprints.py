@@ -35,7 +35,11 @@ class Input(StrEnum):
             case Input.DENSE:
                 return (sorted(record.columns.dense),)
             case Input.LISTS:
-                return config.list_separator, config.list_cap
+                newer = config.model_dump(include={"padding", "columns"}, exclude_defaults=True)
+                newer |= dict.fromkeys(record.columns.weighted, "weighted")
+                # The order of patterns matters, and a key's hash would sort them.
+                order = [newer, list(config.columns)] if newer else []
+                return config.list_separator, config.list_cap, *order
             case Input.TABLES:
                 tables = sorted(record.tables, key=lambda table: table.name)
                 return ([table.model_dump(exclude_defaults=True) for table in tables],)

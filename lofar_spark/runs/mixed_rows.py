@@ -23,8 +23,7 @@ class Totals(Record):
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> Self:
-        positive = float(outcomes.weights[outcomes.positive].sum())
-        rows = len(outcomes.positive)
+        rows, positive = len(outcomes.positive), outcomes.positive_weight
         return cls(rows=rows, weight=outcomes.total_weight, positive_weight=positive)
 
     def __add__(self, other: "Totals") -> "Totals":
@@ -88,6 +87,10 @@ def label_column(rows_key: str, label: str) -> str:
 
 def weight_column(rows_key: str) -> str:
     return part_key(rows_key, "weight")
+
+
+def trials_of(rows_key: str, label: str) -> str:
+    return part_key(rows_key, "trials", label)
 
 
 def mixed_folder(run: RunFolder, column: str) -> Location:

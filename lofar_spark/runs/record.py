@@ -59,7 +59,10 @@ class InputIdentity(Record):
 
 
 class LabelSummary(Record):
-    """`rows` and `positives` count the sample by role. `unlabelled` counts the input's rows."""
+    """`rows` and `positives` count the sample by role. `unlabelled` counts the input's rows.
+
+    The `positives` of a share are those of all its trials, and an amount has none.
+    """
 
     name: str
     expression: str
@@ -67,6 +70,7 @@ class LabelSummary(Record):
     positives: dict[str, int]
     unlabelled: int
     background_rows: int = 0
+    kind: Literal["binary", "share", "amount"] = "binary"
 
 
 def lack_for_retrain(labels: Sequence[LabelSummary]) -> str | None:
@@ -81,12 +85,16 @@ def lack_for_retrain(labels: Sequence[LabelSummary]) -> str | None:
 
 
 class Columns(Record):
-    """The part that each input column plays. `skipped` gives the reason for each left out."""
+    """The part that each input column plays. `skipped` gives the reason for each left out.
+
+    The IDs of the `weighted` features have weights.
+    """
 
     features: tuple[str, ...]
     dense: tuple[str, ...]
     skipped: dict[str, str]
     group: str | None = None
+    weighted: tuple[str, ...] = ()
 
 
 class FeederChoice(Record):

@@ -1,20 +1,28 @@
 """The sampled rows with their labels and roles, in the order that every reader keeps."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lofar_spark.errors import InputError
-from lofar_spark.metrics import Floats, Ints, Outcomes
+from lofar_spark.metrics import Floats, Ints, Outcomes, bounded
 from lofar_spark.runs.record import Record
 from lofar_spark.storage import Location
 
 UNLABELLED = -1
-_LABEL_PREFIX = "label:"
+_PREFIXES = {"labels": "label:", "values": "value:", "trials": "trials:"}
+
+
+def value_column(label: str) -> str:
+    return _PREFIXES["values"] + label
+
+
+def trials_column(label: str) -> str:
+    return _PREFIXES["trials"] + label
 
 
 class Role(IntEnum):
@@ -69,6 +77,9 @@ class Sample:
     Rows with equal `fingerprints` are alike in all that is stored here, so they can swap places.
     `files` (indexes into `facts.files`) and `positions` say where a row lies, if it is in Parquet.
     `weights` are the user's times the `sampling_weights`, which undo the favouring of positives.
+
+    A label that is a share or an amount also has `values`, and is 1 where its value is above 0.
+    Only a share has `trials`.
     """
 
     facts: SampleFacts
@@ -83,6 +94,8 @@ class Sample:
     times: Floats | None = None
     files: Ints | None = None
     positions: Ints | None = None
+    values: dict[str, Floats] = field(default_factory=dict)
+    trials: dict[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.roles)
@@ -103,17 +116,50 @@ class Sample:
             chosen &= self.labels[label] != UNLABELLED
         return np.flatnonzero(chosen).astype(np.int32)
 
+    def shares_of(self, label: str, values: Floats) -> Floats:
+        """A share stays as it is. An amount becomes its mid-rank quantile among the `fit` rows."""
+        if label in self.trials:
+            return values
+        amounts, below = self._distributions[label]
+        first, last = np.searchsorted(amounts, values), np.searchsorted(amounts, values, "right")
+        return (below[first] + below[last]) / 2
+
+    def truth(self, label: str, rows: Ints) -> np.ndarray:
+        """What a model should predict for these rows, from 0 to 1, or else `UNLABELLED`."""
+        labels = self.labels[label][rows]
+        if label not in self.values:
+            return labels
+        shares = self.shares_of(label, self.values[label][rows])
+        return np.where(labels == UNLABELLED, UNLABELLED, shares)
+
+    def row_weights(self, rows: Ints) -> Floats:
+        return np.ones(len(rows)) if self.weights is None else self.weights[rows]
+
+    def loss_weights(self, label: str, rows: Ints) -> Floats:
+        """The weights of these rows in a label's loss, where a share counts for all its trials."""
+        weights = self.row_weights(rows)
+        return weights * self.trials[label][rows] if label in self.trials else weights
+
     def outcomes(self, label: str, rows: Ints) -> Outcomes:
-        return Outcomes(
-            positive=self.labels[label][rows] == 1,
-            weights=np.ones(len(rows)) if self.weights is None else self.weights[rows],
-            groups=None if self.groups is None else self.groups[rows],
-        )
+        groups = None if self.groups is None else self.groups[rows]
+        return Outcomes.of(self.truth(label, rows), self.loss_weights(label, rows), groups)
+
+    @cached_property
+    def _distributions(self) -> dict[str, tuple[Floats, Floats]]:
+        """Each amount's sorted `fit` values, and the share of the weight that is before each."""
+        found = {}
+        for label in self.values.keys() - self.trials.keys():
+            fit = self.rows(Role.FIT, label)
+            fit = fit[np.argsort(self.values[label][fit], kind="stable")]
+            below = np.append(0, bounded(self.row_weights(fit)).cumsum())
+            found[label] = self.values[label][fit], below / (below[-1] or 1)
+        return found
 
     def write(self, file: Location) -> None:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        arrays |= {_LABEL_PREFIX + name: labels for name, labels in self.labels.items()}
+        stored = {own.name: getattr(self, own.name) for own in fields(self)}
+        arrays = {name: value for name, value in stored.items() if isinstance(value, np.ndarray)}
+        for kind, prefix in _PREFIXES.items():
+            arrays |= {prefix + label: values for label, values in stored[kind].items()}
         table = pa.table(arrays, metadata={"facts": self.facts.model_dump_json()})
         file.write_table(table, use_dictionary=False)
 
@@ -138,13 +184,10 @@ def read_sample(file: Location) -> Sample:
             "Run lofar rank again, which draws the same sample from the input."
         ) from None
     arrays = {name: table[name].to_numpy() for name in table.column_names}
-    labels = {
-        name.removeprefix(_LABEL_PREFIX): arrays.pop(name)
-        for name in table.column_names
-        if name.startswith(_LABEL_PREFIX)
-    }
-    facts = SampleFacts.model_validate_json(table.schema.metadata[b"facts"])
-    return Sample(facts=facts, labels=labels, **arrays)
+    for kind, prefix in _PREFIXES.items():
+        names = [name for name in table.column_names if name.startswith(prefix)]
+        arrays[kind] = {name.removeprefix(prefix): arrays.pop(name) for name in names}
+    return Sample(SampleFacts.model_validate_json(table.schema.metadata[b"facts"]), **arrays)
 
 
 @dataclass(frozen=True)

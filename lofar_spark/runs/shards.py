@@ -74,6 +74,7 @@ class EncodedTable(Record):
     """Features that share a vocabulary. Their columns hold lists of embedding rows.
 
     `rows` counts those rows. `vocabulary` counts the distinct IDs of `fit` rows, rare ones too.
+    The `weighted` features have a second column, of weights, and here the usual size of those.
     """
 
     key: str
@@ -83,6 +84,7 @@ class EncodedTable(Record):
     ids_in_a_row: float = 0.0
     seen: dict[str, CountShares] = Field(default_factory=dict)
     spaces: dict[str, IdSpace] = Field(default_factory=dict)
+    weighted: dict[str, float] = Field(default_factory=dict)
 
 
 class EncodedMatch(Record):
@@ -183,6 +185,10 @@ def column_key(unit_key: str, name: str) -> str:
     return part_key(unit_key, name)
 
 
+def weights_key(table_key: str, feature: str) -> str:
+    return part_key(table_key, feature, "weights")
+
+
 def column_file(run: RunFolder, column: str) -> Location:
     return run.private("shards") / f"{column}.arrow"
 
@@ -253,7 +259,11 @@ class Shards:
         manifest = self.manifest
         names = [(table.key, feature) for table in manifest.tables for feature in table.features]
         names += [(column.key, column.name) for column in manifest.dense]
-        return manifest.layouts | {column_key(k, name): manifest.layouts[k] for k, name in names}
+        return manifest.layouts | {
+            column(key, name): manifest.layouts[key]
+            for key, name in names
+            for column in (column_key, weights_key)
+        }
 
     def _read(self, file: Location, shard: int) -> pa.Array:
         try:

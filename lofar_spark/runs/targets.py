@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lofar_spark.estimator.rows import Rows, Target
+from lofar_spark.estimator.rows import Fractions, Rows, Target
 from lofar_spark.metrics import Floats, Ints, Outcomes, bounded, effective_rows, weight_error
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 
@@ -45,6 +45,9 @@ def target_of(
     labelled, scored = labels[fit] != UNLABELLED, labels[score] != UNLABELLED
     outcomes = bounded_outcomes(sample, label, score[scored])
     target = Target(labels[fit], None, scored, outcomes, outcomes.losses(base_rates))
+    if label in sample.values:
+        trials = sample.trials[label][fit] if label in sample.trials else np.ones(len(fit))
+        target = replace(target, fractions=Fractions(sample.truth(label, fit).clip(0), trials))
     if sample.weights is None:
         return target
 
@@ -54,13 +57,14 @@ def target_of(
         return spread
 
     fitted = bounded_outcomes(sample, label, fit[labelled])
+    weights = bounded(sample.weights[fit[labelled]])
     sampling = None if sample.sampling_weights is None else sample.sampling_weights[fit[labelled]]
-    user = fitted.weights if sampling is None else fitted.weights / sampling
+    user = weights if sampling is None else weights / sampling
     mean = float(np.average(user, weights=sampling))
-    scale = float(sample.weights[fit[labelled]].max()) / float(fitted.weights.max())
+    scale = float(sample.weights[fit[labelled]].max()) / float(weights.max())
     return replace(
         target,
-        fit_weights=of_fit_rows(fitted.weights / np.mean(fitted.weights)),
+        fit_weights=of_fit_rows(weights / np.mean(weights)),
         user_weights=of_fit_rows(user / mean),
         sampling_weights=None if sampling is None else of_fit_rows(sampling),
         mean_user_weight=mean * scale,
@@ -83,10 +87,9 @@ def effective_training_rows(sample: Sample, label: str) -> tuple[float, int]:
     downsampling of negatives cost nothing.
     """
     rows = np.append(sample.rows(Role.FIT, label), sample.rows(Role.SCORE, label))
-    outcomes = sample.outcomes(label, rows)
-    weights = bounded(outcomes.weights)
+    weights = bounded(sample.row_weights(rows))
     if sample.sampling_weights is not None:
         weights = weights / sample.sampling_weights[rows]
-    classes = weights[outcomes.positive], weights[~outcomes.positive]
+    classes = replace(sample.outcomes(label, rows), weights=weights).class_weights
     kept = min(effective_rows(part) / len(part) for part in classes if len(part))
     return kept * len(rows), len(rows)

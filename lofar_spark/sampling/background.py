@@ -10,9 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.errors import InputError
+from lofar_spark.estimator.rows import Fractions
 from lofar_spark.metrics import Bools, Ints
 from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.sample import TRAIN, UNLABELLED, Role, Sample, SampleRef
+from lofar_spark.runs.sample import (
+    TRAIN,
+    UNLABELLED,
+    Role,
+    Sample,
+    SampleRef,
+    trials_column,
+    value_column,
+)
 from lofar_spark.runs.targets import first_late_time
 from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sampling.keys import RowKeys
@@ -25,6 +34,15 @@ BARRED = 0
 
 def class_column(label: str) -> str:
     return f"class:{label}"
+
+
+def fractions_of(rows: pa.Table, label: str) -> Fractions | None:
+    """What `BackgroundRule.classify` says of a label that is a share or an amount."""
+    if value_column(label) not in rows.column_names:
+        return None
+    has_trials = trials_column(label) in rows.column_names
+    trials = rows[trials_column(label)].to_numpy() if has_trials else np.ones(len(rows))
+    return Fractions(rows[value_column(label)].to_numpy(), trials)
 
 
 def labels_of(classes: Ints) -> Ints:
@@ -46,7 +64,7 @@ class BackgroundRule:
     folds: int | None = None
 
     def classify(self, keys: pa.Table, is_sampled: Bools | None = None) -> pa.Table:
-        """Each row's class for each label, and its weight, from the columns of `RowKeys`.
+        """Each row's class or share for each label, and its weight, from the columns of `RowKeys`.
 
         Without `is_sampled`, a row is taken to be sampled if a sampled row has its identity.
         """
@@ -71,6 +89,9 @@ class BackgroundRule:
             class_column(label): (1 + 2 * part + values) * (allowed & (values != UNLABELLED))
             for label, values in self.strata.decode(columns["stratum"]).items()
         }
+        for label in sample.values:
+            classes[value_column(label)] = sample.shares_of(label, columns[value_column(label)])
+        classes |= {trials_column(label): columns[trials_column(label)] for label in sample.trials}
         if "weight" in columns:
             # A row heavier than any `fit` row would move rates, and no error would show it.
             weights = np.minimum(columns["weight"], held_out.largest_weight)

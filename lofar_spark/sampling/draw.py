@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 from lofar_spark.config.rank import MAX_SAMPLE_ROWS, SampleSettings
 from lofar_spark.errors import InputError
-from lofar_spark.runs.sample import Sample, SampleFacts
+from lofar_spark.runs.sample import Sample, SampleFacts, trials_column, value_column
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sampling.quotas import Quotas, favouring_positives, proportional
 from lofar_spark.sampling.row_groups import draw_row_groups, narrowed
@@ -204,4 +204,6 @@ def _as_sample(
         times=arrays.get("time"),
         files=arrays.get("file"),
         positions=arrays.get("position"),
+        values={x.name: arrays[c] for x in keys.labels if (c := value_column(x.name)) in arrays},
+        trials={x.name: arrays[c] for x in keys.labels if (c := trials_column(x.name)) in arrays},
     )

@@ -38,7 +38,7 @@ def _target(sample: Sample, label: str, rows: Ints, bounds: Ints) -> Target:
     for start, stop in pairwise(bounds):
         others = np.delete(rows, np.s_[start:stop])[np.delete(scored, np.s_[start:stop])]
         fit = bounded_outcomes(sample, label, others)
-        if fit.positive.all() or not fit.positive.any():
+        if not 0 < fit.positive_weight < fit.total_weight:
             raise InputError(
                 f"--folds cannot score label {label!r}: one fold has all the rows of a class.\n"
                 "Take more rows, or leave --folds out."

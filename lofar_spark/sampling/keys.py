@@ -66,8 +66,10 @@ class RowKeys:
         return Strata([label.name for label in self.labels])
 
     def columns(self) -> dict[str, Column]:
-        """`identity` and `stratum`, then `weight`, `time` and `group` if they were asked for."""
+        """`identity` and `stratum`, then what labels and options call for."""
         columns = {"identity": self._identity(), "stratum": self.stratum()}
+        for label in self.labels:
+            columns |= label.columns()
         if "weight" in self.named:
             columns["weight"] = self._weight()
         if "time" in self.named:

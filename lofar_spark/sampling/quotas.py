@@ -42,7 +42,7 @@ def favouring_positives(counts: Mapping[int, int], size: int, strata: Strata) ->
     wanted = size * min(_WANTED_SHARE, _MAX_SHARE_OF_ALL_LABELS / len(strata.labels))
     rates = np.zeros(len(rows))
     for values in strata.decode(numbers).values():
-        rate = min(wanted / rows[values == 1].sum(), _MAX_SHARE_OF_POSITIVES)
+        rate = min(wanted / max(rows[values == 1].sum(), 1), _MAX_SHARE_OF_POSITIVES)
         rates = np.maximum(rates, rate * (values == 1))
 
     quotas = (rates * rows).astype(np.int64)

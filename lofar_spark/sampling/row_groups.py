@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, pairwise
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lofar_spark.errors import InputError
 from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.sample import RowGroups
+from lofar_spark.runs.sample import RowGroups, SampleFacts
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sources.parquet_files import DataFile, group_starts, open_parquet
 from lofar_spark.sources.source import FILE, POSITION, Source
@@ -68,6 +68,10 @@ def narrowed(source: Source, groups: RowGroups | None) -> Source:
     frame = in_files.join(table.hint("broadcast"), is_inside, "left_semi")
     rows = sum(group.stop - group.start for group in drawn)
     return replace(source, frame=frame, max_rows=rows)
+
+
+def sampled_rows(keys: RowKeys, facts: SampleFacts) -> DataFrame:
+    return narrowed(keys.source, facts.row_groups).frame.where(keys.within(facts.cutoffs))
 
 
 def file_name() -> Column:

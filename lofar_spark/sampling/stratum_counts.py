@@ -6,7 +6,7 @@ from operator import or_
 
 import pyarrow as pa
 
-from lofar_spark.columns.labels import Spelling
+from lofar_spark.columns.labels import FractionalLabel, Spelling
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.sample import SPLIT_NAMES
 from lofar_spark.sampling.keys import Mark, RowKeys
@@ -48,7 +48,12 @@ def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
             rows[spelling] += cell["count"]
         unlabelled[label.name] = rows[Spelling.MISSING]
         negatives = rows[Spelling.ZERO] + rows[Spelling.MINUS_ONE]
-        if rows[Spelling.OTHER] or (rows[Spelling.ZERO] and rows[Spelling.MINUS_ONE]):
+        if isinstance(label, FractionalLabel):
+            if rows[Spelling.OTHER]:
+                problems.add(label.out_of_range(rows[Spelling.OTHER]))
+            elif not negatives + rows[Spelling.ONE]:
+                problems.add(f"label {label.name!r} is missing in every row.")
+        elif rows[Spelling.OTHER] or (rows[Spelling.ZERO] and rows[Spelling.MINUS_ONE]):
             problems.add(str(label.not_binary(keys.source.frame)))
         elif not (negatives and rows[Spelling.ONE]):
             problems.add(

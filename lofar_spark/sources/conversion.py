@@ -1,7 +1,8 @@
-"""Converts CSV, JSON Lines and ORC to Parquet, once, so that all files are then read one way."""
+"""Converts other formats to Parquet, once, so that all files are then read one way."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -27,7 +28,9 @@ def converted(
 ) -> dict[str, StoredFile]:
     """The Parquet twin of each file, under the same partition folders."""
     files = listing.files
-    if listing.format != "orc":
+    if listing.format == "tfrecord":
+        files = {path: file for path, file in files.items() if file.size}
+    elif listing.format != "orc":
         # Jobs often leave empty parts beside the full ones.
         files = {path: file for path, file in files.items() if not _is_blank(file, settings)}
     if not files:
@@ -65,6 +68,11 @@ def reading_settings(settings: InputSettings) -> dict[str, object]:
 def _reader(kind: str, files: Sequence[StoredFile], settings: InputSettings) -> Reader:
     if kind == "orc":
         return _orc_stripes
+    if kind == "tfrecord":
+        # Imported here, since its library loads PyTorch if that is installed.
+        from lofar_spark.sources.tfrecords import examples_in, schema_of
+
+        return partial(examples_in, schema_of(files))
     if kind == "json":
         return lambda file: iter(
             [read_json_lines(open_text(file, settings.encoding).read(), file.location)]

@@ -7,7 +7,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from lofar_spark.config.rank import InputSettings
+from lofar_spark.config.rank import QUERY, InputSettings
 from lofar_spark.errors import InputError
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity
@@ -15,6 +15,7 @@ from lofar_spark.sources.conversion import converted
 from lofar_spark.sources.hadoop_files import marker_through_spark, read_through_spark
 from lofar_spark.sources.listing import CATALOG, DATAFRAME, Listing, list_input
 from lofar_spark.sources.parquet_table import ParquetTable
+from lofar_spark.sources.query import queried
 from lofar_spark.sources.source import Source, check_width, content_hash, spark_message
 from lofar_spark.sources.tables.delta import open_delta
 from lofar_spark.sources.tables.iceberg import open_iceberg
@@ -33,7 +34,10 @@ def open_input(
     scratch: Location,
 ) -> tuple[Source, InputIdentity]:
     source, identity = open_source(spark, listing, settings, where, scratch)
-    identity = identity or _identity_by_rows(source, listing)
+    if settings.query or not identity:
+        # A query may read other tables, so only its rows can identify them.
+        version = identity and identity.version
+        identity = _identity_by_rows(source, listing).model_copy(update={"version": version})
     return source, identity.model_copy(update={"spark_only": listing.spark_only})
 
 
@@ -48,6 +52,21 @@ def open_source(
 
     Files that are not Parquet are converted, once, into `scratch`.
     """
+    if not settings.query:
+        return _open(spark, listing, settings, where, scratch)
+    if listing.format == QUERY:
+        return queried(spark, settings.query, None).where(where), None
+    source, identity = _open(spark, listing, settings, None, scratch)
+    return queried(spark, settings.query, source).where(where), identity
+
+
+def _open(
+    spark: SparkSession,
+    listing: Listing,
+    settings: InputSettings,
+    where: str | None,
+    scratch: Location,
+) -> tuple[Source, InputIdentity | None]:
     try:
         kind = _kind(spark, listing)
         if kind in _VERSIONED:

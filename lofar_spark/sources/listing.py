@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from pyarrow import fs
 
-from lofar_spark.config.rank import InputSettings
+from lofar_spark.config.rank import QUERY, InputSettings
 from lofar_spark.errors import InputError, listed
 from lofar_spark.progress import log
 from lofar_spark.runs.parts import part_key
@@ -35,6 +35,7 @@ _FORMAT_OF_SUFFIX = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".csv", ".tsv", ".txt"], "csv"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
+    **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecord"),
     ".orc": "orc",
 }
 _COMPRESSION_OF_SUFFIX = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -120,12 +121,14 @@ def is_table_name(text: str) -> bool:
 
 def list_input(settings: InputSettings, feeder: str = "direct") -> Listing:
     """Under the feeder `spark`, Python leaves a remote file or folder alone if it can."""
+    if settings.input == QUERY:
+        return Listing(QUERY, QUERY)
     location = Location.parse(settings.input)
     kind = settings.format or (
         "iceberg" if _is_iceberg_file(location) else format_of(location.name)
     )
     spark_only = feeder == "spark" and not (
-        location.is_local or "*" in location.url or kind in ("csv", "json")
+        location.is_local or "*" in location.url or kind in ("csv", "json", "tfrecord")
     )
     if spark_only or not location.is_reachable or _is_iceberg_file(location):
         return Listing(location.url, kind or "parquet", location, spark_only=spark_only)
@@ -199,7 +202,8 @@ def format_of(name: str) -> str | None:
     path = PurePosixPath(name.lower())
     if path.suffix in _COMPRESSION_OF_SUFFIX:
         path = path.with_suffix("")
-    return _FORMAT_OF_SUFFIX.get(path.suffix)
+    # TensorFlow names its shards like `train.tfrecord-00001-of-00016`.
+    return _FORMAT_OF_SUFFIX.get(re.sub(r"-\d+-of-\d+$", "", path.suffix))
 
 
 def _one_format(

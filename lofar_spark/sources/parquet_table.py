@@ -136,8 +136,8 @@ def _footer(file: StoredFile) -> tuple[bytes, int]:
         if isinstance(error, pa.ArrowInvalid) and not _claims_to_be_parquet(file):
             raise InputError(
                 f"{file.location} is in no format that its name gives, and is not Parquet.\n"
-                "Parquet, Delta, Iceberg, ORC, CSV and JSON Lines are read. If it is one of those, "
-                "give --format."
+                "Parquet, Delta, Iceberg, ORC, CSV, JSON Lines and TFRecord are read. If it is one "
+                "of those, give --format."
             ) from None
         raise InputError(
             f"{file.location} cannot be read as Parquet: {str(error).strip().rstrip('.')}.\n"

@@ -17,6 +17,7 @@ _TITLES = {
     "start": "Starting Spark",
     "check": "Checking the input",
     "sample": "Drawing the sample",
+    "survey": "Looking into maps and vectors",
     "store": "Storing the sampled columns",
     "count": "Counting IDs in the other rows",
     "score": "Scoring features",
@@ -24,7 +25,7 @@ _TITLES = {
     INCREMENTAL: "Searching for what adds to the base score",
     "history": "Updating the history table",
 }
-_SHARED_STAGES = ("start", "check", "sample", "store", "count", "score")
+_SHARED_STAGES = ("start", "check", "sample", "survey", "store", "count", "score")
 
 
 class Stages:

@@ -7,13 +7,13 @@ from typing import TypeVar
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from lofar_spark.columns.id_lists import MAX_IDS_PER_FEATURE, TooManyIdsError, check_id_count
+from lofar_spark.columns.id_limit import MAX_IDS_PER_FEATURE, TooManyIdsError, check_id_count
 from lofar_spark.errors import InputError
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import SampleRef
-from lofar_spark.sampling.row_groups import narrowed
+from lofar_spark.sampling.row_groups import sampled_rows
 from lofar_spark.spark.spread import spread, task_count
 from lofar_spark.store.arrow_reader import FEW_FILES, ArrowReader
 from lofar_spark.store.chunks import unfolded
@@ -38,7 +38,7 @@ _ALWAYS_COPIED_BYTES = 64 << 20
 
 def extraction_of(run: RunFolder, record: RunRecord, sample: SampleRef) -> Extraction:
     fingerprint = Fingerprint.of(record, [Input.SAMPLE], "columns", STORE_VERSION)
-    return Extraction(sample, run.private("columns"), fingerprint, bool(record.config.list_cap))
+    return Extraction(sample, run.private("columns"), fingerprint, record.config)
 
 
 def missing_columns(extraction: Extraction, names: Iterable[str]) -> Unit:
@@ -73,6 +73,13 @@ class ColumnStore:
             and 2 * len(sample) >= (snapshot.max_rows or 0)
         )
 
+    def worth_copying(self, names: Iterable[str]) -> list[str]:
+        """A key of a map always is, or the whole map would be read for each."""
+        missing = missing_columns(self.extraction, names)
+        if not (missing and self.points_at_source):
+            return list(missing)
+        return [name for name in missing if self.origin.fields[name].key is not None]
+
     def fill(self, names: Iterable[str]) -> None:
         """Copies the columns that are not stored yet, in one scan of the source."""
         if not (missing := self._to_read(names)):
@@ -81,7 +88,7 @@ class ColumnStore:
         scanner = Scanner(self.spark, self.extraction, tiles)
         if self.is_direct:
             reader = self._arrow_reader(missing)
-            plan = self.extraction.tiles(reader.row_bytes, task_count(self.spark))
+            plan = self.extraction.tiles(reader, task_count(self.spark))
             self.failures.update(scanner.directly(reader, plan, "Storing the sampled columns"))
         else:
             spark_reader, check = self._spark_reader(), self.origin.snapshot.listing.check_unchanged
@@ -93,8 +100,7 @@ class ColumnStore:
         if not units:
             return []
         names = list(dict.fromkeys(name for unit in units for name in unit))
-        if not self.points_at_source:
-            self.fill(names)
+        self.fill(self.worth_copying(names))
         unstored = self._to_read(names)
         reader = self._arrow_reader(unstored) if unstored else None
         read = _Columns(self.extraction, dict(self.failures), reader).read
@@ -110,16 +116,22 @@ class ColumnStore:
     def arrow_reader(self, files: Iterable[str], names: Iterable[str]) -> ArrowReader:
         known, fields = self.origin.source.files, self.origin.fields
         assert known is not None
-        return ArrowReader.of({f: known[f] for f in files}, {n: fields[n].path for n in names})
+        return ArrowReader.of({f: known[f] for f in files}, {n: fields[n].recipe for n in names})
 
     def _to_read(self, names: Iterable[str]) -> Unit:
         """The columns that are not stored, less those that the footers show to be too long."""
         missing = missing_columns(self.extraction, (n for n in names if n not in self.failures))
-        if not missing or not self.is_direct or self.extraction.is_capped:
+        if not missing or not self.is_direct:
             return missing
         reader, rows = self._arrow_reader(missing), len(self.sample.load())
         # An ID takes 8 bytes or more, so this allows for files that are longer than those measured.
-        if long := tuple(n for n in missing if reader.row_bytes[n] * rows > MAX_IDS_PER_FEATURE):
+        if long := tuple(
+            name
+            for name in missing
+            if reader.row_bytes[name] * rows > MAX_IDS_PER_FEATURE
+            and self.origin.fields[name].is_stored
+            and not self.extraction.is_capped(name)
+        ):
             runs = even_parts(dict.fromkeys(reader.files, 1), task_count(self.spark))
             wanted = self.extraction.wanted
             counts = spread(self.spark, lambda run: reader.values_in_lists(long, wanted(run)), runs)
@@ -134,8 +146,8 @@ class ColumnStore:
         return self.arrow_reader(self.sample.load().facts.files, names)
 
     def _spark_reader(self) -> SparkReader:
-        keys, facts = self.origin.keys, self.sample.load().facts
-        rows = narrowed(keys.source, facts.row_groups).frame.where(keys.within(facts.cutoffs))
+        keys = self.origin.keys
+        rows = sampled_rows(keys, self.sample.load().facts)
         row_columns = {"fingerprint": keys.fingerprint()}
         return SparkReader(rows, self.origin.fields, row_columns, keys.source.is_located)
 
@@ -151,7 +163,7 @@ class _Columns:
     def read(self, name: str) -> pa.ChunkedArray:
         if name in self.failures:
             raise InputError(self.failures[name].message)
-        if self.source is None or name not in self.source.paths:
+        if self.source is None or name not in self.source.recipes:
             return unfolded(read_packed(self.extraction.file(name)))
         parts = []
         for batch in self.source.batches_of_one(name, self.extraction.wanted([*self.source.files])):

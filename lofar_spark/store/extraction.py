@@ -1,21 +1,24 @@
 """The scan that copies the sampled rows of each column, in the sample's order."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.columns.id_lists import check_id_count
+from lofar_spark.columns.id_limit import check_id_count
+from lofar_spark.columns.recipes import read_together
+from lofar_spark.config.columns import PLAIN
+from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.sample import Sample, SampleRef
 from lofar_spark.sources.arrow_types import common_type, plain_type
 from lofar_spark.sources.listing import CHANGED, InputChangedError
 from lofar_spark.storage import Location
-from lofar_spark.store.arrow_reader import Wanted
+from lofar_spark.store.arrow_reader import ArrowReader, Wanted
 from lofar_spark.store.chunks import folded, list_values_in, places_in, unfolded
 from lofar_spark.store.pieces import Batch, Failure, Pieces, pack, unpack
 from lofar_spark.store.tiles import TILE_BYTES, Block, Tile, cut_into_tiles
@@ -30,25 +33,30 @@ _MAX_FILES_IN_A_TILE = 256
 class Extraction:
     """A piece has some rows' values, and their places in the sample.
 
-    Lists are stored whole. `is_capped` says that they will be cut, and so may pass the limit here.
+    Lists are stored whole, so those that the `settings` will cut may pass the limit here.
     """
 
     sample: SampleRef
     folder: Location
     fingerprint: Fingerprint
-    is_capped: bool = False
+    settings: ColumnSettings
 
     def file(self, name: str) -> Location:
-        return self.folder / f"{self.fingerprint.key(name)}.arrow"
+        members = self.settings.columns.get(name, PLAIN).from_
+        return self.folder / f"{self.fingerprint.key(name, *members)}.arrow"
 
-    def tiles(self, row_bytes: Mapping[str, float], tasks: int) -> list[Tile]:
+    def is_capped(self, name: str) -> bool:
+        return self.settings.format_of(name).cap is not None
+
+    def tiles(self, reader: ArrowReader, tasks: int) -> list[Tile]:
         """Short runs of files are preferred to narrow blocks, which would open them again."""
-        sample = self.sample.load()
+        sample, row_bytes = self.sample.load(), reader.row_bytes
         rows = {name: len(table) for name, table in rows_by_file(sample).items()}
         size = len(sample) * sum(row_bytes.values())
         runs = tasks * math.ceil(max(size / TILE_BYTES, len(rows) / _MAX_FILES_IN_A_TILE) / tasks)
         longest = max(len(sample) / runs, *rows.values())
-        return cut_into_tiles(rows, runs, {n: longest * b for n, b in row_bytes.items()}, tasks)
+        groups = read_together(reader.recipes)
+        return cut_into_tiles(rows, runs, {g: longest * row_bytes[g[0]] for g in groups}, tasks)
 
     def wanted(self, files: Sequence[str]) -> Wanted:
         rows = rows_by_file(self.sample.load())
@@ -81,12 +89,12 @@ class Extraction:
         if held:
             yield [held.get(name, []) for name in block]
 
-    def merge(self, pieces: Iterable[pa.Buffer]) -> pa.Table:
-        return folded(self.column_of(pieces))
+    def merge(self, name: str, pieces: Iterable[pa.Buffer]) -> pa.Table:
+        return folded(self.column_of(name, pieces))
 
-    def column_of(self, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
+    def column_of(self, name: str, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
         pieces = list(pieces)
-        if not self.is_capped:
+        if not self.is_capped(name):
             check_id_count(sum(map(list_values_in, pieces)), len(self.sample.load()))
         return self.in_order([(places_in(table), unfolded(table)) for table in map(unpack, pieces)])
 

@@ -1,13 +1,17 @@
 """Counts given IDs in a stream of lists, and sketches how many other IDs go by."""
 
+from collections.abc import Mapping
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofar_spark.estimator.compiled import compiled
-from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists
+from lofar_spark.estimator.counts import occurrence_sizes
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded, IdLists
+from lofar_spark.estimator.rows import Fractions
 from lofar_spark.metrics import Floats, Ints
+from lofar_spark.sampling.background import BARRED, labels_of
 
 Registers = NDArray[np.uint8]
 
@@ -20,7 +24,8 @@ _LIMB_BITS = 21
 class IdCounter:
     """`counts[label, code, class]` and `weights`, where the code after the last pools other IDs.
 
-    `weights` has one more axis, for the two limbs of `_limbs`.
+    `weights` has one more axis, for the two limbs of `_limbs`. So has `fractions`, which takes
+    the place of `counts` for weighted lists and for labels that are shares.
     """
 
     def __init__(self, ids: Ints, labels: int, classes: int, largest_weight: float | None) -> None:
@@ -29,23 +34,55 @@ class IdCounter:
         self._keys, self._codes = _table(ids, self._vacant)
         self.counts = np.zeros((labels, len(ids) + 1, classes), np.int64)
         self.weights = np.zeros((*self.counts.shape, 2)) if largest_weight else None
+        self.fractions: Floats | None = None
         self.registers: Registers = np.zeros(1 << _SKETCH_BITS, np.uint8)
 
-    def add(self, lists: IdLists, classes: list[Ints], weights: Floats | None) -> None:
-        """`classes` has, for each label, the class of each row."""
+    def add(
+        self,
+        lists: IdLists,
+        classes: list[Ints],
+        weights: Floats | None,
+        fractions: Mapping[int, Fractions | None] | None = None,
+    ) -> None:
+        """`classes` has, for each label, the class of each row. `fractions` are by label too."""
         codes = _look_up(lists.ids, self._keys, self._vacant, self._codes)
         _sketch(lists.ids, codes, self.counts.shape[1] - 1, self.registers)
-        offsets = lists.offsets
+        offsets, limbs, exploded = lists.offsets, None, None
         are_scalars = len(codes) == len(offsets) - 1 and (offsets[1:] != offsets[:-1]).all()
+        if weights is not None and self._largest_weight:
+            limbs = _limbs(weights, self._largest_weight)
         for label, of_rows in enumerate(classes):
+            if (own := (fractions or {}).get(label)) or lists.weights is not None:
+                coded = CodedLists(offsets, codes, self._keys, lists.weights)
+                exploded = exploded or coded.explode(np.arange(len(of_rows), dtype=np.int32))
+                self._add_fractions(label, exploded, of_rows, weights, own)
+                continue
             if are_scalars:
                 _count_scalars(codes, of_rows, self.counts[label])
             else:
                 _count(offsets, codes, of_rows, self.counts[label])
-        if self.weights is not None and weights is not None and self._largest_weight:
-            limbs = _limbs(weights, self._largest_weight)
-            for label, of_rows in enumerate(classes):
+            if self.weights is not None and limbs is not None:
                 _weigh(offsets, codes, of_rows, limbs, self.weights[label])
+
+    def _add_fractions(
+        self,
+        label: int,
+        lists: Exploded,
+        classes: Ints,
+        weights: Floats | None,
+        fractions: Fractions | None,
+    ) -> None:
+        """Divides each occurrence between the negative and the positive class of its row's part."""
+        if self.fractions is None:
+            self.fractions = np.zeros((*self.counts.shape, 2))
+        labels = labels_of(classes)
+        sizes, shares = occurrence_sizes(lists, labels, fractions)
+        negative = np.where(classes == BARRED, BARRED, classes - labels)[lists.rows]
+        for cells, amounts in ((negative, sizes * (1 - shares)), (negative + 1, sizes * shares)):
+            _add(lists.codes, cells, _limbs(amounts, 1.0), self.fractions[label])
+            if self.weights is not None and weights is not None and self._largest_weight:
+                limbs = _limbs(amounts * weights[lists.rows], self._largest_weight)
+                _add(lists.codes, cells, limbs, self.weights[label])
 
 
 def _limbs(weights: Floats, largest: float) -> Floats:
@@ -159,3 +196,10 @@ def _weigh(offsets: Ints, codes: Ints, classes: Ints, limbs: Floats, cells: Floa
                 cells[PLACEHOLDER_CODE, classes[row], limb] += limbs[row, limb]
             for at in range(offsets[row], offsets[row + 1]):
                 cells[np.uint32(codes[at]), np.uint8(classes[row]), limb] += limbs[row, limb]
+
+
+@compiled
+def _add(codes: Ints, classes: Ints, limbs: Floats, cells: Floats) -> None:
+    for at in range(len(codes)):
+        for limb in range(2):
+            cells[np.uint32(codes[at]), np.uint8(classes[at]), limb] += limbs[at, limb]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ _TEXT_LIST = pa.list_(pa.string())
 _VIEW = re.compile(r": (string|binary)_view\b")
 _MIN_ROWS_FOR_DICTIONARIES = 32_768
 _TEXT_BYTES, _NUMBER_BYTES = 24, 8
+_ROWS_OF_KEYS = 2048
 
 
 @dataclass(frozen=True)
@@ -58,17 +59,58 @@ class FieldReader:
         if not stored:
             return pa.table({})
         table = self.parquet.read_row_group(group, list(stored.values()), use_threads=False)
+        return self._fields(table, {name: paths[name] for name in stored}, rows)
+
+    def stream(
+        self, group: int, paths: Mapping[str, FieldPath], rows: Ints, step: int
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """As `read`, in steps of so many rows. Each comes with how many of `rows` it holds."""
+        stored = {name: part for name, path in paths.items() if (part := self._stored_name(path))}
+        if not stored:
+            yield len(rows), pa.table({})
+            return
+        for table, chosen in self._steps(group, list(stored.values()), rows, step):
+            fields = self._fields(table, {name: paths[name] for name in stored}, chosen)
+            yield len(fields), fields
+
+    def map_keys(self, path: FieldPath, positions: Ints) -> Iterator[pa.Array]:
+        """The keys of a map in these rows of the file."""
+        leaves = self.parquet.reader.column_paths
+        # A map's first leaf is its key, whatever the writer has called it.
+        if not (leaf := next((p for p in leaves if tuple(p[: len(path)]) == path), None)):
+            return
+        bounds = np.searchsorted(positions, self.group_starts)
+        for group in np.flatnonzero(np.diff(bounds)).tolist():
+            rows = positions[bounds[group] : bounds[group + 1]] - self.group_starts[group]
+            for table, chosen in self._steps(group, [".".join(leaf)], rows, _ROWS_OF_KEYS):
+                for entries in self._fields(table, {path[0]: path}, chosen).column(0).chunks:
+                    yield from entries.flatten().flatten()[:1] if entries.type != pa.null() else ()
+
+    def _steps(
+        self, group: int, columns: list[str], rows: Ints, step: int
+    ) -> Iterator[tuple[pa.Table, Ints | None]]:
+        """The steps that hold any of these rows, with their places there, or None for all."""
+        start = 0
+        for batch in self.parquet.iter_batches(step, [group], columns, use_threads=False):
+            first, last = np.searchsorted(rows, [start, start + len(batch)])
+            if first < last:
+                chosen = None if last - first == len(batch) else rows[first:last] - start
+                yield pa.Table.from_batches([batch]), chosen
+            start += len(batch)
+
+    def _fields(
+        self, table: pa.Table, paths: Mapping[str, FieldPath], rows: Ints | None
+    ) -> pa.Table:
         if self.has_views:
             table = table.cast(pa.schema({c.name: plain_type(c.type) for c in table.schema}))
         if rows is not None:
             table = table.take(rows)
-        if all(len(paths[name]) == 1 for name in stored):
+        if all(path == (name,) for name, path in paths.items()):
             return table
         return pa.table(
             {
                 name: pa.chunked_array(_descend(chunk, below) for chunk in table[column].chunks)
-                for name in stored
-                for column, *below in [paths[name]]
+                for name, (column, *below) in paths.items()
             }
         )
 

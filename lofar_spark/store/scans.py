@@ -14,7 +14,7 @@ from uuid import uuid4
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from lofar_spark.columns.id_lists import TooManyIdsError
+from lofar_spark.columns.id_limit import TooManyIdsError
 from lofar_spark.progress import watched
 from lofar_spark.runs.parts import part_key
 from lofar_spark.sources.listing import CHANGED, InputChangedError
@@ -45,7 +45,7 @@ class Scan(Protocol):
     def reduce(self, block: Block, batches: Iterable[Batch]) -> Iterable[list[Pieces]]:
         """Each column's pieces. It may yield several times, to bound what it holds."""
 
-    def merge(self, pieces: Iterable[pa.Buffer]) -> pa.Table:
+    def merge(self, name: str, pieces: Iterable[pa.Buffer]) -> pa.Table:
         """One column's result, from the pieces of all tiles."""
 
 
@@ -58,17 +58,28 @@ class Scanner:
     folder: Location
 
     def directly(self, reader: ArrowReader, tiles: Sequence[Tile], title: str) -> Failures:
-        scan, files = self.scan, {tile: self.folder / part_key(tile) for tile in tiles}
+        scan, files = self.scan, {tile: self.folder / part_key(tile, "rounds") for tile in tiles}
         finished = self.folder.files()
 
         def scan_tile(tile: Tile) -> None:
+            """Each round is a file. An empty one with the tile's name says that all are there."""
             batches = reader.batches(tile.block, scan.wanted(tile.files))
-            write_tile(files[tile], _joined(len(tile.block), scan.reduce(tile.block, batches)))
+            for number, pieces in enumerate(scan.reduce(tile.block, batches)):
+                write_tile(files[tile].parent / f"{files[tile].name}.{number}", pieces)
+                del pieces
+            files[tile].write_bytes(b"")
 
         missing = [tile for tile in tiles if files[tile].name not in finished]
         with watched(title, {files[tile].name: "tiles" for tile in missing}, self.folder.files):
             spread(self.spark, scan_tile, missing)
-        return self._gather([(tile.block, file) for tile, file in files.items()])
+        rounds = (name.partition(".") for name in self.folder.files())
+        place_of = {file.name: place for place, file in enumerate(files.values())}
+        in_order = sorted(
+            (place_of[key], int(n), key) for key, _, n in rounds if key in place_of and n
+        )
+        return self._gather(
+            [(tiles[at].block, self.folder / f"{key}.{n}") for at, n, key in in_order]
+        )
 
     def through_spark(
         self,
@@ -142,15 +153,15 @@ def _gather(scan: Scan, tiles: list[Location], block: Block, places: Sequence[in
     for place, pieces in zip(places, _joined(len(places), by_tile), strict=True):
         if isinstance(pieces, Failure):
             failures[block[place]] = pieces
-        elif isinstance(result := _merged(scan, pieces), Failure):
+        elif isinstance(result := _merged(scan, block[place], pieces), Failure):
             failures[block[place]] = result
         else:
             scan.file(block[place]).write_bytes(result)
     return failures
 
 
-def _merged(scan: Scan, pieces: list[pa.Buffer]) -> "pa.Buffer | Failure":
+def _merged(scan: Scan, name: str, pieces: list[pa.Buffer]) -> "pa.Buffer | Failure":
     try:
-        return pack(scan.merge(pieces))
+        return pack(scan.merge(name, pieces))
     except (pa.ArrowException, MemoryError, TooManyIdsError) as error:
         return Failure.of(error)

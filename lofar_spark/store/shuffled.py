@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lofar_spark.errors import InputError
 from lofar_spark.sources.listing import CHANGED, InputChangedError
 from lofar_spark.sources.source import union
 from lofar_spark.spark.spread import collect, map_groups
@@ -31,7 +32,7 @@ class ShuffledColumns(ColumnStore):
         def run(pieces: pd.DataFrame) -> tuple[int, R]:
             def read(name: str) -> pa.ChunkedArray:
                 own = pieces[pieces["column"] == name].sort_values("sequence")
-                return extraction.column_of(own["piece"])
+                return extraction.column_of(name, own["piece"])
 
             number = int(pieces["unit"].iloc[0])
             return number, task(units[number], read)
@@ -54,7 +55,8 @@ class ShuffledColumns(ColumnStore):
                 (columns,) = extraction.reduce(block, [placed])
                 sequence = batch.rows["partition"][0].as_py() << 32 | index
                 for name, pieces in zip(block, columns, strict=True):
-                    assert not isinstance(pieces, Failure)
+                    if isinstance(pieces, Failure):
+                        raise InputError(f"feature {name!r} cannot be read: {pieces.message}")
                     row = {"unit": unit_of[name], "column": name, "sequence": sequence}
                     yield pa.RecordBatch.from_pylist([row | {"piece": pieces[0].to_pybytes()}])
 

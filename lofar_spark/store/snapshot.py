@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Fields
-from lofar_spark.config.rank import SampleSettings
+from lofar_spark.config.rank import RankSettings
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.sampling.keys import RowKeys
@@ -68,12 +68,12 @@ class LazySource:
     """The source, opened only when the store turns out to lack something."""
 
     snapshot: Snapshot
-    settings: SampleSettings
+    settings: RankSettings
     open: Callable[[], Source]
     is_open: bool = False
 
     @classmethod
-    def opened(cls, listing: Listing, source: Source, settings: SampleSettings) -> "LazySource":
+    def opened(cls, listing: Listing, source: Source, settings: RankSettings) -> "LazySource":
         return cls(Snapshot.of(listing, source), settings, lambda: source, is_open=True)
 
     def described(self, spark: SparkSession) -> Source:
@@ -86,7 +86,7 @@ class LazySource:
 
     @cached_property
     def fields(self) -> Fields:
-        return Fields(self.source)
+        return Fields(self.source, self.settings)
 
     @cached_property
     def keys(self) -> RowKeys:

@@ -21,16 +21,19 @@ class Tile:
 
 
 def cut_into_tiles(
-    rows: Mapping[str, int], runs: int, held_bytes: Mapping[str, float], tasks: int
+    rows: Mapping[str, int], runs: int, held_bytes: Mapping[Block, float], tasks: int
 ) -> list[Tile]:
     """Cuts files with these `rows` into `runs`, and the columns into as few blocks as will do.
 
     Each block costs an open and a footer for every file. There must be enough blocks to fill the
-    `tasks`, and to keep what a tile holds of its columns within `TILE_BYTES`.
+    `tasks`, and to keep what a tile holds of its columns within `TILE_BYTES`. `held_bytes` is by
+    groups of columns that are never parted, and a group of several gets a block of its own.
     """
     of_files = even_parts(rows, runs)
-    needed = max(tasks / len(of_files), sum(held_bytes.values()) / TILE_BYTES)
-    blocks = even_parts(held_bytes, math.ceil(needed))
+    singles = {names[0]: size for names, size in held_bytes.items() if len(names) == 1}
+    needed = max(tasks / len(of_files), sum(singles.values()) / TILE_BYTES)
+    blocks = [names for names in held_bytes if len(names) > 1]
+    blocks += even_parts(singles, math.ceil(needed))
     return [Tile(files, block) for block in blocks for files in of_files]
 
 

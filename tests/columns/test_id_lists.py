@@ -7,16 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lofar_spark.columns import id_lists as module
+from lofar_spark.columns import id_limit as module
+from lofar_spark.columns.advice import apparent_separator
 from lofar_spark.columns.id_lists import dense_values, id_lists
+from lofar_spark.config.columns import ListFormat
 from lofar_spark.errors import InputError
-from lofar_spark.sources.text.typed_text import apparent_separator
+from lofar_spark.sources.text.typed_text import first_texts
 
 BIG = 2**53
 
 
 def lists_of(column, separator=None):
-    lists = id_lists(column, separator)
+    lists = id_lists(column, ListFormat(separator=separator))
     return [lists.ids[start:end].tolist() for start, end in pairwise(lists.offsets)]
 
 
@@ -134,7 +136,10 @@ def test_a_values_ids_do_not_depend_on_its_neighbours():
 
 
 def test_text_that_looks_like_lists_is_noticed_and_ranges_are_not():
-    assert apparent_separator(pa.array([None] * 2000 + ["a|b", "c"]).dictionary_encode()) == "|"
+    assert (
+        apparent_separator(first_texts(pa.array([None] * 2000 + ["a|b", "c"]).dictionary_encode()))
+        == "|"
+    )
     assert apparent_separator(pa.array(["[a b]"])) == " "
     assert apparent_separator(pa.array(["(0,10]", "[10,50)", "[1, 2]", "plain"])) is None
 

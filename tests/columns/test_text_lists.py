@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.config.columns import ListFormat
 from tests.ranked_runs import assert_same_ranking, small_logs, with_columns, written
 
 TEXTS = [["a", "7", None], None, [], ["", "a", "a"], ["007", "7"], [None], ["a", "é"]] * 3
@@ -16,7 +17,9 @@ def test_a_dictionary_of_texts_gives_the_ids_of_the_texts(nulls, cap):
         plain.offsets, plain.values.dictionary_encode(nulls), mask=plain.is_null()
     )
     for start in (0, 3, 20):
-        expected, found = (id_lists(lists[start:], cap=cap) for lists in (plain, encoded))
+        expected, found = (
+            id_lists(lists[start:], ListFormat(cap=cap)) for lists in (plain, encoded)
+        )
         assert found.offsets.tolist() == expected.offsets.tolist()
         assert found.ids.tolist() == expected.ids.tolist()
         assert found.hashed

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lofar_spark.columns import id_lists as id_lists_module
+from lofar_spark.columns import id_limit
 from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.config.columns import ListFormat
 from lofar_spark.config.rank import EstimatorSettings
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.score import score_feature
@@ -98,17 +99,17 @@ def test_a_cap_keeps_the_first_or_the_last_ids_of_each_list(rows, cap):
     column = pa.array(rows, pa.list_(pa.int64()))
     whole = [[v for v in row or [] if v is not None] for row in rows]
     for signed, kept in ((cap, slice(cap)), (-cap, slice(-cap, None))):
-        lists = id_lists(column, cap=signed)
+        lists = id_lists(column, ListFormat(cap=signed))
         found = [part.tolist() for part in np.split(lists.ids, lists.offsets[1:-1])]
         assert found == [row[kept] for row in whole]
 
 
 def test_the_cap_that_a_refusal_names_gets_under_the_limit(monkeypatch):
-    monkeypatch.setattr(id_lists_module, "MAX_IDS_PER_FEATURE", 7)
+    monkeypatch.setattr(id_limit, "MAX_IDS_PER_FEATURE", 7)
     column = pa.array([[1] * 9, [2] * 9])
     with pytest.raises(InputError, match="--list-cap 3"):
         id_lists(column)
-    assert len(id_lists(column, cap=3).ids) == 6
+    assert len(id_lists(column, ListFormat(cap=3)).ids) == 6
 
 
 def test_a_cap_decides_which_end_of_a_history_is_ranked(ranked, tmp_path):

@@ -72,7 +72,7 @@ def test_the_sql_of_a_match_is_true_where_the_search_sees_one(spark):
         ]
         found = zip(*frame.select(*map(F.expr, sql)).collect(), strict=True)
         for pair, in_spark in zip(pairs, found, strict=False):
-            lists = (id_lists(pa.array(columns[name]), separator, cap) for name in pair)
+            lists = (id_lists(pa.array(columns[name]), settings.format_of(name)) for name in pair)
             assert list(in_spark) == (match_cells(*lists) > 0).tolist()
 
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lofar_spark.columns.recipes import Recipe
 from lofar_spark.errors import InputError
 from lofar_spark.runs.sample import read_sample
 from lofar_spark.sources.listing import StoredFile
@@ -105,7 +106,7 @@ def test_the_tiling_changes_no_result(ranked, tmp_path, monkeypatch):
 )
 def test_tiles_cover_each_column_of_each_file_once(rows, sizes, runs, tasks):
     files, names = ({str(i): n for i, n in enumerate(own)} for own in (rows, sizes))
-    cut = tiles.cut_into_tiles(files, runs, names, tasks)
+    cut = tiles.cut_into_tiles(files, runs, {(name,): size for name, size in names.items()}, tasks)
     cells = [(file, name) for tile in cut for file in tile.files for name in tile.block]
     assert sorted(cells) == sorted((file, name) for file in files for name in names)
 
@@ -152,7 +153,7 @@ def test_a_passing_read_error_is_retried_and_not_blamed_on_the_feature(tmp_path,
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_group", flaky)
     files = {"": DataFile(StoredFile(Location.parse(file), 0, None))}
-    reader = ArrowReader.of(files, {"strong": ("strong",)})
+    reader = ArrowReader.of(files, {"strong": Recipe((("strong",),))})
     (batch,) = reader.batches(("strong",), [("", pa.table({"position": [3, 8]}))])
     assert (failures, batch.columns["strong"]) == ([], LOGS["strong"].take([3, 8]))
 

@@ -53,6 +53,8 @@ class AdamEmbeddings(nn.Module):
             raise RuntimeError("a batch holds an ID past the end of its table")
 
         vectors = self._look_up(rows)
+        if (weights := sparse.weights_or_none()) is not None:
+            vectors = vectors * weights.unsqueeze(1)
         # No list is empty, so with as many IDs as lists there is nothing to add up.
         if len(rows) > len(lengths):
             vectors = vectors.new_zeros(len(lengths), self.dim).index_add(0, lists, vectors)

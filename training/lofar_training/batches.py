@@ -13,9 +13,9 @@ from torch import Tensor
 from torchrec import KeyedJaggedTensor
 
 from lofar_spark.metrics import Floats, Ints, Outcomes
-from lofar_spark.runs.mixed_rows import label_column, weight_column
+from lofar_spark.runs.mixed_rows import label_column, trials_of, weight_column
 from lofar_spark.runs.sample import UNLABELLED
-from lofar_spark.runs.shards import Split, column_key
+from lofar_spark.runs.shards import Split, column_key, weights_key
 from lofar_training.task import Task
 
 PADDING = -1
@@ -58,6 +58,12 @@ class Batches:
         self._columns = [
             column_key(e.key, feature) for e, t in task.tables for feature in t.features
         ]
+        self._weight_columns = {
+            task.features.index(feature): weights_key(encoded.key, feature)
+            for encoded, table in task.tables
+            for feature in table.features
+            if feature in encoded.weighted
+        }
         self.totals = task.totals(split)
         self._weight_scale = len(self) / self.totals.weight
 
@@ -94,26 +100,29 @@ class Batches:
         shards = self._task.shards
         return (shards.read_mixed if self._mixed else shards.read)(column, shard)
 
-    def _labelled(self, shard: int) -> tuple[Ints, Ints, Floats]:
+    def _labelled(self, shard: int) -> tuple[Ints, np.ndarray, Floats]:
         """The place, the label and the weight of each row of a shard."""
         shards, label = self._task.shards, self._task.label
         if self._mixed:
             labels = self._read(label_column(self._mixed.key, label), shard).to_numpy()
             weights = self._read(weight_column(self._mixed.key), shard).to_numpy()
+            if label in shards.sample.values:
+                weights = weights * self._read(trials_of(self._mixed.key, label), shard).to_numpy()
             return np.arange(len(labels)), labels, weights
         rows, sample = self._read(shards.manifest.order.key, shard).to_numpy(), shards.sample
-        weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
-        return rows, sample.labels[label][rows], weights
+        return rows, sample.truth(label, rows), sample.loss_weights(label, rows)
 
     def _load(self, shard: int) -> "_Rows":
         stored, labels, weights = self._labelled(shard)
         labelled = labels != UNLABELLED
         rows = stored[labelled]
         with ThreadPoolExecutor(1 if self._task.shards.run.root.is_local else _READERS) as readers:
-            columns = list(readers.map(self._read, self._columns, repeat(shard)))
+            keys = [*self._columns, *self._weight_columns.values()]
+            columns = list(readers.map(self._read, keys, repeat(shard)))
         if not labelled.all():
             places = pa.array(np.flatnonzero(labelled))
             columns = [column.take(places) for column in columns]
+        columns, of_weights = columns[: len(self._columns)], columns[len(self._columns) :]
 
         cells = [self._read(match.key, shard).to_numpy() for match in self._task.matches]
         offsets = np.array([column.offsets.to_numpy() for column in columns], np.int32)
@@ -125,6 +134,10 @@ class Batches:
             matches=np.array(cells, np.int8).reshape(len(cells), len(stored)).T[labelled],
             offsets=offsets.reshape(len(columns), len(rows) + 1),
             values=[column.values.to_numpy() for column in columns],
+            id_weights={
+                feature: column.values.to_numpy()
+                for feature, column in zip(self._weight_columns, of_weights, strict=True)
+            },
         )
 
     def _dense(self, shard: int, length: int) -> np.ndarray:
@@ -148,7 +161,9 @@ class Batches:
 
         # A KeyedJaggedTensor holds all of one feature's lists, then all of the next one's.
         by_feature = chain.from_iterable(zip(*(part.ids() for part in own), strict=True))
-        rows = torch.from_numpy(np.concatenate([part.rows for part in own]))
+        rows, id_weights = torch.from_numpy(np.concatenate([part.rows for part in own])), None
+        if self._weight_columns:
+            id_weights = joined(chain(*zip(*(part.weights_of_ids() for part in own), strict=True)))
         return Batch(
             rows=rows,
             labels=joined(part.labels for part in own),
@@ -159,6 +174,7 @@ class Batches:
                 keys=self._keys,
                 values=joined([np.empty(0, np.int32), *by_feature]),
                 lengths=joined((np.diff(part.offsets) for part in own), axis=1).view(-1),
+                weights=id_weights,
                 stride=len(rows),
             ),
         )
@@ -179,6 +195,7 @@ class _Rows:
     matches: np.ndarray
     offsets: Ints
     values: list[Ints]
+    id_weights: dict[int, np.ndarray]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -187,7 +204,7 @@ class _Rows:
         by_row = self.rows, self.labels, self.weights, self.dense, self.matches
         rows, labels, weights, dense, matches = (array[start:end] for array in by_row)
         offsets = self.offsets[:, start : end + 1]
-        return _Rows(rows, labels, weights, dense, matches, offsets, self.values)
+        return _Rows(rows, labels, weights, dense, matches, offsets, self.values, self.id_weights)
 
     def share(self, worker: int, workers: int) -> "_Rows":
         """Each worker's share has the same length, and rows that repeat are marked as padding."""
@@ -200,6 +217,13 @@ class _Rows:
     def ids(self) -> list[Ints]:
         spans = zip(self.values, self.offsets[:, [0, -1]].tolist(), strict=True)
         return [values[start:end] for values, (start, end) in spans]
+
+    def weights_of_ids(self) -> list[np.ndarray]:
+        """They are 1 for the features that have none."""
+        return [
+            self.id_weights[f][start:end] if f in self.id_weights else np.ones(end - start, "f4")
+            for f, (start, end) in enumerate(self.offsets[:, [0, -1]].tolist())
+        ]
 
 
 def _cut(

@@ -42,6 +42,11 @@ class Embeddings(nn.Module):
         self._dims = [table.dim for _, table in task.tables for _ in table.features]
         self.dim = widest(task)
         self._columns: Tensor | None = None
+        # FBGEMM takes weights only with sums, so the means of a weighted model are taken here.
+        is_mean = [table.pooling == "mean" for _, table in task.tables for _ in table.features]
+        self._is_mean = None
+        if task.is_weighted and any(is_mean):
+            self._is_mean = torch.tensor(is_mean, device=task.workers.device)
         self.tables = _sharded(task) if self._keys else None
         with torch.no_grad():
             for index, weights in self.local_weights().items():
@@ -69,7 +74,11 @@ class Embeddings(nn.Module):
         is_even = min(self._dims) == self.dim and self.dim % _DIM_MULTIPLE == 0
         if not is_even or pooled.keys() != self._keys:
             values = self._aligned(values, pooled.keys(), pooled.length_per_key())
-        return values.view(len(values), len(self._keys), self.dim)
+        values = values.view(len(values), len(self._keys), self.dim)
+        if self._is_mean is None:
+            return values
+        divisors: Tensor = sparse.lengths().view(-1, len(values)).T.where(self._is_mean, 1)
+        return values / divisors.unsqueeze(2)
 
     def _aligned(self, values: Tensor, keys: list[str], widths: list[int]) -> Tensor:
         """Puts the features in order, each D wide. TorchRec groups them by worker and pooling."""
@@ -110,11 +119,11 @@ def _sharded(task: Task) -> DistributedModelParallel:
             num_embeddings=encoded.rows,
             embedding_dim=table.dim + -table.dim % _DIM_MULTIPLE,
             feature_names=[key_of[feature] for feature in table.features],
-            pooling=PoolingType[table.pooling.upper()],
+            pooling=PoolingType["SUM" if task.is_weighted else table.pooling.upper()],
         )
         for index, (encoded, table) in enumerate(task.tables)
     ]
-    collection = EmbeddingBagCollection(configs, device=torch.device("meta"))
+    collection = EmbeddingBagCollection(configs, task.is_weighted, device=torch.device("meta"))
     fused_params = {
         "optimizer": OPTIMIZER,
         "learning_rate": task.model.embedding_learning_rate,

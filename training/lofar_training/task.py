@@ -49,6 +49,10 @@ class Task:
         matches = self.shards.manifest.matches if self.model.sees_matches else ()
         return [match for match in matches if self.chosen >= {match.history, match.candidate}]
 
+    @cached_property
+    def is_weighted(self) -> bool:
+        return any(f in encoded.weighted for encoded, table in self.tables for f in table.features)
+
     def slots(self) -> Slots:
         place = {feature: index for index, feature in enumerate(self.features)}
         return Slots(len(place), [(place[m.history], place[m.candidate]) for m in self.matches])
@@ -81,7 +85,7 @@ def outcomes_of(shards: Shards, label: str, split: Split) -> Outcomes:
     outcomes = shards.sample.outcomes(label, split.rows(shards.sample, label))
     if not (outcomes.total_weight > 0 and 0 < outcomes.positive_rate < 1):
         raise InputError(
-            f"label {label!r} has {outcomes.positive.sum():,} positives in "
+            f"label {label!r} has {outcomes.positive.sum():,.0f} positives in "
             f"{len(outcomes.positive):,} {split} rows, but NE needs both classes there.\n"
             "Rank into a new folder with a larger --sample, or with shares or a --split that "
             f"give {split} more rows."

@@ -3,14 +3,16 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
 
 from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.sizes import TableSizes, unused_name
 from lofar_spark.errors import listed
 from lofar_spark.progress import log
-from lofar_spark.runs.rankings import Ranking
+from lofar_spark.runs.dense_inputs import DenseInput
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.selection import Selection, on_one_line, selection_file
 from lofar_spark.storage import Location
@@ -39,8 +41,10 @@ def export_selection(evidence: Evidence, selection: Selection) -> list[Location]
     exports = {
         "keep.txt": _name_list(selection.keep),
         "torchrec_tables.json": _torchrec_tables(selection),
-        **{f"{method}.csv": _csv(ranking) for method, ranking in evidence.rankings.items()},
+        **{f"{method}.csv": _csv(ranking.table) for method, ranking in evidence.rankings.items()},
     }
+    if evidence.dense_inputs:
+        exports["dense_inputs.csv"] = _csv(_dense_table(*evidence.dense_inputs))
     files = {run.root / "export" / name: text.encode() for name, text in exports.items()}
     with run.exclusive("select"):
         for file, content in files.items():
@@ -91,11 +95,20 @@ def _torchrec_names(tables: Sequence[Table]) -> dict[str, str]:
     }
 
 
-def _csv(ranking: Ranking) -> str:
+def _dense_table(method: str, by_label: Mapping[str, Sequence[DenseInput]]) -> pa.Table:
+    rows = (
+        {"label": label, "method": method, "rank": rank, **dense.model_dump()}
+        for label, inputs in by_label.items()
+        for rank, dense in enumerate(inputs, start=1)
+    )
+    return pa.Table.from_pylist(list(rows))
+
+
+def _csv(table: pa.Table) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(ranking.table.column_names)
-    writer.writerows(map(_cell, row.values()) for row in ranking.table.to_pylist())
+    writer.writerow(table.column_names)
+    writer.writerows(map(_cell, row.values()) for row in table.to_pylist())
     return text.getvalue()
 
 

@@ -122,6 +122,8 @@ def _doubts(evidence: Evidence, scores: Scores, features: list[str]) -> dict[str
     doubts |= dict.fromkeys(evidence.flagged(Flag.COVERAGE_SHIFT), "its coverage shifted")
     unseen = "most of its IDs were not seen in the rows that were read"
     doubts |= dict.fromkeys(evidence.flagged(Flag.UNSEEN_IDS), unseen)
+    sized = "its signal is in the size of its weights, which a score does not see"
+    doubts |= dict.fromkeys(evidence.flagged(Flag.WEIGHT_SIZE), sized)
     if (group := evidence.record.columns.group) in features:
         doubts[group] = "--group kept its IDs out of the held-out rows"
     return doubts | dict.fromkeys(scores.failed, "it failed to score")

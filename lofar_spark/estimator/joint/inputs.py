@@ -73,13 +73,13 @@ def _log_odds(counts: IdCounts, in_fit: Bools) -> Floats:
     counts = counts.over(float(counts.weighted_n.max()) / int(counts.n.max()))
     positives = _with_total(counts.weighted_p, counts.p)
     negatives = _with_total((counts.weighted_n - counts.weighted_p).clip(0), counts.n - counts.p)
-    rate = int(counts.p.sum()) / int(counts.n.sum())
+    rate = float(counts.p.sum()) / int(counts.n.sum())
     n = (positives + negatives)[in_fit]
     ridge = empirical_bayes_ridge(positives[in_fit] - rate * n, n * rate * (1 - rate), 1.0)
     strength = ridge / (rate * (1 - rate))
     return np.log1p(positives / (strength * rate)) - np.log1p(negatives / (strength * (1 - rate)))
 
 
-def _with_total(weighted: Floats, plain: Ints) -> Floats:
+def _with_total(weighted: Floats, plain: np.ndarray) -> Floats:
     total = float(weighted.sum())
-    return weighted / total * int(plain.sum()) if total > 0 else plain.astype(np.float64)
+    return weighted / total * float(plain.sum()) if total > 0 else plain.astype(np.float64)

@@ -29,13 +29,19 @@ class Training:
     weight_error: float = 0.0
 
     @classmethod
-    def of(cls, labels: Ints, weights: Floats, groups: Ints | None, fit_rows: int) -> "Training":
-        """Scales the weights so that a unit of weighted loss is as much evidence as a plain one."""
-        positive, weights = labels == 1, bounded(weights * (labels >= 0))
+    def of(
+        cls, labels: np.ndarray, weights: Floats, groups: Ints | None, fit_rows: int
+    ) -> "Training":
+        """Scales the weights so that a unit of weighted loss is as much evidence as a plain one.
+
+        For a label that is a share, that divides them by Pearson's estimate of the dispersion.
+        """
+        positive, weights = labels.clip(0), bounded(weights * (labels >= 0))
         errors = weights * (positive - np.average(positive, weights=weights))
-        weights = weights * (errors * positive).sum() / np.square(errors).sum()
+        of_coins = ((errors + weights * (1 - positive)) * positive).sum()
+        weights = weights * of_coins / np.square(errors).sum()
         fit, scored = (
-            Outcomes(positive[part][weights[part] > 0], weights[part][weights[part] > 0])
+            Outcomes.of(positive[part][weights[part] > 0], weights[part][weights[part] > 0])
             for part in (slice(fit_rows), slice(fit_rows, None))
         )
         error = weight_error(fit, scored, scored.losses(fit.positive_rate))
@@ -53,7 +59,7 @@ class Training:
     def outcomes(self) -> Outcomes:
         groups = None if self.groups is None else self.groups[self.scored]
         weights = self.weights[self.scored].astype(np.float64)
-        return Outcomes(self.labels[self.scored] == 1, weights, groups)
+        return Outcomes.of(self.labels[self.scored], weights, groups)
 
     def base_logits(self, probabilities: Floats | None) -> Singles:
         """A probability of 0, 1 or NaN has no logit, so each gets the rate of its fitted rows."""
@@ -114,8 +120,11 @@ class Prediction:
 
     @cached_property
     def scored_losses(self) -> Singles:
-        signs = 2 * self.training.outcomes.positive.astype(np.float32) - 1
-        return -np.log(sigmoid(signs * self.scored_logits))
+        outcomes, logits = self.training.outcomes, self.scored_logits
+        positive = outcomes.positive.astype(np.float32)
+        if outcomes.is_binary:
+            return -np.log(sigmoid((2 * positive - 1) * logits))
+        return -positive * np.log(sigmoid(logits)) - (1 - positive) * np.log(sigmoid(-logits))
 
     def gain_over(self, before: "Prediction") -> Gain:
         """Shrinks the gain that the scored rows measure towards what the fitted effects imply.

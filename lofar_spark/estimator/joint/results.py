@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-JOINT_VERSION = 4
+JOINT_VERSION = 5
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
@@ -107,7 +107,10 @@ class ScreenSize:
 
 @dataclass(frozen=True)
 class JointResult:
-    """`faint` is `FAINT` in units of NE. The best of the `interactions` comes first."""
+    """`faint` is `FAINT` in units of NE. The best of the `interactions` comes first.
+
+    `dense` ranks the dense inputs among themselves, with no feature in the model.
+    """
 
     entries: tuple[Entry, ...]
     signals: tuple[Signal, ...]
@@ -115,3 +118,4 @@ class JointResult:
     screened: ScreenSize
     rounds: int
     interactions: tuple[Interaction, ...] = ()
+    dense: tuple[Entry, ...] = ()

@@ -47,7 +47,7 @@ class Search:
         tasks, rounds = self._tasks, self._rounds
         base = self._arrays.put_training(training, base_score)
         given = list(map(own, [base_score] if base_score else sorted(dense)))
-        start = rounds.once("fitting the start", partial(tasks.fit, base, "start"), given)
+        start, inputs = rounds.once("fitting the start", partial(tasks.start, base), given)
         names, scoring = list(map(own, sorted(features))), partial(tasks.gains_alone, start)
         alone = rounds.each("scoring each alone", scoring, names, _CANDIDATES_PER_TASK)
         best_first = sorted(alone, key=lambda name: -alone[name].expected)
@@ -77,6 +77,7 @@ class Search:
             screened=size,
             rounds=rounds.count,
             interactions=found.interactions(),
+            dense=() if base_score else tuple(inputs),
         )
 
     def _full(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:

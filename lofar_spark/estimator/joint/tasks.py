@@ -9,7 +9,7 @@ from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
 from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch
 from lofar_spark.estimator.joint.effects import Effects
 from lofar_spark.estimator.joint.model import Model, Structure, extended
-from lofar_spark.estimator.joint.results import FAINT, Gain, Name, Step, TermName
+from lofar_spark.estimator.joint.results import FAINT, Entry, Gain, Name, Step, TermName
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,32 @@ class SearchTasks:
     def fit(self, start: ModelRef, stage: str, names: Sequence[TermName]) -> ModelRef:
         model = self.arrays.model_to_refit(start).with_terms(names).refitted()
         return self.arrays.put_model(model, stage)
+
+    def start(self, base: ModelRef, given: Sequence[TermName]) -> tuple[ModelRef, list[Entry]]:
+        """Fits the dense inputs, and ranks them by forward selection."""
+        empty, structure = self.arrays.model(base), Structure((), {})
+        alone = {name.features: empty.with_terms([name]).gain_over(empty) for name in given}
+        worths = {name: gain.expected for name, gain in alone.items()}
+        model, steps = extended(empty, worths, structure, len(given))
+        rest = [
+            Step(name.features, model.with_terms([name]).gain_over(model))
+            for name in given
+            if name not in model.effects
+        ]
+        unit = empty.prediction.training.base_loss
+        entries = [
+            Entry(
+                name,
+                gain.measured / unit,
+                gain.error / unit,
+                alone[name,].measured / unit,
+                None,
+                (),
+            )
+            for step in (*steps, *sorted(rest, key=lambda step: -step.worth))
+            for (name,), gain in [(step.features, step.gain)]
+        ]
+        return self.fit(base, "start", given), entries
 
     def add_block(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:
         return self.arrays.put_model(self.arrays.model(start).with_terms(names), f"with {names[0]}")

@@ -134,9 +134,14 @@ def packed(lists: Exploded, frequent: Ints) -> Arrays:
     """
     code_of = np.full(lists.code_count, len(frequent), np.int32)
     code_of[frequent] = np.arange(len(frequent))
-    steps, codes, counts = _merge_repeats(lists.rows, lists.codes, code_of, len(frequent) + 1)
-    arrays = {"codes": codes, "counts": counts, "lengths": np.diff(lists.offsets)}
-    return {"steps": steps} | {name: _narrowed(values) for name, values in arrays.items()}
+    steps, codes, counts = _merge_repeats(
+        lists.rows, lists.codes, lists.weights, code_of, len(frequent) + 1
+    )
+    if lists.weights is None:
+        counts, lengths = _narrowed(counts.astype(np.int32)), _narrowed(np.diff(lists.offsets))
+    else:
+        lengths = np.add.reduceat(lists.weights, lists.offsets[:-1])
+    return {"steps": steps, "codes": _narrowed(codes), "counts": counts, "lengths": lengths}
 
 
 def _narrowed(values: Ints) -> np.ndarray:
@@ -144,10 +149,12 @@ def _narrowed(values: Ints) -> np.ndarray:
 
 
 @compiled
-def _merge_repeats(rows: Ints, codes: Ints, code_of: Ints, width: int) -> tuple[Ints, Ints, Ints]:
-    """Each row's distinct codes with their counts. `steps` is 1 where a row begins."""
+def _merge_repeats(
+    rows: Ints, codes: Ints, weights: Singles | None, code_of: Ints, width: int
+) -> tuple[Ints, Ints, np.ndarray]:
+    """Each row's distinct codes with their counts or weights. `steps` is 1 where a row begins."""
     steps = np.zeros(len(codes), np.int8)
-    merged, counts = np.zeros((2, len(codes)), np.int32)
+    merged, counts = np.zeros(len(codes), np.int32), np.zeros(len(codes), np.float32)
     place_of = np.full(width, -1, np.int32)
     size, start, row = 0, 0, -1
     for at in range(len(codes)):
@@ -156,7 +163,7 @@ def _merge_repeats(rows: Ints, codes: Ints, code_of: Ints, width: int) -> tuple[
         if place_of[code] < start:
             steps[size], merged[size], place_of[code] = is_first, code, size
             size += 1
-        counts[np.uint32(place_of[code])] += 1
+        counts[np.uint32(place_of[code])] += np.float32(1) if weights is None else weights[at]
     return steps[:size], merged[:size], counts[:size]
 
 

@@ -12,6 +12,7 @@ from lofar_spark.estimator.results import has_signal
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
 from lofar_spark.ranking.scoring import Scores
+from lofar_spark.runs.dense_inputs import DenseInput, dense_note
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.interactions import INTERACTIONS_NOTE
@@ -78,7 +79,10 @@ def as_ranked(
             "screened_features": result.screened.features,
             "screened_rows": result.screened.rows,
             INTERACTIONS_NOTE: [vars(found) | {"sql": sql(found)} for found in result.interactions],
-        }
+        } | dense_note(
+            DenseInput(name=entry.feature, score=entry.score, ne_se=entry.ne_se, alone=entry.alone)
+            for entry in result.dense
+        )
     return Ranked(rows, notes)
 
 

@@ -4,11 +4,12 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from lofar_spark.estimator.flags import flags_of, outliers
-from lofar_spark.estimator.results import ESTIMATOR_VERSION
+from lofar_spark.estimator.flags import Flag, flags_of, outliers
+from lofar_spark.estimator.results import ESTIMATOR_VERSION, LabelScore
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
 from lofar_spark.ranking.scoring import Scores
+from lofar_spark.runs.dense_inputs import DenseInput, dense_note
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 
 
@@ -29,8 +30,10 @@ class LoFar(Method):
     }
 
     def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
+        labels = context.record.label_names
         return Ranked(
-            {label: lofar_rows(context, scores, label) for label in context.record.label_names}
+            {label: lofar_rows(context, scores, label) for label in labels},
+            {label: dense_note(_dense_alone(scores, label)) for label in labels if scores.dense},
         )
 
 
@@ -39,17 +42,33 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
     names = sorted(results, key=lambda name: (-results[name].labels[label].score, name))
     ranked = [results[name].labels[label] for name in names]
     leaks = outliers([result.score for result in ranked])
+
+    def flags(name: str, result: LabelScore, is_outlier: bool) -> list[str]:
+        raised = flags_of(results[name].profile, result, is_outlier, rows_unread)
+        # A score sees only how a row divides its weight, and a network sees the size too.
+        if scores.by_feature[name].by_weight_size.get(label, 0) > max(result.score, 0):
+            raised.append(Flag.WEIGHT_SIZE)
+        return list(map(str, raised))
+
     return [
         {
             "feature": name,
             **vars(result),
             **vars(result.quality),
             **vars(results[name].profile),
-            "flags": list(
-                map(str, flags_of(results[name].profile, result, place < leaks, rows_unread))
-            ),
+            "flags": flags(name, result, place < leaks),
             "seconds": scores.by_feature[name].seconds,
             "source_vocabulary": scores.by_feature[name].source_vocabulary,
         }
         for place, (name, result) in enumerate(zip(names, ranked, strict=True))
     ]
+
+
+def _dense_alone(scores: Scores, label: str) -> list[DenseInput]:
+    own = {
+        name: scored.result.labels[label] for name, scored in scores.dense.items() if scored.result
+    }
+    found = (
+        DenseInput(name=n, score=s.score, ne_se=s.ne_se, alone=s.score) for n, s in own.items()
+    )
+    return sorted(found, key=lambda dense: (-dense.score, dense.name))

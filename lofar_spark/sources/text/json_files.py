@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from itertools import islice
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,9 @@ _BLOCK_BYTES = 32 << 20
 _LINES_TO_LOOK_AT = 1000
 MAX_STRUCT_FIELDS = 16
 MAX_DEPTH = 48
+
+Shape = Literal["keys", "values", "maps"]
+"""What is kept of a map: its keys alone, or also its values, which may be maps themselves."""
 
 
 def read_json_lines(text: bytes, place: Location) -> pa.Table:
@@ -38,7 +42,14 @@ def _depth(kind: pa.DataType) -> int:
 def _parsed(text: bytes, place: Location) -> pa.Table:
     if (maps := _map_columns(text)) or b"NaN" in text or b"Infinity" in text:
         text = _rewritten(text, maps, place)
+    table = _table(text, place)
+    for name in maps:
+        column = pa.chunked_array(map(_as_maps, table[name].chunks))
+        table = table.set_column(table.schema.get_field_index(name), name, column)
+    return table
 
+
+def _table(text: bytes, place: Location) -> pa.Table:
     def read(types: dict[str, pa.DataType]) -> pa.Table:
         reading = ReadOptions(use_threads=False, block_size=_BLOCK_BYTES)
         return read_json(pa.BufferReader(text), reading, ParseOptions(pa.schema(types)))
@@ -77,7 +88,7 @@ def _exact_type(column: pa.ChunkedArray) -> pa.DataType:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def _map_columns(text: bytes) -> list[str]:
+def _map_columns(text: bytes) -> dict[str, Shape]:
     """JSON writes a struct and a map alike. A map's keys are many, and a row has few of them."""
     objects = defaultdict(list)
     for line in islice(io.BytesIO(text), _LINES_TO_LOOK_AT):
@@ -86,20 +97,55 @@ def _map_columns(text: bytes) -> list[str]:
             for name, value in json.loads(line).items():
                 if isinstance(value, dict):
                     objects[name].append(value)
+    return {name: _shape(values) for name, values in objects.items() if _is_map(values)}
+
+
+def _is_map(objects: list[dict[str, Any]]) -> bool:
+    """No struct has only numbers as its names."""
+    keys = set().union(*objects)
+    are_numbers = bool(keys) and all(map(str.isdecimal, keys))
+    return are_numbers or len(keys) > max(MAX_STRUCT_FIELDS, 2 * max(map(len, objects)))
+
+
+def _shape(objects: list[dict[str, Any]]) -> Shape:
+    values = [value for one in objects for value in one.values() if value is not None]
+    if values and all(isinstance(value, dict) for value in values):
+        return "maps" if _is_map(values) else "keys"
+    kinds = set(map(type, values))
+    has_scalars = all(
+        not isinstance(v, dict) for own in values if isinstance(own, list) for v in own
+    )
+    return (
+        "values" if kinds and (kinds <= {int, float} or kinds == {list}) and has_scalars else "keys"
+    )
+
+
+def _entries(value: Any, shape: Shape) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if shape == "keys":
+        return list(value)
     return [
-        name
-        for name, values in objects.items()
-        if len(set().union(*values)) > max(MAX_STRUCT_FIELDS, 2 * max(map(len, values)))
+        {"key": k, "value": _entries(v, "values" if shape == "maps" else "keys")}
+        for k, v in value.items()
     ]
 
 
-def _rewritten(text: bytes, maps: list[str], place: Location) -> bytes:
+def _as_maps(entries: pa.Array) -> pa.Array:
+    """Lists of the structs that `_entries` makes become maps. Others stay as they are."""
+    if not (pa.types.is_list(entries.type) and pa.types.is_struct(entries.type.value_type)):
+        return entries
+    keys, values = (entries.values.field(name) for name in ("key", "value"))
+    return pa.MapArray.from_arrays(entries.offsets, keys, _as_maps(values))
+
+
+def _rewritten(text: bytes, maps: dict[str, Shape], place: Location) -> bytes:
     """Makes lists of maps, and null of the NaN that Python writes. Arrow reads neither well."""
     lines = io.BytesIO()
     for number, line in enumerate(filter(bytes.strip, io.BytesIO(text))):
         try:
             row = json.loads(line, parse_constant=lambda _: None)
-            row |= {name: list(row[name]) for name in maps if isinstance(row.get(name), dict)}
+            row |= {name: _entries(row[name], shape) for name, shape in maps.items() if name in row}
         except (ValueError, AttributeError, TypeError):
             raise _refusal(place, f"row {number} is not an object") from None
         lines.write(json.dumps(row).encode() + b"\n")

@@ -13,7 +13,6 @@ PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 
 _BOUNDARY = "\x1f"
 _BRACKETED = r"(?s)^(?:\[(.*)\]|\((.*)\))$"
-_RANGE = r"^(\[[^,]+,[^,]+\)|\([^,]+,[^,]+\])$"
 # Python and JSON put commas between elements. NumPy puts only spaces, and `1.` for a float.
 _ELEMENT = r"""\s*(?:{})\s*,?""".format(
     "|".join(
@@ -28,7 +27,6 @@ _ELEMENT = r"""\s*(?:{})\s*,?""".format(
 )
 _SHORTENED = r"""^\[.*[\d.'"]\s+\.\.\.\s+[-\d'"]"""
 _AMOUNT = r"^\P{Nd}{0,4}[\p{Nd},]+\.\p{Nd}+\P{Nd}{0,8}$"
-_USUAL_SEPARATORS = "|;, "
 _VALUES_TO_LOOK_AT = 1000
 
 
@@ -67,22 +65,14 @@ def split_typed_lists(texts: pa.Array, separator: str | None) -> pa.Array:
     return pa.ListArray.from_arrays(lists.offsets, pc.if_else(pc.equal(ids, ""), None, ids))
 
 
-def apparent_separator(column: pa.Array | pa.ChunkedArray) -> str | None:
-    """The mark that a tenth or more of a text column's first IDs hold, if there is one."""
-    ids = split_typed_lists(_first_texts(column), None)
-    ids = (ids.flatten() if pa.types.is_list(ids.type) else ids).drop_null()
-    ids = ids.filter(pc.invert(pc.match_substring_regex(ids, _RANGE)))
-    shares = {mark: pc.mean(pc.match_substring(ids, mark)).as_py() for mark in _USUAL_SEPARATORS}
-    return next((mark for mark, share in shares.items() if share and share >= 0.1), None)
-
-
 def looks_like_amounts(column: pa.Array | pa.ChunkedArray) -> bool:
     """Whether most of a text column's first values are decimal numbers, perhaps with a unit."""
-    share = pc.mean(pc.match_substring_regex(_first_texts(column), _AMOUNT)).as_py()
+    share = pc.mean(pc.match_substring_regex(first_texts(column), _AMOUNT)).as_py()
     return share is not None and share > 0.5
 
 
-def _first_texts(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def first_texts(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The first values of a text column, and none of any other column."""
     if plain_type(column.type) != pa.string():
         return pa.array([], pa.string())
     first = pc.drop_null(column.cast(pa.large_string()))[:_VALUES_TO_LOOK_AT]

@@ -43,13 +43,15 @@ class Shallow(Method):
                 "Run: pip install scikit-learn xgboost-cpu"
             ) from None
         table = tabular(task, self.encoding)
-        labels, weights = table.outcomes.positive.astype(np.int8), table.outcomes.weights
+        rows, outcomes = table.outcomes.expanded()
+        labels, weights = outcomes.positive.astype(np.int8), outcomes.weights
         if len(np.unique(labels[weights > 0])) < 2:
             raise InputError(
                 f"label {task.label!r} needs both classes in its score rows.\n"
                 "Rank into a new folder with a larger --sample."
             )
         inputs: np.ndarray = table.inputs.astype(self.precision, copy=False)
+        inputs = inputs if table.outcomes.is_binary else inputs[rows]
         estimator.fit(inputs, labels, sample_weight=weights / weights.mean())
         scores = self.importances(estimator)[: len(task.features)]
         unused = int((scores == 0).sum())

@@ -1,19 +1,21 @@
 """A task as one number for each row and feature, for models that have no embeddings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from lofar_spark.estimator.aggregate import aggregate
+from lofar_spark.estimator.background_rates import LearnedCounts, rates_with_background
 from lofar_spark.estimator.counts import count_ids
+from lofar_spark.estimator.fractional_k import k_for_fractions
 from lofar_spark.estimator.lists import IdLists, encode
 from lofar_spark.estimator.neighbors import pooled_by_frequency
 from lofar_spark.estimator.rates import backed_off_rates, choose_k
 from lofar_spark.metrics import Floats, Ints, Outcomes
 from lofar_spark.runs.sample import Role
-from lofar_spark.runs.shards import Shards, Split, column_key
+from lofar_spark.runs.shards import Shards, Split, column_key, weights_key
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_training.task import Task
 
@@ -32,6 +34,11 @@ def tabular(task: Task, encoding: Encoding) -> Tabular:
     """Builds the table. Rates are learned on `fit` rows, so with rates it has `score` rows only."""
     shards, sample = task.shards, task.shards.sample
     columns = [column_key(e.key, feature) for e, table in task.tables for feature in table.features]
+    weighted = {
+        column_key(e.key, feature): weights_key(e.key, feature)
+        for e, _ in task.tables
+        for feature in e.weighted
+    }
     stored = _training_column(shards, shards.manifest.order.key).to_numpy()
     place_of = np.zeros(len(sample), np.int32)
     place_of[stored] = np.arange(len(stored))
@@ -54,7 +61,8 @@ def tabular(task: Task, encoding: Encoding) -> Tabular:
         elif has_codes[index]:
             inputs[:, index] = values.values.to_numpy()[place_of[rows]]
         else:
-            inputs[:, index] = _standardised(_held_out_rates(task, values, place_of))
+            weights = _training_column(shards, weighted[column]) if column in weighted else None
+            inputs[:, index] = _standardised(_held_out_rates(task, values, weights, place_of))
     return Tabular(inputs, sample.outcomes(task.label, rows))
 
 
@@ -63,15 +71,25 @@ def _training_column(shards: Shards, column: str) -> pa.Array:
     return pa.concat_arrays([shards.read(column, shard) for shard in numbers])
 
 
-def _held_out_rates(task: Task, column: pa.ListArray, place_of: Ints) -> Floats:
+def _held_out_rates(
+    task: Task, column: pa.ListArray, weights: pa.ListArray | None, place_of: Ints
+) -> Floats:
     """LO-FAR's predictions for the labelled `score` rows, with embedding rows as the IDs."""
     rows, targets = rows_and_targets(task.shards.sample)
     target = targets[task.label]
-    lists = encode(IdLists(column.offsets.to_numpy(), column.values.to_numpy().astype(np.int64)))
+    ids = IdLists(column.offsets.to_numpy(), column.values.to_numpy().astype(np.int64))
+    if weights is not None:
+        ids = replace(ids, weights=weights.values.to_numpy())
+    lists = encode(ids)
     fit, score = (lists.explode(place_of[chosen]) for chosen in (rows.fit, rows.score))
-    counts = count_ids(fit, target.fit_labels, target.fit_weights)
-    k = choose_k(counts, fit.tally, target.fit_labels)
-    rates = backed_off_rates(counts, pooled_by_frequency(counts, k), k, counts.prior)
+    if fit.weights is None and target.fractions is None:
+        counts = count_ids(fit, target.fit_labels, target.fit_weights)
+        k = choose_k(counts, fit.tally, target.fit_labels)
+        rates = backed_off_rates(counts, pooled_by_frequency(counts, k), k, counts.prior)
+    else:
+        learned = LearnedCounts.of(fit, target.fit_labels, target, None)
+        k = k_for_fractions(learned, fit, target.fit_labels, target)
+        rates = rates_with_background(lists.ids, learned, k, by_id=False)
     return aggregate(rates, score, "mean").compress(target.scored)
 
 

@@ -1,0 +1,87 @@
+"""Makes features that are no stored column: a key of a map, or several columns as one list.
+
+Both readers fetch stored columns, and then come here.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lofar_spark.columns.flattening import decoded, map_entries
+from lofar_spark.errors import InputError
+from lofar_spark.sources.arrow_types import common_type
+from lofar_spark.sources.parquet_files import FieldPath
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The stored field at the one of `paths`, or its `key`, or all of them joined."""
+
+    paths: tuple[FieldPath, ...]
+    key: str | None = None
+    is_joined: bool = False
+
+
+def stored_paths(recipes: Iterable[Recipe]) -> list[FieldPath]:
+    return list(dict.fromkeys(path for recipe in recipes for path in recipe.paths))
+
+
+def read_together(recipes: Mapping[str, Recipe]) -> list[tuple[str, ...]]:
+    """The names in groups. The keys of one map are a group, since reading one reads them all."""
+    groups: dict[object, list[str]] = {}
+    for name, recipe in recipes.items():
+        groups.setdefault(name if recipe.key is None else recipe.paths, []).append(name)
+    return list(map(tuple, groups.values()))
+
+
+def made_columns(
+    recipes: Mapping[str, Recipe], stored: Callable[[FieldPath], pa.ChunkedArray]
+) -> dict[str, pa.ChunkedArray]:
+    made: dict[str, pa.ChunkedArray] = {}
+    for names in read_together(recipes):
+        recipe = recipes[names[0]]
+        columns = list(map(stored, recipe.paths))
+        if recipe.key is not None:
+            keys = [str(recipes[name].key) for name in names]
+            chunks = zip(*(_by_key(chunk, keys) for chunk in columns[0].chunks), strict=True)
+            made |= dict(zip(names, map(pa.chunked_array, chunks), strict=True))
+        else:
+            made[names[0]] = _joined(columns) if recipe.is_joined else columns[0]
+    return made
+
+
+def _by_key(maps: pa.Array, wanted: Sequence[str]) -> list[pa.Array]:
+    """For each key, its value in every row. A file that lacks the map has nulls."""
+    if pa.types.is_null(maps.type):
+        return [maps] * len(wanted)
+    offsets, keys, values = map_entries(maps)
+    coded = keys.dictionary_encode()
+    spelled = coded.dictionary.cast(pa.string())
+    place_of = pc.index_in(spelled, pa.array(wanted)).fill_null(-1).to_numpy()
+    # Imported here, since the driver has no use for the compiler.
+    from lofar_spark.columns.transposing import transposed
+
+    return transposed(offsets, place_of[coded.indices.to_numpy()], values, len(wanted))
+
+
+def _joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Numbers beside texts become texts, which are the same IDs."""
+    slots = [_as_ids(decoded(column.combine_chunks())) for column in columns]
+    kind, rows = common_type(slot.type for slot in slots) or pa.string(), len(slots[0])
+    by_row = np.arange(rows * len(slots)).reshape(len(slots), rows).T.ravel()
+    values = pa.concat_arrays([slot.cast(kind) for slot in slots]).take(by_row)
+    return pa.chunked_array([pa.ListArray.from_arrays(np.arange(rows + 1) * len(slots), values)])
+
+
+def _as_ids(slot: pa.Array) -> pa.Array:
+    """pandas saves the slots that are sometimes empty as floats."""
+    if not pa.types.is_floating(slot.type):
+        return slot
+    slot = pc.if_else(pc.is_nan(slot), None, slot)
+    is_exact = pc.less(pc.abs(slot), 2.0 ** (np.finfo(slot.type.to_pandas_dtype()).nmant + 1))
+    if not pc.all(pc.and_(is_exact, pc.equal(slot, pc.floor(slot))), min_count=0).as_py():
+        raise InputError("one of its columns holds fractions or rounded floats, which are no IDs.")
+    return slot.cast(pa.int64())

@@ -1,0 +1,112 @@
+"""Reads TFRecord files of `tf.Example`, which have no schema."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count, islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from google.protobuf.message import DecodeError
+from tfrecord.example_pb2 import SequenceExample
+from tfrecord.writer import TFRecordWriter
+
+from lofar_spark.errors import InputError
+from lofar_spark.sources.listing import StoredFile
+from lofar_spark.sources.source import check_width
+
+_TYPES = {"int64_list": pa.int64(), "float_list": pa.float32(), "bytes_list": pa.binary()}
+_LENGTH_BYTES, _CHECKSUM_BYTES = 8, 4
+_RECORDS_IN_A_BLOCK = 16_384
+
+
+def schema_of(files: Sequence[StoredFile]) -> pa.Schema:
+    """A feature is a list if any record has several of its values, and text if all are UTF-8."""
+    kinds: dict[str, pa.DataType] = {}
+    lists, not_text = set(), set()
+    for file in files:
+        for _, block in _blocks(file):
+            for name, column in block.items():
+                kind = column.type.value_type
+                if kinds.setdefault(name, kind) != kind:
+                    raise _mixed(file, name)
+                if pc.max(column.value_lengths()).as_py() > 1:
+                    lists.add(name)
+                if kind == pa.binary() and not _is_text(column.values):
+                    not_text.add(name)
+            check_width(len(kinds), file.location)
+    if not kinds:
+        raise InputError(f"{files[0].location} has no tf.Example with a feature.")
+    kinds |= {n: pa.string() for n, k in kinds.items() if k == pa.binary() and n not in not_text}
+    return pa.schema({n: pa.list_(kinds[n]) if n in lists else kinds[n] for n in sorted(kinds)})
+
+
+def examples_in(schema: pa.Schema, file: StoredFile) -> Iterator[pa.Table]:
+    def conformed(lists: pa.Array, kind: pa.DataType) -> pa.Array:
+        return (lists if pa.types.is_list(kind) else pc.list_element(lists, 0)).cast(kind)
+
+    yield schema.empty_table()
+    for rows, block in _blocks(file):
+        columns = [
+            conformed(block[c.name], c.type) if c.name in block else pa.nulls(rows, c.type)
+            for c in schema
+        ]
+        yield pa.table(columns, schema)
+
+
+def _blocks(file: StoredFile) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+    """Each block's number of records, and a column of lists for each feature that has a value."""
+    examples = _examples(file)
+    while block := list(islice(examples, _RECORDS_IN_A_BLOCK)):
+        columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(block))
+        kinds: dict[str, str] = {}
+        for row, features in enumerate(block):
+            for name, feature in features.items():
+                if (kind := feature.WhichOneof("kind")) and (
+                    values := getattr(feature, kind).value
+                ):
+                    if kinds.setdefault(name, kind) != kind:
+                        raise _mixed(file, name)
+                    columns[name][row] = values[:]
+        yield len(block), {n: pa.array(columns[n], pa.list_(_TYPES[k])) for n, k in kinds.items()}
+
+
+def _examples(file: StoredFile) -> Iterator[Any]:
+    """The library's own reader takes only local paths, and does not look at the checksums."""
+
+    def checked(size: int, may_end: bool = False) -> bytes:
+        data, checksum = stream.read(size), stream.read(_CHECKSUM_BYTES)
+        if (data or not may_end) and checksum != TFRecordWriter.masked_crc(data):
+            raise DecodeError
+        return bytes(data)
+
+    with pa.input_stream(file.location.open(), file.compression, 1 << 20) as stream:
+        for number in count(1):
+            try:
+                if not (length := checked(_LENGTH_BYTES, may_end=True)):
+                    return
+                # An Example is a SequenceExample that has only its context.
+                example = SequenceExample.FromString(checked(int.from_bytes(length, "little")))
+            except (DecodeError, OSError):
+                raise InputError(
+                    f"{file.location} cannot be read as TFRecord, at record {number:,}.\nIt is cut "
+                    "short or damaged, holds no tf.Example, or is compressed and lacks a suffix "
+                    "such as .gz."
+                ) from None
+            if example.feature_lists.feature_list:
+                raise InputError(
+                    f"{file.location} holds tf.SequenceExample, and only tf.Example is read."
+                )
+            yield example.context.feature
+
+
+def _is_text(values: pa.Array) -> bool:
+    with suppress(pa.ArrowInvalid):
+        values.cast(pa.string())
+        return True
+    return False
+
+
+def _mixed(file: StoredFile, name: str) -> InputError:
+    return InputError(f"{file.location} gives {name!r} another type than an earlier record does.")
