@@ -62,6 +62,7 @@ bench-short: setup
 bench-more: setup
 	$(BIN)/python -m benchmarks.joint_speed
 	$(BIN)/python -m benchmarks.width
+	$(BIN)/python -m benchmarks.one_map
 	$(BIN)/python -m benchmarks.training_speed
 
 java:

@@ -64,11 +64,14 @@ def _ids(column: pa.ChunkedArray) -> Ints:
 
 
 def _runs(ids: Mapping[str, Ints]) -> Iterator[list[str]]:
-    run = list(ids)[:1]
+    """A run ends where the IDs change, or where the slots start to fill the other way."""
+    run, changes = list(ids)[:1], np.zeros(2)
     for before, name in pairwise(ids):
-        if _overlap(ids[before], ids[name]) < _MIN_OVERLAP:
+        steps = _is_empty(ids[name]).astype(np.int8) - _is_empty(ids[before])
+        changes += [(steps == way).mean() for way in (-1, 1)]
+        if changes.min() > _MAX_GAPS or _overlap(ids[before], ids[name]) < _MIN_OVERLAP:
             yield run
-            run = []
+            run, changes = [], np.zeros(2)
         run.append(name)
     if run:
         yield run

@@ -45,17 +45,17 @@ def _lists(
     offsets: Ints, keys: Ints, spans: Ints, values: Ints, count: int
 ) -> tuple[Ints, Ints, Ints]:
     """A counting sort. Returns each key's list offsets, where its IDs start, and all the IDs."""
-    rows, starts = len(offsets) - 1, np.zeros(count + 2, np.int64)
+    rows, totals = len(offsets) - 1, np.zeros(count + 1, np.int64)
     for at in range(len(keys)):
-        starts[np.uint32(keys[at] + 2)] += spans[at + 1] - spans[at]
-    starts[1] = 0
-    starts = starts.cumsum()[1:]
+        totals[np.uint32(keys[at] + 1)] += spans[at + 1] - spans[at]
+    starts = totals.cumsum() - totals[0]
     ends, ids = np.zeros((count, rows + 1), np.int32), np.empty(starts[-1], values.dtype)
-    sizes, before = np.zeros((2, count), np.int32)
+    sizes, before = np.zeros(count, np.int32), np.zeros(count, np.int32)
     for row in range(rows):
         before[:] = sizes
         for at in range(offsets[row], offsets[row + 1]):
-            if (key := keys[np.uint32(at)]) >= 0:
+            key = keys[np.uint32(at)]
+            if key >= 0:
                 first, last, to = spans[np.uint32(at)], spans[np.uint32(at + 1)], before[key]
                 for step in range(last - first):
                     ids[np.uint64(starts[key] + to + step)] = values[np.uint32(first + step)]

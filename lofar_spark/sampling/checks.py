@@ -63,7 +63,10 @@ def _check_varies(sample: Sample, label: LabelSummary, role: Role) -> None:
             f"is too rare to split: {label.positives[str(role)]:,} of the {len(truth):,} "
             f"{str(role)!r} rows are positive, and they need both kinds"
         )
-    raise InputError(f"label {label.name!r} {fault}.\nTake more rows, or split them another way.")
+    raise InputError(
+        f"label {label.name!r} {fault}.\nTake more rows, or split them another way: `shares` in "
+        f"the config can give {str(role)!r} more."
+    )
 
 
 def sample_warnings(

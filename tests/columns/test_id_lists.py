@@ -151,7 +151,7 @@ def test_text_that_looks_like_lists_is_noticed_and_ranges_are_not():
         (pa.array([2.0**24], pa.float32()), r"2\^24"),
         (pa.array([0.5]), "fractions"),
         (pa.array([str(np.arange(2000))]), "shortened"),
-        (pa.array([[[1]]]), "cannot be IDs"),
+        (pa.array([[{"id": 1}]]), "cannot be IDs"),
     ],
 )
 def test_values_that_cannot_be_ids_are_refused(column, cause):

@@ -7,6 +7,8 @@ from tests.ranked_runs import Run
 
 pytestmark = pytest.mark.slow
 
+# The Taobao files have four clicks.
+HALVES = {"fit": 0.5, "score": 0.5, "validation": 0, "test": 0}
 NEWS = """
     SELECT impression_id, user_id, device_type, candidate, article_id_fixed AS history,
            array_contains(article_ids_clicked, candidate) AS click
@@ -54,13 +56,13 @@ def test_histories_in_columns_with_no_names(proposed):
 
 
 def test_lists_split_by_carets(proposed):
-    run, config = proposed("taobao.csv", time=None)
+    run, config = proposed("taobao.csv", time=None, shares=HALVES)
     assert config["columns"] == {"click_sequence": {"separator": "^"}}
     assert run.of()["p99_length"]["click_sequence"] > 1
 
 
 def test_tfrecord(proposed):
-    run, config = proposed("taobao.tfrecord")
+    run, config = proposed("taobao.tfrecord", shares=HALVES)
     assert config["label"] == ["clk"]
     assert "cate_id" in run.scores()
 

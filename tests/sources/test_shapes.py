@@ -111,7 +111,7 @@ def test_inspect_proposes_the_settings_that_the_shapes_need(spark, lofar, tmp_pa
 
 def test_a_map_of_numbers_is_kept_as_undecided_until_it_is_called_features(ranked, lofar, tmp_path):
     table = shaped_logs(3000)
-    numbers = [[(7, np.exp(bid))] for bid in table["bid"].to_pylist()]
+    numbers = [[(7, seconds)] for seconds in table["watch"].to_pylist()]
     table = with_columns(
         table.select(["click", "clean"]),
         numbers=pa.array(numbers, pa.map_(pa.int32(), pa.float64())),
@@ -166,13 +166,16 @@ def test_a_wrong_setting_is_refused_with_its_cause(ranked, logs, settings, messa
 
 def test_maps_in_json_lines_keep_their_values(ranked, tmp_path):
     table = shaped_logs(2000).select(["click", "clean", "weighted", "lists"])
+    table = with_columns(table, event=np.arange(2000))
     lines = (
         row | {name: dict(row[name]) for name in ("weighted", "lists")} for row in table.to_pylist()
     )
     (tmp_path / "logs.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    run = ranked(tmp_path / "logs.jsonl")
-    assert run.scores()["lists.35"] == run.scores()["clean"]
-    assert run.scores()["weighted"] > 0.05
+    run, twin = (
+        ranked(file, key="event")
+        for file in (tmp_path / "logs.jsonl", written(table, tmp_path / "logs.parquet"))
+    )
+    assert run.scores() == twin.scores()
 
 
 def test_the_selector_leaves_vectors_alone_unless_named_and_drops_keys_of_maps(spark):
@@ -190,4 +193,4 @@ def test_the_selector_leaves_vectors_alone_unless_named_and_drops_keys_of_maps(s
     assert pruned.columns == frame.columns
     assert pruned.select(F.map_keys("ids")).distinct().collect() == [(["s"],)]
     scores = dict(rank_features(frame, label="label").select("feature", "score").collect())
-    assert scores["features"] == scores["ids.s"] > 0.1
+    assert scores["features"] == scores["ids.s"] > max(scores["ids.n"], 0)

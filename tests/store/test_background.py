@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,12 @@ from lofar_spark.estimator.lists import IdLists
 from lofar_spark.ranking.job import rank
 from lofar_spark.runs.sample import Role
 from lofar_spark.sampling.folds import folds_of
+from lofar_spark.store import arrow_reader, counting, spilling
 from lofar_spark.store.id_counter import IdCounter, distinct_count
+from lofar_spark.store.scans import Scanner
 from tests.background_logs import LOGS, ROWS, SPLITS, background_by_definition, events, store
 from tests.ranked_runs import assert_same_ranking, in_files, with_columns
+from tests.shaped_logs import shaped_logs
 
 
 def ranked_with(folder, out, **settings):
@@ -168,3 +172,34 @@ def test_counts_go_past_2_to_the_32():
     counter.counts[0, 1, 2] = 2**32 - 1
     counter.add(IdLists(np.array([0, 3], np.int32), np.array([7, 7, 7])), [np.int8([2])], None)
     assert counter.counts[0, 1].tolist() == [0, 0, 2**32 + 2]
+
+
+def test_a_map_whose_counters_do_not_fit_in_memory_is_counted_in_turns(
+    monkeypatch, ranked, tmp_path
+):
+    file = written(shaped_logs(3000).select(["click", "lists"]), tmp_path / "logs.parquet")
+    tiles = []
+    monkeypatch.setattr(Scanner, "directly", _recording(Scanner.directly, tiles))
+    ranked(file, sample=1000)
+    scan, reader, (tile,) = tiles[-1]
+
+    def counts():
+        batches = reader.batches(tile.block, scan.wanted(tile.files))
+        rounds = list(scan.reduce(tile.block, batches))
+        by_key = zip(tile.block, *rounds, strict=True)
+        return len(rounds), [scan.merge(key, chain(*pieces)) for key, *pieces in by_key]
+
+    _, at_once = counts()
+    monkeypatch.setattr(counting, "TILE_BYTES", 1)
+    monkeypatch.setattr(arrow_reader, "_MAP_BYTES", 20_000)
+    monkeypatch.setattr(arrow_reader, "_SMALL_PART_ROWS", 1)
+    monkeypatch.setattr(spilling, "SPILL_BYTES", 8_000)
+    assert counts() == (2, at_once)
+
+
+def _recording(directly, calls):
+    def record(scanner, reader, tiles, title):
+        calls.append((scanner.scan, reader, tiles))
+        return directly(scanner, reader, tiles, title)
+
+    return record

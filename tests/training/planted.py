@@ -34,7 +34,18 @@ def roles_in_turn(rows):
     return np.resize(np.array(ten, np.int8), rows)
 
 
-def prepared(folder, columns, labels, *, dense=(), roles=None, weights=None, tables=(), **settings):
+def prepared(
+    folder,
+    columns,
+    labels,
+    *,
+    dense=(),
+    roles=None,
+    weights=None,
+    tables=(),
+    weighted=(),
+    **settings,
+):
     """`labels` are arrays of 1, 0 and -1 by name. Columns that are not dense are features."""
     table, run = pa.table(columns), RunFolder.at(folder)
     rows = len(table)
@@ -58,7 +69,7 @@ def prepared(folder, columns, labels, *, dense=(), roles=None, weights=None, tab
             LabelSummary(name=name, expression=name, rows={}, positives={}, unlabelled=0)
             for name in labels
         ),
-        columns=Columns(features=features, dense=tuple(dense), skipped={}),
+        columns=Columns(features=features, dense=tuple(dense), skipped={}, weighted=weighted),
         tables=tables,
         feeder=FeederChoice(name="direct", reason="in memory"),
         versions={},

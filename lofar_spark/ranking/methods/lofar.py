@@ -47,7 +47,7 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
         raised = flags_of(results[name].profile, result, is_outlier, rows_unread)
         # A score sees only how a row divides its weight, and a network sees the size too.
         if scores.by_feature[name].by_weight_size.get(label, 0) > max(result.score, 0):
-            raised.append(Flag.WEIGHT_SIZE)
+            raised = [*(flag for flag in raised if flag is not Flag.CONSTANT), Flag.WEIGHT_SIZE]
         return list(map(str, raised))
 
     return [

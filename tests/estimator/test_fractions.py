@@ -1,0 +1,60 @@
+"""Labels that are shares or amounts."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.config.rank import EstimatorSettings
+from lofar_spark.estimator.score import score_feature
+from lofar_spark.runs.sample import Sample, SampleFacts
+from lofar_spark.runs.targets import rows_and_targets
+from tests.searches import by_name, searched
+
+ROWS = 6000
+RANDOM = np.random.default_rng(0)
+IDS = {name: RANDOM.integers(0, 300, ROWS) for name in ("strong", "weak", "noise")}
+EFFECTS = RANDOM.normal(size=300)
+LOGITS = EFFECTS[IDS["strong"]] + 0.4 * EFFECTS[IDS["weak"]] - 2
+TRIALS = RANDOM.integers(1, 30, ROWS)
+CLICKS = RANDOM.binomial(TRIALS, 1 / (1 + np.exp(-LOGITS)))
+ROLES = (np.arange(ROWS) >= ROWS * 4 // 5).astype(np.int8)
+ROW_OF_TRIAL = np.repeat(np.arange(ROWS), TRIALS)
+IS_CLICK = np.concatenate([np.arange(n) < c for n, c in zip(TRIALS, CLICKS, strict=True)])
+
+
+def sample_of(values, roles=ROLES, **more):
+    facts = SampleFacts(input_rows=len(values), unlabelled={}, cutoffs={})
+    return Sample(facts, {"y": (values > 0).astype(np.int8)}, roles, np.arange(len(roles)), **more)
+
+
+def scored(ids, sample):
+    found = score_feature(id_lists(pa.array(ids)), *rows_and_targets(sample), EstimatorSettings())
+    return found.labels["y"]
+
+
+@pytest.mark.parametrize("feature", IDS)
+def test_clicks_out_of_impressions_score_as_the_expanded_rows(feature):
+    shares = sample_of(CLICKS, values={"y": CLICKS / TRIALS}, trials={"y": TRIALS.astype(float)})
+    expanded = scored(IDS[feature][ROW_OF_TRIAL], sample_of(IS_CLICK, ROLES[ROW_OF_TRIAL]))
+    found = scored(IDS[feature], shares)
+    assert found.score > expanded.score - expanded.ne_se
+    assert found.score < max(expanded.score + 2 * expanded.ne_se, 2 * found.ne_se)
+
+
+def test_joint_gives_a_share_the_gains_of_the_expanded_rows():
+    found = by_name(searched(IDS, CLICKS / TRIALS, weights=TRIALS.astype(float)))
+    expanded = searched({n: ids[ROW_OF_TRIAL] for n, ids in IDS.items()}, IS_CLICK.astype(np.int8))
+    assert list(found) == list(IDS)
+    for entry in expanded.entries:
+        assert found[entry.feature].score == pytest.approx(entry.score, abs=2 * entry.ne_se + 1e-3)
+
+
+def test_only_the_order_of_an_amount_counts_and_only_fit_rows_set_its_quantiles():
+    amounts = LOGITS + np.random.default_rng(1).normal(size=ROWS)
+    plain, stretched = (sample_of(a, values={"y": a}) for a in (amounts, np.exp(3 * amounts)))
+    assert scored(IDS["strong"], plain) == scored(IDS["strong"], stretched)
+    assert scored(IDS["weak"], plain).score > 2 * scored(IDS["weak"], plain).ne_se
+
+    moved, fit = amounts + 100 * ROLES, np.flatnonzero(ROLES == 0)
+    assert (sample_of(moved, values={"y": moved}).truth("y", fit) == plain.truth("y", fit)).all()
