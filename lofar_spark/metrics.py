@@ -152,12 +152,21 @@ def weight_error(fit: Outcomes, scored: Outcomes, reference_losses: Floats) -> f
     better level could gain, and fades as the effective rows grow. Both are 0 if weights are equal
     within each class.
     """
-    classes = [*fit.class_weights, *scored.class_weights]
-    variance = sum(max(1 / effective_rows(w) - 1 / len(w), 0) for w in classes if len(w))
+    variance = _added_variance(fit) + _added_variance(scored)
     rate, entropy = scored.positive_rate, scored.entropy
     miscalibration = max(scored.mean(reference_losses) - entropy, 0)
     error = 2 * variance * rate * (1 - rate) + min(_FEW_ROWS * variance, 1) * miscalibration
     return error / entropy
+
+
+def _added_variance(outcomes: Outcomes) -> float:
+    """What uneven weights add to the variance of the log odds. Shares vary less than coins do."""
+    if outcomes.is_binary:
+        classes = filter(len, outcomes.class_weights)
+        return sum(max(1 / effective_rows(w) - 1 / len(w), 0) for w in classes)
+    rate, shares = outcomes.positive_rate, outcomes.weights / outcomes.total_weight
+    whole = float(np.square(shares * (outcomes.positive - rate)).sum()) / (rate * (1 - rate)) ** 2
+    return whole * max(1 - effective_rows(shares) / len(shares), 0)
 
 
 def _power_of_two(value: float) -> float:

@@ -57,7 +57,11 @@ def k_by_late_rows(
 
     totals = IdCounts.plain(early.totals.n, early.totals.p)
     levels, level_of = distinct(totals.n, np.sort(totals.n))
-    pools, prior, fit_rate = Pools(totals, early.sampled), early.plain_prior, early.sampled.prior
+    pools, prior, fit_rate = (
+        Pools(totals, early.sampled, early.min_neighbors),
+        early.plain_prior,
+        early.sampled.prior,
+    )
     losses: dict[int, float] = {}
     for k in K_CHOICES:
         p, n, _ = pools.around(levels, k)

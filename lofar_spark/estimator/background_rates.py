@@ -34,6 +34,7 @@ class LearnedCounts:
     totals: IdCounts
     sampled: IdCounts
     weighted: IdCounts
+    min_neighbors: int = MIN_NEIGHBORS
 
     @classmethod
     def of(
@@ -46,7 +47,10 @@ class LearnedCounts:
         if target.sampling_weights is not None:
             own, sampled = count(target.user_weights), count(target.sampling_weights)
         totals = own if background is None else own + background.over(target.mean_user_weight)
-        return cls(totals, sampled, weighted)
+        # A row's trials count in `n`, and often go with its rate. The IDs of the lowest `n` are
+        # then unlike an unseen one, so all IDs are neighbours.
+        has_trials = target.fractions and (target.fractions.trials[labels >= 0] != 1).any()
+        return cls(totals, sampled, weighted, len(totals.n) if has_trials else MIN_NEIGHBORS)
 
     @property
     def plain_prior(self) -> float:
@@ -62,12 +66,13 @@ class LearnedCounts:
 class Pools:
     """The IDs of `fit` rows, which are near by their totals and pool the given weighted counts."""
 
-    def __init__(self, totals: IdCounts, pooled: IdCounts) -> None:
+    def __init__(self, totals: IdCounts, pooled: IdCounts, least: int = MIN_NEIGHBORS) -> None:
+        self._least = least
         self._neighbors = FrequencyNeighbors(replace(pooled, n=totals.n * (pooled.n > 0)))
 
     def around(self, frequencies: Ints, k: int) -> tuple[Floats, Floats, Ints]:
         """For each frequency, its neighbours' weighted `p` and `n`, and the farthest's distance."""
-        return self._neighbors.pools(frequencies, max(k, MIN_NEIGHBORS))
+        return self._neighbors.pools(frequencies, max(k, self._least))
 
 
 def rates_with_background(ids: Ints, counts: LearnedCounts, k: int, by_id: bool) -> Floats:
@@ -77,7 +82,7 @@ def rates_with_background(ids: Ints, counts: LearnedCounts, k: int, by_id: bool)
         pooled = pooled_by_id(counts.weighted, np.append(ids, 0), k)
     else:
         levels, level_of = distinct(totals.n, np.sort(totals.n))
-        p, n, _ = Pools(totals, counts.weighted).around(levels, k)
+        p, n, _ = Pools(totals, counts.weighted, counts.min_neighbors).around(levels, k)
         pooled = (p / n)[level_of]
     return corrected_rates(totals, pooled, k, counts.prior, counts.weighted.prior)
 

@@ -38,7 +38,7 @@ def k_for_fractions(counts: LearnedCounts, fit: Exploded, labels: Ints, target: 
     weighted_p = (totals.weighted_p[codes] - in_totals * shares).clip(0, weighted_n)
     others = IdCounts(n, weighted_p, weighted_n, weighted_p)
     levels, level_of = distinct(n, np.sort(n))
-    pools, losses = Pools(totals, counts.weighted), {}
+    pools, losses = Pools(totals, counts.weighted, counts.min_neighbors), {}
     for k in K_CHOICES:
         pooled_p, pooled_n, radius = (values[level_of] for values in pools.around(levels, k))
         left_out = in_pools * (totals.n[codes] - n <= radius)

@@ -48,6 +48,10 @@ def target_of(
     if label in sample.values:
         trials = sample.trials[label][fit] if label in sample.trials else np.ones(len(fit))
         target = replace(target, fractions=Fractions(sample.truth(label, fit).clip(0), trials))
+    if sample.weights is not None or label in sample.trials:
+        fitted = bounded_outcomes(sample, label, fit[labelled])
+        error = weight_error(fitted, outcomes, target.reference_losses)
+        target = replace(target, weight_error=error)
     if sample.weights is None:
         return target
 
@@ -56,7 +60,6 @@ def target_of(
         spread[labelled] = weights
         return spread
 
-    fitted = bounded_outcomes(sample, label, fit[labelled])
     weights = bounded(sample.weights[fit[labelled]])
     sampling = None if sample.sampling_weights is None else sample.sampling_weights[fit[labelled]]
     user = weights if sampling is None else weights / sampling
@@ -68,7 +71,6 @@ def target_of(
         user_weights=of_fit_rows(user / mean),
         sampling_weights=None if sampling is None else of_fit_rows(sampling),
         mean_user_weight=mean * scale,
-        weight_error=weight_error(fitted, outcomes, target.reference_losses),
     )
 
 

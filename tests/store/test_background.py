@@ -20,7 +20,7 @@ from lofar_spark.store import arrow_reader, counting, spilling
 from lofar_spark.store.id_counter import IdCounter, distinct_count
 from lofar_spark.store.scans import Scanner
 from tests.background_logs import LOGS, ROWS, SPLITS, background_by_definition, events, store
-from tests.ranked_runs import assert_same_ranking, in_files, with_columns
+from tests.ranked_runs import assert_same_ranking, in_files, with_columns, written
 from tests.shaped_logs import shaped_logs
 
 

@@ -45,9 +45,9 @@ def fit_term(term: Term, before: Prediction) -> Fit:
     def attempt(ridge: float) -> Fit:
         return _descend(term, Fit(Effects(np.zeros(term.width), ridge, slope), before), derivatives)
 
-    best = attempt(
-        empirical_bayes_ridge(derivatives.gradients, derivatives.curvatures, term.mean_share)
-    )
+    noise = before.dispersion
+    scaled = derivatives.gradients / noise, derivatives.curvatures / noise
+    best = attempt(noise * empirical_bayes_ridge(*scaled, term.mean_share))
     gain = best.prediction.gain_over(before)
     for _ in range(MAX_RIDGE_INCREASES):
         if gain.expected >= gain.promised / 2:

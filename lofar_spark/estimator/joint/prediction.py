@@ -110,6 +110,14 @@ class Prediction:
         )
 
     @cached_property
+    def dispersion(self) -> float:
+        """Pearson's estimate. A share or an amount has less noise left as the model grows."""
+        if self.training.outcomes.is_binary:
+            return 1.0
+        residuals, curvatures = self.fit_derivatives
+        return max(float(np.square(residuals, dtype=np.float64).sum() / curvatures.sum()), 1e-3)
+
+    @cached_property
     def scored_logits(self) -> Singles:
         return self.logits.take(self.training.scored)
 

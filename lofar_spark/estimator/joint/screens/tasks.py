@@ -20,8 +20,8 @@ from lofar_spark.estimator.joint.screens.crosses import cross_scores
 from lofar_spark.estimator.joint.screens.matches import Block, match_scores, sorted_entries
 from lofar_spark.estimator.joint.screens.subsample import Proposals, Subsample, proposals
 from lofar_spark.estimator.joint.tasks import SearchTasks
-from lofar_spark.estimator.joint.terms import Term
-from lofar_spark.estimator.lists import IdLists
+from lofar_spark.estimator.joint.terms import BUCKETS, Term
+from lofar_spark.estimator.lists import IdLists, binned
 from lofar_spark.estimator.match_cells import NO_MATCH
 from lofar_spark.estimator.matches import match_cells
 from lofar_spark.metrics import Ints
@@ -110,6 +110,8 @@ class ScreenTasks:
             self.arrays.put(name, {"inputs": inputs.astype(np.float16)})
         else:
             model = self._with_margins(model, name.features)
+        if not model.prediction.training.outcomes.is_binary:
+            model = _recalibrated(model)
         gain = SearchTasks(self.arrays).sketched(model, model.with_terms([name]), name)
         if not gain.exceeds(_CONFIRMED_Z):
             return None
@@ -128,6 +130,14 @@ class ScreenTasks:
 
     def _subsample(self) -> Subsample:
         return Subsample.of(self.arrays.model(self.start).prediction, self.rows)
+
+
+def _recalibrated(model: Model) -> Model:
+    """An amount's quantile is not linear in any logit, and an interaction could gain from that."""
+    prediction = model.prediction
+    fit = np.arange(prediction.training.fit_rows)
+    curve = Term.of_scalars(binned(prediction.logits.astype(np.float64), fit, BUCKETS).ids)
+    return replace(model, prediction=fit_term(curve, prediction).prediction)
 
 
 def _is_part_of_a_cross(model: Model, match: TermName, gain: Gain) -> bool:
