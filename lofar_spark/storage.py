@@ -3,9 +3,12 @@
 import errno
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any, BinaryIO
 from uuid import uuid4
 
 import pyarrow as pa
@@ -113,7 +116,8 @@ class Location:
     @retry_io
     def write_bytes(self, data: bytes | pa.Buffer) -> None:
         if self.is_local:
-            _replace_file(Path(self.url), data)
+            with self.writing() as local:
+                local.write(data)
             return
         filesystem, path = self._resolve()
         # An object store shows an object only once it is complete. HDFS needs a rename.
@@ -122,6 +126,15 @@ class Location:
             file.write(data)
         if staged != path:
             filesystem.move(staged, path)
+
+    @contextmanager
+    def writing(self) -> Iterator[Any]:
+        """A file to write to, which appears when it is whole. On a disk, that takes no memory."""
+        if self.is_local:
+            yield from _replacing(Path(self.url))
+        else:
+            yield (sink := pa.BufferOutputStream())
+            self.write_bytes(sink.getvalue())
 
     def write_table(self, table: pa.Table, **parquet_options: object) -> None:
         sink = pa.BufferOutputStream()
@@ -182,16 +195,17 @@ def _hidden_twin(path: Path) -> Path:
     return path.with_name(f".{uuid4().hex}.tmp")
 
 
-def _replace_file(path: Path, data: bytes | pa.Buffer) -> None:
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     staged = _hidden_twin(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with staged.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         staged.replace(path)
     except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
         if staged.exists():
             staged.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from error

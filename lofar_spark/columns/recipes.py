@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lofar_spark.columns.flattening import decoded, map_entries
+from lofar_spark.columns.flattening import decoded
 from lofar_spark.errors import InputError
 from lofar_spark.sources.arrow_types import common_type
 from lofar_spark.sources.parquet_files import FieldPath
@@ -45,26 +45,21 @@ def made_columns(
         recipe = recipes[names[0]]
         columns = list(map(stored, recipe.paths))
         if recipe.key is not None:
-            keys = [str(recipes[name].key) for name in names]
-            chunks = zip(*(_by_key(chunk, keys) for chunk in columns[0].chunks), strict=True)
-            made |= dict(zip(names, map(pa.chunked_array, chunks), strict=True))
+            values = _by_key(columns[0], [str(recipes[name].key) for name in names])
+            made |= {n: pa.chunked_array([own]) for n, own in zip(names, values, strict=True)}
         else:
             made[names[0]] = _joined(columns) if recipe.is_joined else columns[0]
     return made
 
 
-def _by_key(maps: pa.Array, wanted: Sequence[str]) -> list[pa.Array]:
+def _by_key(maps: pa.ChunkedArray, wanted: Sequence[str]) -> list[pa.Array]:
     """For each key, its value in every row. A file that lacks the map has nulls."""
-    if pa.types.is_null(maps.type):
-        return [maps] * len(wanted)
-    offsets, keys, values = map_entries(maps)
-    coded = keys.dictionary_encode()
-    spelled = coded.dictionary.cast(pa.string())
-    place_of = pc.index_in(spelled, pa.array(wanted)).fill_null(-1).to_numpy()
     # Imported here, since the driver has no use for the compiler.
     from lofar_spark.columns.transposing import transposed
 
-    return transposed(offsets, place_of[coded.indices.to_numpy()], values, len(wanted))
+    if pa.types.is_null(maps.type):
+        return [pa.nulls(len(maps))] * len(wanted)
+    return transposed(maps, wanted)
 
 
 def _joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:

@@ -1,23 +1,62 @@
 """Turns a map's entries, which lie row by row, into a column for each key."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from lofar_spark.columns.flattening import map_entries
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.metrics import Ints
 
+_Entries = tuple[Ints, Ints, pa.Array]
+"""Each row's span of entries, and each entry's column, or -1, and its value."""
 
-def transposed(offsets: Ints, keys: Ints, values: pa.Array, count: int) -> list[pa.Array]:
-    """`keys` numbers each entry's column, or is -1. If a row repeats a key, the last counts."""
-    rows = len(offsets) - 1
-    if not (pa.types.is_list(values.type) and _are_plain_integers(values.values)):
-        entries = _entries(offsets, keys, count)
-        whole = values.take(pa.array(entries, mask=entries < 0))
-        return [whole.slice(key * rows, rows) for key in range(count)]
-    # Lists of integers are the usual case, and Arrow's `take` is several times slower on them.
-    ends, starts, ids = _lists(
-        offsets, keys, values.offsets.to_numpy(), values.values.to_numpy(), count
+
+def transposed(maps: pa.ChunkedArray, wanted: Sequence[str]) -> list[pa.Array]:
+    """If a row repeats a key, the last counts."""
+    keys = pa.array(wanted)
+    if all(
+        pa.types.is_list(c.items.type) and _are_plain_integers(c.items.values) for c in maps.chunks
+    ):
+        # Lists of integers are the usual case, and Arrow's `take` is several times slower on them.
+        return _integer_lists([_numbered(chunk, keys) for chunk in maps.chunks], len(wanted))
+    offsets, columns, values = _numbered(maps.combine_chunks(), keys)
+    entries = _entries(offsets, columns, len(wanted))
+    whole = values.take(pa.array(entries, mask=entries < 0))
+    return [whole.slice(key * len(maps), len(maps)) for key in range(len(wanted))]
+
+
+def _numbered(maps: pa.MapArray, wanted: pa.Array) -> _Entries:
+    offsets, keys, values = map_entries(maps)
+    if pa.types.is_integer(keys.type) and len(keys):
+        numbers = keys.to_numpy()
+        low, high = int(numbers.min()), int(numbers.max())
+        if low >= 0 and high < min(len(numbers), 1 << 12):
+            return offsets, _places(pa.array(np.arange(high + 1)), wanted).take(numbers), values
+    coded = keys.dictionary_encode()
+    return offsets, _places(coded.dictionary, wanted).take(coded.indices.to_numpy()), values
+
+
+def _places(keys: pa.Array, wanted: pa.Array) -> Ints:
+    return np.asarray(pc.index_in(keys.cast(pa.string()), wanted).fill_null(-1).to_numpy())
+
+
+def _integer_lists(chunks: Sequence[_Entries], count: int) -> list[pa.Array]:
+    """A counting sort by key."""
+    totals = sum(_totals(keys, lists.offsets.to_numpy(), count) for _, keys, lists in chunks)
+    starts, rows = (
+        np.append(0, np.cumsum(totals)),
+        sum(len(chunk[0]) - 1 for chunk in chunks),
     )
+    ids = np.empty(starts[-1], chunks[0][2].type.value_type.to_pandas_dtype())
+    ends, row = np.zeros((count, rows + 1), np.int32), 0
+    for offsets, keys, lists in chunks:
+        _deal(
+            offsets, keys, lists.offsets.to_numpy(), lists.values.to_numpy(), row, starts, ends, ids
+        )
+        row += len(offsets) - 1
     return [
         pa.ListArray.from_arrays(ends[key], ids[starts[key] : starts[key + 1]])
         for key in range(count)
@@ -41,18 +80,27 @@ def _entries(offsets: Ints, keys: Ints, count: int) -> Ints:
 
 
 @compiled
-def _lists(
-    offsets: Ints, keys: Ints, spans: Ints, values: Ints, count: int
-) -> tuple[Ints, Ints, Ints]:
-    """A counting sort. Returns each key's list offsets, where its IDs start, and all the IDs."""
-    rows, totals = len(offsets) - 1, np.zeros(count + 1, np.int64)
+def _totals(keys: Ints, spans: Ints, count: int) -> Ints:
+    totals = np.zeros(count + 1, np.int64)
     for at in range(len(keys)):
         totals[np.uint32(keys[at] + 1)] += spans[at + 1] - spans[at]
-    starts = totals.cumsum() - totals[0]
-    ends, ids = np.zeros((count, rows + 1), np.int32), np.empty(starts[-1], values.dtype)
-    sizes, before = np.zeros(count, np.int32), np.zeros(count, np.int32)
-    for row in range(rows):
-        before[:] = sizes
+    return totals[1:]
+
+
+@compiled
+def _deal(
+    offsets: Ints,
+    keys: Ints,
+    spans: Ints,
+    values: Ints,
+    done: int,
+    starts: Ints,
+    ends: Ints,
+    ids: Ints,
+) -> None:
+    """Adds these rows after the `done` ones to each key's `ids`, and to the `ends` of its lists."""
+    sizes, before = ends[:, done].copy(), ends[:, done].copy()
+    for row in range(len(offsets) - 1):
         for at in range(offsets[row], offsets[row + 1]):
             key = keys[np.uint32(at)]
             if key >= 0:
@@ -60,5 +108,5 @@ def _lists(
                 for step in range(last - first):
                     ids[np.uint64(starts[key] + to + step)] = values[np.uint32(first + step)]
                 sizes[key] = to + last - first
-        ends[:, row + 1] = sizes
-    return ends, starts, ids
+        for column in range(len(sizes)):
+            ends[column, done + row + 1] = before[column] = sizes[column]

@@ -92,6 +92,7 @@ class ArrowReader:
     ) -> Iterator[_Part]:
         last_name, sizes = None, {name: self.row_bytes[name] for name in block}
         has_keys = any(self.recipes[name].key is not None for name in block)
+        open_file = partial(FieldReader.open, is_streamed=True) if has_keys else open_file
         for name, rows in wanted:
             file = self.files[name]
             if name != last_name:
@@ -135,8 +136,9 @@ class ArrowReader:
         paths, done = self._in_file(file, block), 0
         size = 4 * len(block) + sum(self.stored_bytes[path[0]] for path in paths.values())
         chosen = rows["position"].to_numpy() - reader.group_starts[group]
+        steps = reader.stream(group, paths, chosen, math.ceil(_LOCAL_STEP_BYTES / size))
         try:
-            for count, table in reader.stream(group, paths, chosen, math.ceil(_MAP_BYTES / size)):
+            for count, table in _gathered(steps, _MAP_BYTES / size):
                 yield self._part(file, block, table, rows.slice(done, count))
                 done += count
         except Exception as error:
@@ -158,6 +160,18 @@ class ArrowReader:
             return pa.chunked_array([pa.repeat(file.partition.get(path[0]), len(rows))])
 
         return _Part(rows, pa.table(made_columns({n: self.recipes[n] for n in names}, stored)), {})
+
+
+def _gathered(steps: Iterable[tuple[int, pa.Table]], rows: float) -> Iterator[tuple[int, pa.Table]]:
+    """Joins steps until they have this many rows."""
+    held, total = [], 0
+    for count, table in steps:
+        held.append(table)
+        if (total := total + count) >= rows:
+            yield total, pa.concat_tables(held)
+            held, total = [], 0
+    if held:
+        yield total, pa.concat_tables(held)
 
 
 def _spelled(path: FieldPath) -> str:

@@ -4,6 +4,8 @@ A list's offsets and a row's place only ever rise, so LZ4 finds nothing in them 
 and steps repeat.
 """
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,16 +14,22 @@ from lofar_spark.metrics import Ints
 
 
 def folded(column: pa.ChunkedArray, places: Ints | None = None) -> pa.Table:
-    parts: dict[str, list[pa.Array]] = {"values": column.chunks}
+    chunks = column.chunks
+    parts: dict[str, list[pa.Array]] = {"values": chunks}
     if pa.types.is_list(column.type):
-        lengths = [chunk.value_lengths() for chunk in column.chunks]
-        narrow = np.min_scalar_type(pc.max(pa.chunked_array(lengths)).as_py() or 0)
-        parts["values"] = [chunk.flatten() for chunk in column.chunks]
-        parts["lengths"] = [chunk.cast(pa.from_numpy_dtype(narrow)) for chunk in lengths]
+        lengths = [np.diff(chunk.offsets.to_numpy()) for chunk in chunks]
+        narrow = np.min_scalar_type(max(own.max(initial=0) for own in lengths))
+        parts["values"] = [chunk.flatten() for chunk in chunks]
+        parts["lengths"] = [
+            pa.array(own.astype(narrow), mask=np.asarray(c.is_null()) if c.null_count else None)
+            for own, c in zip(lengths, chunks, strict=True)
+        ]
     if places is not None:
-        steps = np.diff(places, prepend=places.dtype.type(0))
-        parts["steps"] = np.split(steps, np.cumsum([len(c) for c in column.chunks[:-1]], dtype=int))
-    return pa.table({name: pa.chunked_array(map(_one_row, parts[name])) for name in parts})
+        steps, ends = places.copy(), accumulate(map(len, chunks), initial=0)
+        steps[1:] -= places[:-1]
+        parts["steps"] = [pa.array(steps[start:end]) for start, end in pairwise(ends)]
+    rows = [pa.chunked_array(list(map(_one_row, own))) for own in parts.values()]
+    return pa.Table.from_arrays(rows, list(parts))
 
 
 def unfolded(table: pa.Table) -> pa.ChunkedArray:
@@ -35,18 +43,18 @@ def places_in(table: pa.Table) -> Ints:
     return np.asarray(pc.list_flatten(table["steps"]).to_numpy().cumsum(dtype=np.int32))
 
 
-def list_values_in(piece: pa.Buffer) -> int:
-    """How many values the lists of a packed table hold. Only their lengths are unpacked."""
-    place = pa.ipc.open_file(piece).schema.get_field_index("lengths")
-    if place < 0:
-        return 0
-    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[place])
-    lengths = pa.ipc.open_file(piece, options=options).read_all()["lengths"]
-    return int(pc.sum(pc.list_flatten(lengths)).as_py() or 0)
+def outline_of(piece: pa.Buffer) -> tuple[Ints, int, pa.DataType]:
+    """A packed table's places, the values in its lists, and their type. No value is unpacked."""
+    schema = pa.ipc.open_file(piece).schema
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(range(1, len(schema))))
+    table = pa.ipc.open_file(piece, options=options).read_all()
+    lengths = pc.list_flatten(table["lengths"]) if "lengths" in schema.names else pa.array([0])
+    return places_in(table), int(pc.sum(lengths).as_py() or 0), schema.field("values").type
 
 
 def _one_row(values: pa.Array) -> pa.Array:
-    return pa.LargeListArray.from_arrays([0, len(values)], values)
+    offsets = pa.py_buffer(np.array([0, len(values)], np.int64))
+    return pa.Array.from_buffers(pa.large_list(values.type), 1, [None, offsets], children=[values])
 
 
 def _lists(lengths: pa.Array, values: pa.Array) -> pa.Array:

@@ -16,9 +16,8 @@ from lofar_spark.runs.sample import SampleRef
 from lofar_spark.sampling.row_groups import sampled_rows
 from lofar_spark.spark.spread import spread, task_count
 from lofar_spark.store.arrow_reader import FEW_FILES, ArrowReader
-from lofar_spark.store.chunks import unfolded
 from lofar_spark.store.extraction import STORE_VERSION, Extraction
-from lofar_spark.store.pieces import Failure, read_packed
+from lofar_spark.store.pieces import Failure
 from lofar_spark.store.scans import Failures, Scanner
 from lofar_spark.store.snapshot import LazySource
 from lofar_spark.store.spark_reader import SparkReader
@@ -164,7 +163,7 @@ class _Columns:
         if name in self.failures:
             raise InputError(self.failures[name].message)
         if self.source is None or name not in self.source.recipes:
-            return unfolded(read_packed(self.extraction.file(name)))
+            return self.extraction.read(name)
         parts = []
         for batch in self.source.batches_of_one(name, self.extraction.wanted([*self.source.files])):
             if isinstance(column := batch.columns[name], Failure):

@@ -19,14 +19,25 @@ from lofar_spark.sources.arrow_types import common_type, plain_type
 from lofar_spark.sources.listing import CHANGED, InputChangedError
 from lofar_spark.storage import Location
 from lofar_spark.store.arrow_reader import ArrowReader, Wanted
-from lofar_spark.store.chunks import folded, list_values_in, places_in, unfolded
-from lofar_spark.store.pieces import Batch, Failure, Pieces, pack, unpack
+from lofar_spark.store.chunks import folded, outline_of, places_in, unfolded
+from lofar_spark.store.pieces import (
+    PIECES,
+    Batch,
+    Failure,
+    Pieces,
+    as_binary,
+    pack,
+    read_parts,
+    unpack,
+)
 from lofar_spark.store.tiles import TILE_BYTES, Block, Tile, cut_into_tiles
 
 STORE_VERSION = 2
 """Raise it when a change would alter a stored column."""
 
 _MAX_FILES_IN_A_TILE = 256
+_MIN_PIECE_ROWS = 2048
+"""Smaller pieces would make every later read slow."""
 
 
 @dataclass(frozen=True)
@@ -90,12 +101,36 @@ class Extraction:
             yield [held.get(name, []) for name in block]
 
     def merge(self, name: str, pieces: Iterable[pa.Buffer]) -> pa.Table:
-        return folded(self.column_of(name, pieces))
+        """Pieces that are alike, and in order already, are kept without being unpacked."""
+        pieces = list(pieces)
+        if not pieces:
+            raise InputChangedError(CHANGED)
+        places, values, kinds = zip(*map(outline_of, pieces), strict=True)
+        self._check_size(name, sum(values))
+        is_in_order = np.array_equal(np.concatenate(places), np.arange(len(self.sample.load())))
+        if (
+            is_in_order
+            and len(set(kinds)) == 1
+            and len(pieces) * _MIN_PIECE_ROWS <= len(self.sample.load())
+        ):
+            return pa.table({PIECES: as_binary(pieces)})
+        return folded(self._unpacked(pieces))
+
+    def read(self, name: str) -> pa.ChunkedArray:
+        return pa.chunked_array(
+            c for part in read_parts(self.file(name)) for c in unfolded(part).chunks
+        )
 
     def column_of(self, name: str, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
         pieces = list(pieces)
+        self._check_size(name, sum(outline_of(piece)[1] for piece in pieces))
+        return self._unpacked(pieces)
+
+    def _check_size(self, name: str, values: int) -> None:
         if not self.is_capped(name):
-            check_id_count(sum(map(list_values_in, pieces)), len(self.sample.load()))
+            check_id_count(values, len(self.sample.load()))
+
+    def _unpacked(self, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
         return self.in_order([(places_in(table), unfolded(table)) for table in map(unpack, pieces)])
 
     def in_order(self, parts: Sequence[tuple[Ints, pa.ChunkedArray]]) -> pa.ChunkedArray:

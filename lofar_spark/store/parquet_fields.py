@@ -20,7 +20,7 @@ _TEXT_LIST = pa.list_(pa.string())
 _VIEW = re.compile(r": (string|binary)_view\b")
 _MIN_ROWS_FOR_DICTIONARIES = 32_768
 _TEXT_BYTES, _NUMBER_BYTES = 24, 8
-_ROWS_OF_KEYS = 2048
+_ROWS_OF_KEYS, _BUFFER_BYTES = 2048, 8 << 20
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,25 @@ class FieldReader:
 
     @staticmethod
     @retry_io
-    def open(file: StoredFile, stays_open: bool = False) -> "FieldReader":
+    def open(
+        file: StoredFile, stays_open: bool = False, is_streamed: bool = False
+    ) -> "FieldReader":
+        """A file that `is_streamed` is fetched a few megabytes at a time, not by whole columns."""
         if file.mtime_ns is not None:
             file.check_unchanged()
         source = file.location.open()
         # Buffering joins the requests for neighbouring columns, but holds on to their bytes.
         is_buffered = not (file.location.is_local or stays_open)
-        parquet = open_parquet(source, pre_buffer=is_buffered)
+        reading = {"buffer_size": _BUFFER_BYTES} if is_streamed else {"pre_buffer": is_buffered}
+        options = {"pre_buffer": False} | reading
+        parquet = open_parquet(source, **options)
         schema = parquet.schema_arrow
         if parquet.metadata.num_rows >= _MIN_ROWS_FOR_DICTIONARIES and (
             leaves := _text_list_leaves(parquet, schema)
         ):
             # Texts in lists stay in Parquet's dictionary, so that each is hashed only once.
             parquet = open_parquet(
-                source, pre_buffer=is_buffered, metadata=parquet.metadata, read_dictionary=leaves
+                source, metadata=parquet.metadata, read_dictionary=leaves, **options
             )
         has_views = bool(_VIEW.search(schema.to_string(show_field_metadata=False)))
         return FieldReader(parquet, schema, group_starts(parquet), has_views)

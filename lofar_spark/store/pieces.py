@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from lofar_spark.errors import InputError
 from lofar_spark.storage import Location, retry_io
 
+PIECES = "pieces"
 _OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _TILE_SCHEMA = pa.schema({"pieces": pa.large_binary(), "error": pa.string()})
@@ -46,8 +48,9 @@ Pieces: TypeAlias = "list[pa.Buffer] | Failure"
 
 
 def pack(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, table.schema, options=_OPTIONS) as writer:
+    """A table of `PIECES` is compressed already."""
+    sink, options = pa.BufferOutputStream(), None if table.schema.names == [PIECES] else _OPTIONS
+    with pa.ipc.new_file(sink, table.schema, options=options) as writer:
         writer.write_table(table)
     return sink.getvalue()
 
@@ -58,24 +61,37 @@ def unpack(piece: pa.Buffer | bytes) -> pa.Table:
 
 def read_packed(file: Location) -> pa.Table:
     """A file of the store that is damaged is removed, so that the next command makes it again."""
+    return read_parts(file)[0]
+
+
+def read_parts(file: Location) -> list[pa.Table]:
+    """The one table in the file or, if that is a table of `PIECES`, each of those."""
     data = file.read_bytes()
     try:
-        return unpack(data)
+        table = unpack(data)
+        if table.schema.names != [PIECES]:
+            return [table]
+        table.validate(full=True)
+        return [unpack(piece.as_buffer()) for piece in table[PIECES]]
     except (pa.ArrowException, OSError):
         raise _removed(file) from None
 
 
 def write_tile(file: Location, columns: Iterable[Pieces]) -> None:
     """Writes a record batch for each column, so that one can be read without the others."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, _TILE_SCHEMA) as writer:
+    with file.writing() as sink, pa.ipc.new_file(sink, _TILE_SCHEMA) as writer:
         for pieces in columns:
             if isinstance(pieces, Failure):
                 writer.write_batch(pa.record_batch([[None], [pieces.message]], _TILE_SCHEMA))
             else:
-                values = [piece.to_pybytes() for piece in pieces]
-                writer.write_batch(pa.record_batch([values, [None] * len(values)], _TILE_SCHEMA))
-    file.write_bytes(sink.getvalue())
+                errors = pa.nulls(len(pieces), pa.string())
+                writer.write_batch(pa.record_batch([as_binary(pieces), errors], _TILE_SCHEMA))
+
+
+def as_binary(pieces: Sequence[pa.Buffer]) -> pa.Array:
+    offsets = np.cumsum([0, *(piece.size for piece in pieces)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(pieces))]
+    return pa.Array.from_buffers(pa.large_binary(), len(pieces), buffers)
 
 
 @retry_io

@@ -73,7 +73,9 @@ def _keys(sample: SampleRef, path: Sequence[str], files: Mapping[str, DataFile])
     found: set[str] = set()
     for name, file in files.items():
         positions = rows_by_file(sample.load())[name]["position"].to_numpy()
-        for keys in FieldReader.open(file.stored).map_keys(tuple(path), positions):
+        for keys in FieldReader.open(file.stored, is_streamed=True).map_keys(
+            tuple(path), positions
+        ):
             found.update(keys.unique().cast(pa.string()).to_pylist())
             if len(found) > MAX_KEYS:
                 return found

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from lofar_spark.store.chunks import folded, list_values_in, places_in, unfolded
+from lofar_spark.store.chunks import folded, outline_of, places_in, unfolded
 from lofar_spark.store.pieces import pack, unpack
 
 
@@ -39,5 +39,5 @@ def test_short_lists_of_few_ids_take_less_room_than_their_offsets_alone():
 
 def test_values_are_counted_from_the_lengths_of_lists():
     lists = pa.chunked_array([pa.array([[1, 2], None, [3] * 300]), pa.array([[4]])])
-    assert list_values_in(pack(folded(lists, np.arange(4)))) == 303
-    assert list_values_in(pack(folded(pa.chunked_array([[1, 2]])))) == 0
+    assert outline_of(pack(folded(lists, np.arange(4))))[1] == 303
+    assert outline_of(pack(folded(pa.chunked_array([[1, 2]]), np.arange(2))))[1] == 0
