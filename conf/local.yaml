@@ -8,6 +8,8 @@ rank:
     - click
     # A null leaves the row out for that label alone, which makes this conversion given a click.
     - cvr=if(click = 1, conversion, null)
+    # - ctr=share(clicks, impressions)
+    # - watch=amount(watch_seconds)
 
   # Columns that are not known when the prediction is made, such as other outcomes.
   exclude: [dwell_*]
@@ -37,4 +39,7 @@ rank:
   # neighbors: frequency         # or id, for integer IDs whose order means something
   # aggregate: mean              # or median, or max
   # list_cap: -200               # each list's last 200 IDs, or without the minus its first
+  # padding: 0                   # an ID that only fills lists to one length
+  # columns:                     # the same for single columns; see docs/inputs.md
+  #   history: {separator: "^", cap: -50}
   # folds: 5                     # tighter errors on small data; not with time
