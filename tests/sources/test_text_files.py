@@ -153,10 +153,21 @@ def test_the_nan_that_python_writes_into_json_is_missing(read):
     assert table == {"a": [None, 0.5], "b": ["NaN", None]}
 
 
-def test_a_json_map_is_the_list_of_its_keys_and_a_struct_stays_exact(read):
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_json_map_keeps_its_numbers_and_a_struct_stays_exact(read, line_end):
     rows = [{"m": {f"id{i}": 0.5, "x": 1}, "s": {"id": 2**63 + i}} for i in range(40)]
-    table = read("\n".join(map(json.dumps, rows)), name="x.jsonl")
-    assert table == {"m": [list(row["m"]) for row in rows], "s": [row["s"] for row in rows]}
+    table = read(line_end.join(map(json.dumps, rows)), name="x.jsonl")
+    assert table == {"m": [[*row["m"].items()] for row in rows], "s": [row["s"] for row in rows]}
+
+
+def test_a_json_map_of_texts_is_the_list_of_its_keys(read):
+    table = read('{"m": {"7": "a", "8": "b"}}\n{"m": {"9": "c"}}', name="x.jsonl")
+    assert table == {"m": [["7", "8"], ["9"]]}
+
+
+def test_a_missing_weight_in_a_json_map_leaves_the_others(read):
+    table = read('{"m": {"7": 0.5, "8": "n/a"}}\n{"m": {"9": 2}}', name="x.jsonl")
+    assert table == {"m": [[("7", 0.5), ("8", None)], [("9", 2)]]}
 
 
 def test_sql_compares_whole_numbers_in_text_as_numbers(ranked, tmp_path):

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow.json import ParseOptions, ReadOptions, read_json
 
 from lofar_spark.errors import InputError, listed
+from lofar_spark.sources.text.typed_text import NOT_A_NUMBER
 from lofar_spark.storage import Location
 
 _BLOCK_BYTES = 32 << 20
@@ -88,10 +90,15 @@ def _exact_type(column: pa.ChunkedArray) -> pa.DataType:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
+def _lines(text: bytes) -> Iterator[bytes]:
+    """JSON has no bare carriage return within a value, so one can only end a line."""
+    return (found[0] for found in re.finditer(rb"[^\r\n]+", text))
+
+
 def _map_columns(text: bytes) -> dict[str, Shape]:
     """JSON writes a struct and a map alike. A map's keys are many, and a row has few of them."""
     objects = defaultdict(list)
-    for line in islice(io.BytesIO(text), _LINES_TO_LOOK_AT):
+    for line in islice(_lines(text), _LINES_TO_LOOK_AT):
         # Arrow will name the line, if it is not a JSON object.
         with suppress(ValueError, AttributeError):
             for name, value in json.loads(line).items():
@@ -108,7 +115,7 @@ def _is_map(objects: list[dict[str, Any]]) -> bool:
 
 
 def _shape(objects: list[dict[str, Any]]) -> Shape:
-    values = [value for one in objects for value in one.values() if value is not None]
+    values = [value for one in objects for value in one.values() if not _is_missing(value)]
     if values and all(isinstance(value, dict) for value in values):
         return "maps" if _is_map(values) else "keys"
     kinds = set(map(type, values))
@@ -120,13 +127,18 @@ def _shape(objects: list[dict[str, Any]]) -> Shape:
     )
 
 
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, str) and bool(re.match(f"{NOT_A_NUMBER}|$", value)))
+
+
 def _entries(value: Any, shape: Shape) -> Any:
     if not isinstance(value, dict):
         return value
     if shape == "keys":
         return list(value)
+    inner: Shape = "values" if shape == "maps" else "keys"
     return [
-        {"key": k, "value": _entries(v, "values" if shape == "maps" else "keys")}
+        {"key": k, "value": None if _is_missing(v) else _entries(v, inner)}
         for k, v in value.items()
     ]
 
@@ -142,7 +154,7 @@ def _as_maps(entries: pa.Array) -> pa.Array:
 def _rewritten(text: bytes, maps: dict[str, Shape], place: Location) -> bytes:
     """Makes lists of maps, and null of the NaN that Python writes. Arrow reads neither well."""
     lines = io.BytesIO()
-    for number, line in enumerate(filter(bytes.strip, io.BytesIO(text))):
+    for number, line in enumerate(filter(bytes.strip, _lines(text))):
         try:
             row = json.loads(line, parse_constant=lambda _: None)
             row |= {name: _entries(row[name], shape) for name, shape in maps.items() if name in row}
