@@ -26,6 +26,7 @@ def rank(
     exclude: Annotated[Texts, flag("A,B*", "Columns that are no input.")] = None,
     dense: Annotated[Texts, flag("A,B*", "More dense inputs, beside floats and booleans.")] = None,
     tables: Annotated[Text, flag("FILE", "Your embedding tables and their features.")] = None,
+    segment: Annotated[Texts, flag("NAME=SQL", "Rows whose gain is also given apart.")] = None,
     where: Annotated[Text, flag("SQL", "Which rows to use.")] = None,
     key: Annotated[Text, flag("COL", "Identifies a row, however it is stored.")] = None,
     weight: Annotated[Text, flag("COL", "Row weights, for downsampled logs.")] = None,

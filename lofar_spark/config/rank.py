@@ -13,6 +13,7 @@ from lofar_spark.errors import listed
 
 MAX_SAMPLE_ROWS = 50_000_000
 MAX_LABELS = 16
+MAX_SEGMENTS = 16
 MAX_FOLDS = 20
 QUERY = "--query"
 """Stands for the input, where a query names all its own tables."""
@@ -99,6 +100,7 @@ class SampleSettings(Section):
     """
 
     label: Entries = Field(min_length=1)
+    segment: Entries = Field((), max_length=MAX_SEGMENTS)
     where: str | None = None
     key: str | None = None
     weight: str | None = None

@@ -10,10 +10,16 @@ from lofar_spark.metrics import Ints
 
 def match_cells(history: IdLists, candidate: IdLists) -> Ints:
     """Each row's cell, as `match_cells.py` numbers them. The placeholder matches nothing."""
+    return cells_and_matches(history, candidate)[0]
+
+
+def cells_and_matches(history: IdLists, candidate: IdLists) -> tuple[Ints, Ints]:
+    """Each row's cell, and the first ID that matches there, or else the placeholder."""
     history, candidate = without_padding(history), without_padding(candidate)
     coded = encode(IdLists(history.offsets, np.concatenate([history.ids, candidate.ids])))
     held, wanted = np.split(coded.codes, [len(history.ids)])
-    return _cells(history.offsets, held, candidate.offsets, wanted, len(coded.ids))
+    cells, codes = _cells(history.offsets, held, candidate.offsets, wanted, len(coded.ids))
+    return cells, coded.ids[codes]
 
 
 def without_padding(lists: IdLists) -> IdLists:
@@ -39,8 +45,11 @@ def _trimmed(offsets: Ints, ids: Ints) -> tuple[Ints, Ints]:
 
 
 @compiled
-def _cells(offsets: Ints, held: Ints, wanted_offsets: Ints, wanted: Ints, width: int) -> Ints:
+def _cells(
+    offsets: Ints, held: Ints, wanted_offsets: Ints, wanted: Ints, width: int
+) -> tuple[Ints, Ints]:
     cells, wanted_in = np.full(len(offsets) - 1, NO_MATCH, np.int8), np.full(width, -1, np.int32)
+    matched = np.full(len(cells), PLACEHOLDER_CODE, np.int32)
     for row in range(len(cells)):
         for at in range(wanted_offsets[row], wanted_offsets[row + 1]):
             wanted_in[np.uint32(wanted[at])] = row
@@ -50,12 +59,13 @@ def _cells(offsets: Ints, held: Ints, wanted_offsets: Ints, wanted: Ints, width:
             if wanted_in[np.uint32(held[at])] == row:
                 overlap, first = overlap + 1, at
         if overlap:
+            matched[row] = held[first]
             distance = _doublings(min(first - start, end - 1 - first), DISTANCES)
             is_late = first - start > end - 1 - first
             cells[row] = (
                 1 + (_doublings(overlap - 1, OVERLAPS) * 2 + is_late) * DISTANCES + distance
             )
-    return cells
+    return cells, matched
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lofar_spark.estimator.segments import SegmentGain
 from lofar_spark.metrics import Quality
 
 ESTIMATOR_VERSION = 3
@@ -50,6 +51,7 @@ class LabelScore:
     weight_error: float = 0.0
     unseen_share: float = 0.0
     rise_on_doubling: float = 0.0
+    segments: tuple[SegmentGain, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from lofar_spark.estimator.segments import Segment
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes
 
 
@@ -53,6 +54,7 @@ class Target:
     mean_user_weight: float = 1.0
     weight_error: float = 0.0
     fractions: Fractions | None = None
+    segments: tuple[Segment, ...] = ()
 
 
 @dataclass(frozen=True)

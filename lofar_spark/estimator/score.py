@@ -141,7 +141,8 @@ def _label_score(
     predictions: Floats, target: Target, k: int, found: _Estimate, lists: Exploded, fit_labels: Ints
 ) -> LabelScore:
     predictions, outcomes = predictions.compress(target.scored), target.outcomes
-    gain, error = ne_difference(target.reference_losses, outcomes.losses(predictions), outcomes)
+    losses = outcomes.losses(predictions)
+    gain, error = ne_difference(target.reference_losses, losses, outcomes)
     error, rise = float(np.hypot(error, target.weight_error)), 0.0
     if has_signal(gain, error) and _is_whole(lists, target):
         mean_length = int(found.fit.n.sum()) / np.count_nonzero(fit_labels >= 0)
@@ -157,4 +158,5 @@ def _label_score(
         weight_error=target.weight_error,
         unseen_share=unseen_share(found.totals, found.fit),
         rise_on_doubling=rise,
+        segments=tuple(own.gain(target.reference_losses - losses) for own in target.segments),
     )

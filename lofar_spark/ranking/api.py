@@ -34,6 +34,7 @@ class RankOptions(TypedDict, total=False):
     list_cap: int | None
     padding: int | str | None
     columns: Mapping[str, Mapping[str, object]]
+    segment: Names
     where: str | None
     key: str | None
     weight: str | None

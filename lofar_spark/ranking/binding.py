@@ -93,4 +93,6 @@ def _bound_settings(config: RankConfig) -> dict[str, object]:
     # Defaults are left out, so that a later release can add a setting and keep old samples.
     settings = config.model_dump(include=set(SampleSettings.model_fields), exclude_defaults=True)
     settings |= {"label": sorted(config.label), "learn_from": _learn_from(config)}
+    if config.segment:
+        settings["segment"] = sorted(config.segment)
     return settings | reading_settings(config)

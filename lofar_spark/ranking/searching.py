@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from threading import Event
@@ -118,9 +118,9 @@ def _training(context: Context, label: str) -> Training:
     sample = context.store.sample.load()
     rows, fit_rows = training_rows(sample)
     groups = None if sample.groups is None else sample.groups[rows]
-    return Training.of(
-        sample.truth(label, rows), sample.loss_weights(label, rows), groups, fit_rows
-    )
+    labels, weights = sample.truth(label, rows), sample.loss_weights(label, rows)
+    training = Training.of(labels, weights, groups, fit_rows)
+    return replace(training, members=sample.members(rows[fit_rows:]))
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,16 @@ COMMON_COLUMNS = pa.schema(
         "error": pa.string(),
     }
 )
+SEGMENT_GAINS = pa.list_(
+    pa.struct({"name": pa.string(), **dict.fromkeys(["share", "gain", "error"], pa.float64())})
+)
+"""The type of the column `segments`."""
 _METADATA_KEY = b"lofar"
 _CPU_METHODS = ("lofar", "coverage", "joint", "incremental")
+MODEL_SHUFFLE = "model_shuffle"
+"""The ranking that `shuffle_importance` stores, from the user's own model."""
+PER_DIMENSION = "shufflegate_dim"
+"""The ranking that has each feature's measured width in its notes."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,10 @@ def ranking_command(method: str, run: str) -> str:
     """The command that makes this ranking again."""
     if not is_trained(method):
         return f"lofar rank INPUT --out {run}, with the run's settings"
+    if method == MODEL_SHUFFLE:
+        return "shuffle_importance in Python, with the run folder as its run"
+    if method == PER_DIMENSION:
+        return f"{ranking_command('shufflegate', run)} --per dimension"
     if stage := Stage.of(method):
         candidates = shlex.quote(f"{stage.first}:{stage.count}")
         return f"{ranking_command(stage.method, run)} --candidates {candidates}"

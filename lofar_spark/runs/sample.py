@@ -9,12 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lofar_spark.errors import InputError
-from lofar_spark.metrics import Floats, Ints, Outcomes, bounded
+from lofar_spark.metrics import Bools, Floats, Ints, Outcomes, bounded
 from lofar_spark.runs.record import Record
 from lofar_spark.storage import Location
 
 UNLABELLED = -1
-_PREFIXES = {"labels": "label:", "values": "value:", "trials": "trials:"}
+_PREFIXES = {"labels": "label:", "values": "value:", "trials": "trials:", "segments": "segment:"}
+
+
+def segment_column(name: str) -> str:
+    return _PREFIXES["segments"] + name
 
 
 def value_column(label: str) -> str:
@@ -79,7 +83,7 @@ class Sample:
     `weights` are the user's times the `sampling_weights`, which undo the favouring of positives.
 
     A label that is a share or an amount also has `values`, and is 1 where its value is above 0.
-    Only a share has `trials`.
+    Only a share has `trials`. `segments` marks the rows of each `--segment`.
     """
 
     facts: SampleFacts
@@ -96,6 +100,7 @@ class Sample:
     positions: Ints | None = None
     values: dict[str, Floats] = field(default_factory=dict)
     trials: dict[str, Floats] = field(default_factory=dict)
+    segments: dict[str, Bools] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.roles)
@@ -131,6 +136,10 @@ class Sample:
             return labels
         shares = self.shares_of(label, self.values[label][rows])
         return np.where(labels == UNLABELLED, UNLABELLED, shares)
+
+    def members(self, rows: Ints) -> dict[str, Bools]:
+        """For each segment, which of these rows are in it."""
+        return {name: is_member[rows] for name, is_member in self.segments.items()}
 
     def row_weights(self, rows: Ints) -> Floats:
         return np.ones(len(rows)) if self.weights is None else self.weights[rows]

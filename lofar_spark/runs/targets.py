@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from lofar_spark.estimator.rows import Fractions, Rows, Target
+from lofar_spark.estimator.segments import segments_of
 from lofar_spark.metrics import Floats, Ints, Outcomes, bounded, effective_rows, weight_error
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 
@@ -44,7 +45,9 @@ def target_of(
     labels = sample.labels[label]
     labelled, scored = labels[fit] != UNLABELLED, labels[score] != UNLABELLED
     outcomes = bounded_outcomes(sample, label, score[scored])
-    target = Target(labels[fit], None, scored, outcomes, outcomes.losses(base_rates))
+    segments = segments_of(outcomes, sample.members(score[scored]))
+    reference = outcomes.losses(base_rates)
+    target = Target(labels[fit], None, scored, outcomes, reference, segments=segments)
     if label in sample.values:
         trials = sample.trials[label][fit] if label in sample.trials else np.ones(len(fit))
         target = replace(target, fractions=Fractions(sample.truth(label, fit).clip(0), trials))

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 from lofar_spark.config.rank import MAX_SAMPLE_ROWS, SampleSettings
 from lofar_spark.errors import InputError
-from lofar_spark.runs.sample import Sample, SampleFacts, trials_column, value_column
+from lofar_spark.runs.sample import Sample, SampleFacts, segment_column, trials_column, value_column
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sampling.quotas import Quotas, favouring_positives, proportional
 from lofar_spark.sampling.row_groups import draw_row_groups, narrowed
@@ -83,7 +83,7 @@ def _has_repeated_key(keys: RowKeys, rows: pa.Table) -> bool:
 
 
 def _keyed(keys: RowKeys, chosen: Column, extra: dict[str, Column]) -> DataFrame:
-    columns = keys.columns() | {"fingerprint": keys.fingerprint()} | extra
+    columns = keys.sample_columns() | {"fingerprint": keys.fingerprint()} | extra
     if keys.source.is_located:
         columns |= {"file": F.col(FILE), "position": F.col(POSITION)}
     return keys.source.frame.where(chosen).select([c.alias(name) for name, c in columns.items()])
@@ -159,7 +159,8 @@ def _as_sample(
     cutoffs: dict[int, int],
     quotas: Quotas,
 ) -> Sample:
-    order = [] if keys.source.is_located and "key" not in keys.named else list(keys.columns())
+    is_in_place = keys.source.is_located and "key" not in keys.named
+    order = [] if is_in_place else list(keys.sample_columns())
     files: list[str] = []
     if keys.source.is_located:
         spelled = sorted(rows["file"].unique().to_pylist())
@@ -206,4 +207,5 @@ def _as_sample(
         positions=arrays.get("position"),
         values={x.name: arrays[c] for x in keys.labels if (c := value_column(x.name)) in arrays},
         trials={x.name: arrays[c] for x in keys.labels if (c := trials_column(x.name)) in arrays},
+        segments={name: arrays[segment_column(name)] for name in keys.segments},
     )

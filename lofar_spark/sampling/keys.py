@@ -11,9 +11,10 @@ from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Field, Fields
 from lofar_spark.columns.labels import Label, Spelling, parse_label
+from lofar_spark.columns.segments import parse_segments
 from lofar_spark.config.rank import SampleSettings
 from lofar_spark.errors import InputError, Problems, listed
-from lofar_spark.runs.sample import SPLIT_NAMES, UNLABELLED
+from lofar_spark.runs.sample import SPLIT_NAMES, UNLABELLED, segment_column
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.sources.source import FILE, POSITION, Source, content_hash
 from lofar_spark.sources.text.typed_text import number_pattern
@@ -45,6 +46,7 @@ class RowKeys:
     seed: int
     labels: tuple[Label, ...]
     named: Mapping[str, Field]
+    segments: Mapping[str, Column]
 
     @classmethod
     def resolve(cls, source: Source, fields: Fields, settings: SampleSettings) -> "RowKeys":
@@ -58,8 +60,11 @@ class RowKeys:
             if (name := getattr(settings, option)) is not None:
                 with problems.collecting():
                     named[option] = _scalar(fields.named(name, f"--{option}"), option)
+        with problems.collecting():
+            segments = parse_segments(settings.segment, source.frame)
         problems.raise_any()
-        return cls(source, settings.seed, tuple(sorted(labels, key=lambda x: x.name)), named)
+        labels.sort(key=lambda label: label.name)
+        return cls(source, settings.seed, tuple(labels), named, segments)
 
     @property
     def strata(self) -> Strata:
@@ -80,10 +85,14 @@ class RowKeys:
             columns["group"] = F.when(group.isNull(), self._identity()).otherwise(self._hash(group))
         return columns
 
+    def sample_columns(self) -> dict[str, Column]:
+        """All that the sample holds. Other rows need no segments, since they are not evaluated."""
+        return self.columns() | {segment_column(n): c for n, c in self.segments.items()}
+
     def fingerprint(self) -> Column:
         if self.source.is_located:
             return F.xxhash64(FILE, POSITION)
-        return F.xxhash64(*self.columns().values())
+        return F.xxhash64(*self.sample_columns().values())
 
     def counted(self) -> Column:
         """A row of weight 0 counts for nothing, so it is left out like one that --where rejects."""

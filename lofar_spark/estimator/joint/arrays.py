@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.estimator.joint.model import Model, unpacked_effects
 from lofar_spark.estimator.joint.prediction import Prediction, Training
-from lofar_spark.estimator.joint.results import Kind, TermName
+from lofar_spark.estimator.joint.results import Kind, RowCurve, TermName
 from lofar_spark.estimator.joint.terms import Arrays, Term
-from lofar_spark.metrics import Ints
+from lofar_spark.metrics import Bools, Ints, Singles
 
 _CACHE_BYTES = 256 << 20
+_SEGMENT = "segment:"
 
 
 class ArrayStore(Protocol):
@@ -32,6 +35,14 @@ def ids_key(column: str) -> object:
     return "ids", column
 
 
+def hot_key(column: str) -> object:
+    return "hot", column
+
+
+def pooled_key(column: str, label: str) -> object:
+    return "pooled", column, label
+
+
 def background_key(column: str, label: str) -> object:
     return "background", column, label
 
@@ -42,11 +53,18 @@ def probabilities_key(column: str) -> object:
 
 @dataclass(frozen=True)
 class ColumnFacts:
-    """`width` counts a term's codes. Copies that only spell IDs differently share a `digest`."""
+    """`width` counts a term's codes. Copies that only spell IDs differently share a `digest`.
+
+    `distinct` counts the IDs of fitted rows. If each row has one ID, `cold_share` is the share of
+    scored rows whose ID was hardly seen.
+    """
 
     space: IdSpace
     width: int
     digest: str
+    hot_lookups: RowCurve
+    distinct: int
+    cold_share: float
 
 
 @dataclass(frozen=True)
@@ -74,6 +92,7 @@ class SearchArrays:
         arrays: Arrays = {"labels": training.labels, "weights": training.weights}
         arrays |= {} if training.groups is None else {"groups": training.groups}
         arrays["weight_error"] = np.array([training.weight_error])
+        arrays |= {_SEGMENT + name: m.view(np.int8) for name, m in training.members.items()}
         self.put("training", arrays | {"fit_rows": np.array([training.fit_rows])})
         probabilities = (
             self.store.get(probabilities_key(base_score))["probabilities"] if base_score else None
@@ -91,7 +110,13 @@ class SearchArrays:
         """A model to add terms to. It lacks the effects that it has, which only a refit needs."""
         stored = self.get("training")
         scalars = int(stored["fit_rows"][0]), float(stored["weight_error"][0])
-        training = Training(stored["labels"], stored["weights"], stored.get("groups"), *scalars)
+        members = {
+            key.removeprefix(_SEGMENT): marks.view(np.bool_)
+            for key, marks in stored.items()
+            if key.startswith(_SEGMENT)
+        }
+        labels, weights = stored["labels"], stored["weights"]
+        training = Training(labels, weights, stored.get("groups"), *scalars, members)
         prediction = Prediction.unpacked(training, self.get(("logits", ref.stage)))
         return Model(self.term, prediction, dict.fromkeys(ref.terms))
 
@@ -104,6 +129,24 @@ class SearchArrays:
     def ids_of(self, column: str) -> Ints:
         """The raw ID of each of a term's codes, but for the one that rare IDs share."""
         return self.store.get(ids_key(column))["ids"]
+
+    def cold_rows(self, column: str) -> Bools:
+        """Marks the rows, after the fitted ones, whose one ID was hardly seen."""
+        return self.store.get(hot_key(column))["is_cold"].view(np.bool_)
+
+    def code_depths(self, column: str) -> Ints:
+        """For each of a term's codes, at how many of `ROW_SHARES` it is hot."""
+        return self.store.get(hot_key(column))["of_codes"]
+
+    def id_depths(self, column: str, ids: Ints) -> Ints:
+        """The same for raw IDs."""
+        hot = self.store.get(hot_key(column))
+        places = pc.index_in(ids, pa.array(hot["ids"])).fill_null(len(hot["ids"]))
+        return np.asarray(np.append(hot["depths"], 0)[places.to_numpy()])
+
+    def input_changes(self, column: str) -> Singles:
+        """How the scored rows' background inputs move at each of `ROW_SHARES`."""
+        return self.store.get(pooled_key(column, self.label))["changes"].astype(np.float32)
 
     def term(self, name: TermName) -> Term:
         if name.kind is Kind.MATCH:

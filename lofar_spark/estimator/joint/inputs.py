@@ -12,13 +12,16 @@ from lofar_spark.estimator.joint.arrays import (
     ArrayStore,
     ColumnFacts,
     background_key,
+    hot_key,
     ids_key,
+    pooled_key,
     term_key,
 )
 from lofar_spark.estimator.joint.effects import empirical_bayes_ridge
-from lofar_spark.estimator.joint.terms import frequent_codes, packed
-from lofar_spark.estimator.lists import Exploded, IdLists, encode
-from lofar_spark.metrics import Bools, Floats, Ints
+from lofar_spark.estimator.joint.hot_rows import depths_of, hot_lookups, pooling_changes
+from lofar_spark.estimator.joint.terms import MIN_OCCURRENCES, frequent_codes, packed
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, IdLists, encode
+from lofar_spark.metrics import Bools, Floats, Ints, Singles
 
 
 def put_column(
@@ -35,33 +38,70 @@ def put_column(
     """
     coded = encode(lists)
     exploded = coded.explode(rows)
-    frequent = frequent_codes(exploded, fit_rows)
+    frequent, scored = frequent_codes(exploded, fit_rows), exploded.between(fit_rows, len(rows))
     term = packed(exploded, frequent)
     store.put(ids_key(name), {"ids": coded.ids[frequent]})
     digest = hashlib.sha256(b"".join(values.tobytes() for values in term.values())).hexdigest()
+
+    background = background and background.in_order_of(coded.ids)
+    in_fit = np.bincount(exploded.codes[: exploded.offsets[fit_rows]], minlength=len(coded.ids))
+    totals, fit_share = _totals(in_fit, background)
+    depths = depths_of(coded.ids, in_fit, totals, fit_share)
+    is_cold = (totals[scored.codes] < MIN_OCCURRENCES) & (scored.codes != PLACEHOLDER_CODE)
+    is_scalar = len(exploded.codes) == len(rows)
+    hot = {"ids": coded.ids[depths > 0], "depths": depths[depths > 0]}
+    hot |= {"of_codes": np.append(depths[frequent], np.int8(0))}
+    store.put(hot_key(name), hot | ({"is_cold": is_cold.view(np.int8)} if is_scalar else {}))
+
     if background is not None:
-        background = background.in_order_of(coded.ids)
         term["has_background"] = np.ones(1, np.int8)
         for label in background.counts:
-            inputs = _row_inputs(exploded, fit_rows, background.of(label))
+            inputs, odds = _row_inputs(exploded, fit_rows, in_fit > 0, background.of(label))
             store.put(background_key(name, label), {"inputs": inputs.astype(np.float16)})
+            if len(inputs):
+                changes = pooling_changes(scored.rows, scored.codes, _shares(scored), depths, odds)
+                store.put(pooled_key(name, label), {"changes": changes.astype(np.float16).ravel()})
     store.put(term_key(name), term)
     return ColumnFacts(
-        IdSpace.of(coded.ids, exploded.codes, len(rows)), int(term["codes"].max()) + 1, digest
+        space=IdSpace.of(coded.ids, exploded.codes, len(rows)),
+        width=int(term["codes"].max()) + 1,
+        digest=digest,
+        hot_lookups=hot_lookups(depths, scored.codes),
+        distinct=int(np.count_nonzero(in_fit)),
+        cold_share=float(is_cold.mean()) if is_scalar else 0.0,
     )
 
 
-def _row_inputs(lists: Exploded, fit_rows: int, counts: IdCounts | None) -> Floats:
-    """Each row's mean background log odds, standardised. It is empty if no slope can be fitted."""
+def _totals(in_fit: Ints, background: Background | None) -> tuple[Ints, float]:
+    """Each ID's count in `fit` and background rows, and the share of all that is in the first."""
+    by_label = filter(None, map(background.of, background.counts)) if background else ()
+    if (counts := max((own.n for own in by_label), key=np.sum, default=None)) is None:
+        return in_fit, 1.0
+    return in_fit + counts[:-1], float(in_fit.sum() / (in_fit.sum() + counts.sum()))
+
+
+def _shares(lists: Exploded) -> Singles:
+    """Each occurrence's share of its row's mean."""
+    weights = np.ones(len(lists.codes), np.float32) if lists.weights is None else lists.weights
+    return np.asarray(weights / np.add.reduceat(weights, lists.offsets[:-1])[lists.rows])
+
+
+def _row_inputs(
+    lists: Exploded, fit_rows: int, in_fit: Bools, counts: IdCounts | None
+) -> tuple[Floats, Floats]:
+    """Each row's mean background log odds, standardised, and each ID's on the same scale.
+
+    Both are empty if no slope can be fitted.
+    """
     if counts is None or not 0 < counts.p.sum() < counts.n.sum():
-        return np.empty(0)
-    in_fit = np.zeros(len(counts.n), np.bool_)
-    in_fit[lists.codes[: lists.offsets[fit_rows]]] = True
-    inputs = aggregate(_log_odds(counts, in_fit), lists, "mean")
+        return np.empty(0), np.empty(0)
+    odds = _log_odds(counts, np.append(in_fit, False))
+    inputs = aggregate(odds, lists, "mean")
     # Less variance than this is the rounding of a mean over equal values.
     if inputs[fit_rows:].var() < 1e-20:
-        return np.empty(0)
-    return (inputs - float(inputs.mean())) / float(inputs.std())
+        return np.empty(0), np.empty(0)
+    deviation = float(inputs.std())
+    return (inputs - float(inputs.mean())) / deviation, odds / deviation
 
 
 def _log_odds(counts: IdCounts, in_fit: Bools) -> Floats:

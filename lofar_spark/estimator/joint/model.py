@@ -38,7 +38,8 @@ class Model:
         return Model(self.term, prediction, effects)
 
     def gain_over(self, before: "Model") -> Gain:
-        return self.prediction.gain_over(before.prediction)
+        by_segment = self.prediction.segment_gains_over(before.prediction)
+        return replace(self.prediction.gain_over(before.prediction), segments=by_segment)
 
     def packed(self) -> tuple[Arrays, Arrays]:
         """The logits, and apart from them the effects."""

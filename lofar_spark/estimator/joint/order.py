@@ -1,7 +1,7 @@
 """Turns the results of the search into one order of all the features."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lofar_spark.estimator.joint.correlations import Copies, EffectCorrelations
 from lofar_spark.estimator.joint.results import (
@@ -9,6 +9,7 @@ from lofar_spark.estimator.joint.results import (
     Gain,
     Interaction,
     Name,
+    RowCurve,
     Signal,
     Step,
     TermName,
@@ -32,6 +33,8 @@ class Findings:
     steps: Sequence[Step]
     rest: Mapping[Name, Gain]
     base_loss: float
+    row_curves: Mapping[str, RowCurve]
+    hot_lookups: Mapping[str, RowCurve]
 
     def entries(self) -> tuple[Entry, ...]:
         entered = {feature for step in self.steps for feature in step.features}
@@ -50,14 +53,28 @@ class Findings:
                 if feature in entered
                 else self._cover(feature, step, found, entered),
                 paired_with=tuple({f: 0 for p in pairs if feature in p for f in p if f != feature}),
+                row_curve=self.row_curves[feature] or self.hot_lookups[feature],
+                segments=tuple(
+                    replace(s, gain=s.gain / len(step.features), error=s.error / len(step.features))
+                    for s in step.gain.segments
+                ),
             )
         return tuple(found.values())
 
     def signals(self) -> tuple[Signal, ...]:
         gains = {**self.alone, **{name: found.gain for name, found in self.confirmed.items()}}
+        curves = {
+            name: found.row_curves or tuple(self.hot_lookups[f] for f in name.features)
+            for name, found in self.confirmed.items()
+        }
         return tuple(
-            Signal(n.features, gains[n].expected / self.base_loss, self.correlations.overlaps(n))
-            for n in self.correlations.names
+            Signal(
+                features=name.features,
+                gain=gains[name].expected / self.base_loss,
+                overlaps=self.correlations.overlaps(name),
+                row_curves=curves.get(name, ()),
+            )
+            for name in self.correlations.names
         )
 
     def interactions(self) -> tuple[Interaction, ...]:

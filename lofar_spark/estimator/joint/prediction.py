@@ -1,13 +1,15 @@
 """A logit for each training row, and what a change to those logits gains."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from lofar_spark.estimator.joint.results import Gain
-from lofar_spark.metrics import Floats, Ints, Outcomes, Singles, bounded, weight_error
+from lofar_spark.estimator.segments import Segment, SegmentGain, segments_of
+from lofar_spark.metrics import Bools, Floats, Ints, Outcomes, Singles, bounded, weight_error
 
 _LARGEST_LOGIT = 30
 _PRIOR_VARIANCE = 8.0
@@ -19,7 +21,7 @@ class Training:
     """One label on the training rows, of which the first `fit_rows` are fitted and the rest scored.
 
     A row with no label has weight 0. `weight_error` is what uneven weights add to the error of a
-    gain in NE.
+    gain in NE. `members` marks each segment's rows among those that are not fitted.
     """
 
     labels: Singles
@@ -27,6 +29,7 @@ class Training:
     groups: Ints | None
     fit_rows: int
     weight_error: float = 0.0
+    members: Mapping[str, Bools] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -60,6 +63,11 @@ class Training:
         groups = None if self.groups is None else self.groups[self.scored]
         weights = self.weights[self.scored].astype(np.float64)
         return Outcomes.of(self.labels[self.scored], weights, groups)
+
+    @cached_property
+    def segments(self) -> tuple[Segment, ...]:
+        places = self.scored - self.fit_rows
+        return segments_of(self.outcomes, {name: m[places] for name, m in self.members.items()})
 
     def base_logits(self, probabilities: Floats | None) -> Singles:
         """A probability of 0, 1 or NaN has no logit, so each gets the rate of its fitted rows."""
@@ -133,6 +141,10 @@ class Prediction:
         if outcomes.is_binary:
             return -np.log(sigmoid((2 * positive - 1) * logits))
         return -positive * np.log(sigmoid(logits)) - (1 - positive) * np.log(sigmoid(-logits))
+
+    def segment_gains_over(self, before: "Prediction") -> tuple[SegmentGain, ...]:
+        falls = (before.scored_losses - self.scored_losses).astype(np.float64)
+        return tuple(segment.gain(falls) for segment in self.training.segments)
 
     def gain_over(self, before: "Prediction") -> Gain:
         """Shrinks the gain that the scored rows measure towards what the fitted effects imply.

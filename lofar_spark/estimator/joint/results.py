@@ -4,13 +4,21 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-JOINT_VERSION = 5
+from lofar_spark.estimator.segments import SegmentGain
+
+JOINT_VERSION = 6
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
 """A gain, in nats over all scored rows, that counts for nothing."""
 WORTH_A_STEP = 3.0
 """The least gain for which a feature enters the model."""
+
+ROW_SHARES = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64)
+"""The shares of a feature's IDs, hottest first, at which its gain is measured again."""
+
+RowCurve = tuple[float, ...]
+"""The share of a gain that is left at each of `ROW_SHARES`. It is empty if that is not known."""
 
 Name = tuple[str, ...]
 """A column, or a pair of them."""
@@ -46,6 +54,7 @@ class Gain:
     error: float
     promised: float
     expected: float
+    segments: tuple[SegmentGain, ...] = ()
 
     def exceeds(self, errors: float) -> bool:
         return self.measured > errors * self.error + FAINT
@@ -68,12 +77,13 @@ class Signal:
     """What a feature gains alone, or an interaction beyond its two features, in units of NE.
 
     `overlaps` holds the correlation of its effects with those of each earlier signal, by index,
-    where that is beyond chance.
+    where that is beyond chance. An interaction has one of `row_curves` for each feature.
     """
 
     features: Name
     gain: float
     overlaps: dict[int, float]
+    row_curves: tuple[RowCurve, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,8 @@ class Entry:
     alone: float
     covered_by: str | None
     paired_with: tuple[str, ...]
+    row_curve: RowCurve = ()
+    segments: tuple[SegmentGain, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from lofar_spark.estimator.joint.arrays import ColumnFacts, ModelRef, SearchArrays
@@ -24,6 +25,7 @@ from lofar_spark.estimator.joint.screens.interactions import find_interactions
 from lofar_spark.estimator.joint.screens.subsample import screen_size
 from lofar_spark.estimator.joint.screens.tasks import Confirmed, ReadLists, ScreenTasks
 from lofar_spark.estimator.joint.tasks import SearchTasks
+from lofar_spark.estimator.segments import cold_segments
 
 MAX_SKETCHES = 1000
 _GROWTH = 4
@@ -45,11 +47,15 @@ class Search:
     ) -> JointResult:
         """Ranks the features, given the dense columns or a column of the user's own predictions."""
         tasks, rounds = self._tasks, self._rounds
+        scalars = {name: (facts.distinct, facts.cold_share) for name, facts in features.items()}
+        cold = {name: self._arrays.cold_rows(f) for name, f in cold_segments(scalars).items()}
+        training = replace(training, members={**training.members, **cold})
         base = self._arrays.put_training(training, base_score)
         given = list(map(own, [base_score] if base_score else sorted(dense)))
         start, inputs = rounds.once("fitting the start", partial(tasks.start, base), given)
         names, scoring = list(map(own, sorted(features))), partial(tasks.gains_alone, start)
-        alone = rounds.each("scoring each alone", scoring, names, _CANDIDATES_PER_TASK)
+        scored = rounds.each("scoring each alone", scoring, names, _CANDIDATES_PER_TASK)
+        alone = {name: gain for name, (gain, _) in scored.items()}
         best_first = sorted(alone, key=lambda name: -alone[name].expected)
         useful = [name for name in best_first if alone[name].expected > FAINT]
 
@@ -67,8 +73,11 @@ class Search:
         steps, rest = self._greedy(
             start, structure, gains, _outdone(structure.copies, interactions)
         )
+        curves = {name.features[0]: curve for name, (_, curve) in scored.items()}
+        lookups = {name: column.hot_lookups for name, column in features.items()}
         found = Findings(
-            alone, interactions, correlations, structure.copies, steps, rest, training.base_loss
+            *(alone, interactions, correlations, structure.copies, steps, rest),
+            *(training.base_loss, curves, lookups),
         )
         return JointResult(
             entries=found.entries(),

@@ -7,9 +7,12 @@ import numpy as np
 
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
 from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch
-from lofar_spark.estimator.joint.effects import Effects
+from lofar_spark.estimator.joint.effects import Effects, fit_term
+from lofar_spark.estimator.joint.hot_rows import own_curve
 from lofar_spark.estimator.joint.model import Model, Structure, extended
-from lofar_spark.estimator.joint.results import FAINT, Entry, Gain, Name, Step, TermName
+from lofar_spark.estimator.joint.results import FAINT, Entry, Gain, Name, RowCurve, Step, TermName
+
+_MIN_Z_FOR_A_CURVE = 3.0
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,22 @@ class SearchTasks:
         model = self.arrays.model(start)
         return [structure.added(model, features).gain_over(model) for features in candidates]
 
-    def gains_alone(self, start: ModelRef, names: Sequence[TermName]) -> list[Gain]:
+    def gains_alone(
+        self, start: ModelRef, names: Sequence[TermName]
+    ) -> list[tuple[Gain, RowCurve]]:
+        """Each term's gain, with its row curve if that gain is clear."""
         model = self.arrays.model(start)
-        return [self.sketched(model, model.with_terms([name]), name) for name in names]
+        return [self._alone(model, name) for name in names]
+
+    def _alone(self, model: Model, name: TermName) -> tuple[Gain, RowCurve]:
+        term, (feature,) = self.arrays.term(name), name.features
+        fit = fit_term(term, model.prediction)
+        gain = self.sketched(model, replace(model, prediction=fit.prediction), name)
+        if not gain.exceeds(_MIN_Z_FOR_A_CURVE):
+            return gain, ()
+        changes = self.arrays.input_changes(feature) if fit.effects.slope else None
+        depths = self.arrays.code_depths(feature)
+        return gain, own_curve(term, depths, changes, model.prediction, fit)
 
     def sketched(self, before: Model, after: Model, name: TermName) -> Gain:
         """The term's gain. If that counts, a sketch of its effects is stored for `correlations`."""

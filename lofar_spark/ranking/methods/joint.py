@@ -16,6 +16,7 @@ from lofar_spark.runs.dense_inputs import DenseInput, dense_note
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.interactions import INTERACTIONS_NOTE
+from lofar_spark.runs.rankings import SEGMENT_GAINS
 from lofar_spark.runs.searches import INCREMENTAL, JOINT, SEARCH_NOTE, Starts, searches
 
 
@@ -30,6 +31,7 @@ class Joint(Method):
         "covered_by": pa.string(),
         "paired_with": pa.list_(pa.string()),
         "flags": pa.list_(pa.string()),
+        "segments": SEGMENT_GAINS,
     }
     is_search = True
     stage: ClassVar[str] = JOINT
@@ -94,5 +96,6 @@ def _rows(result: JointResult) -> list[Row]:
             Flag.NO_SIGNAL: not has_signal(entry.score, entry.ne_se),
             Flag.LEAK: entry.feature in leaks,
         }
-        rows.append(vars(entry) | {"flags": [str(flag) for flag in raised if raised[flag]]})
+        flags = [str(flag) for flag in raised if raised[flag]]
+        rows.append(vars(entry) | {"flags": flags, "segments": list(map(vars, entry.segments))})
     return rows

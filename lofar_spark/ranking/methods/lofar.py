@@ -11,6 +11,7 @@ from lofar_spark.ranking.methods.base import Method, Ranked, Row
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.dense_inputs import DenseInput, dense_note
 from lofar_spark.runs.fingerprints import Fingerprint, Input
+from lofar_spark.runs.rankings import SEGMENT_GAINS
 
 
 class LoFar(Method):
@@ -27,6 +28,7 @@ class LoFar(Method):
         "flags": pa.list_(pa.string()),
         "seconds": pa.float64(),
         "source_vocabulary": pa.int64(),
+        "segments": SEGMENT_GAINS,
     }
 
     def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
@@ -57,6 +59,7 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
             **vars(result.quality),
             **vars(results[name].profile),
             "flags": flags(name, result, place < leaks),
+            "segments": list(map(vars, result.segments)),
             "seconds": scores.by_feature[name].seconds,
             "source_vocabulary": scores.by_feature[name].source_vocabulary,
         }

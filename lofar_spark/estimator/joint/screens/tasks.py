@@ -8,9 +8,10 @@ import numpy as np
 from lofar_spark.estimator.joint.affinity import affinity_inputs, candidate_term, is_owner
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
 from lofar_spark.estimator.joint.effects import fit_term
+from lofar_spark.estimator.joint.hot_rows import match_curve
 from lofar_spark.estimator.joint.model import Model
 from lofar_spark.estimator.joint.prediction import sigmoid
-from lofar_spark.estimator.joint.results import Gain, Kind, Name, TermName, own
+from lofar_spark.estimator.joint.results import Gain, Kind, Name, RowCurve, TermName, own
 from lofar_spark.estimator.joint.screens.affinities import (
     affinity_score,
     rows_by_id,
@@ -23,7 +24,7 @@ from lofar_spark.estimator.joint.tasks import SearchTasks
 from lofar_spark.estimator.joint.terms import BUCKETS, Term
 from lofar_spark.estimator.lists import IdLists, binned
 from lofar_spark.estimator.match_cells import NO_MATCH
-from lofar_spark.estimator.matches import match_cells
+from lofar_spark.estimator.matches import cells_and_matches
 from lofar_spark.metrics import Ints
 
 ReadLists = Callable[[str, Ints], IdLists]
@@ -38,6 +39,7 @@ _LEAK_GAIN, _LEAK_ROWS, _LEAK_RATIO = 0.3, 100, 20
 class Confirmed:
     gain: Gain
     is_leak: bool = False
+    row_curves: tuple[RowCurve, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class ScreenTasks:
     def _checked(self, model: Model, name: TermName) -> Confirmed | None:
         rows = np.arange(len(model.prediction.logits), dtype=np.int32)
         if name.kind is Kind.MATCH:
-            cells = match_cells(*(self.lists(feature, rows) for feature in name.features))
+            cells, matched = cells_and_matches(*(self.lists(f, rows) for f in name.features))
             self.arrays.put(name, {"cells": cells})
         elif name.kind is Kind.AFFINITY:
             left, right = name.features
@@ -119,7 +121,9 @@ class ScreenTasks:
             return Confirmed(gain)
         if _is_part_of_a_cross(model, name, gain):
             return None
-        return Confirmed(gain, _matches_too_well(model, cells, gain))
+        depths = (self.arrays.id_depths(feature, matched) for feature in name.features)
+        curves = tuple(match_curve(cells, side, model.prediction, gain) for side in depths)
+        return Confirmed(gain, _matches_too_well(model, cells, gain), curves)
 
     def _with_margins(self, model: Model, features: Name) -> Model:
         """Fits each side of a cross alone, so that it gains nothing from what is left of those."""
