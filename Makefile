@@ -1,7 +1,7 @@
 BIN := .venv/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
-# `make setup EXTRA=gpu` installs the training side for CUDA.
-EXTRA ?= cpu
+# The training side's build: the one that was last installed, or else gpu on a host that has one.
+EXTRA ?= $(or $(shell cat .venv/extra 2>/dev/null),$(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu),cpu)
 OLDEST_PYSPARK := 3.5.0
 AIRFLOW := apache-airflow==3.3.2 apache-airflow-providers-apache-spark==6.3.4
 IN_PARALLEL := --numprocesses 2 --dist loadfile
@@ -13,7 +13,9 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: setup demo test test-slow test-oldest lint dist study bench bench-short bench-more java
 
 setup: $(UV) java
-	$(UV) sync --locked --extra $(EXTRA)
+	@# Both builds of FBGEMM own the same files, so removing one damages the other.
+	$(UV) sync --locked --extra $(EXTRA) $(if $(filter-out $(EXTRA),$(shell cat .venv/extra 2>/dev/null)),--reinstall-package fbgemm-gpu --reinstall-package fbgemm-gpu-cpu)
+	@echo $(EXTRA) > .venv/extra
 	-@$(MAKE) --silent .venv/lofar.jsa
 
 # Only a speed-up, so setup goes on if Java cannot make it.

@@ -1,10 +1,31 @@
-"""Tables of results on standard output. Users' text in them stays text."""
+"""Results on standard output. Users' text in them stays text."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
 from lofar_spark.progress import printable
+
+_MAX_WIDTH = 120
+
+
+def print_prose(*lines: str) -> None:
+    """A terminal gets long lines wrapped under their indent. A log gets them whole."""
+    width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
+    for line in map(printable, lines):
+        if sys.stdout.isatty():
+            indent = " " * (len(line) - len(line.lstrip()))
+            line = textwrap.fill(
+                line,
+                width,
+                subsequent_indent=indent,
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+        print(line, flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

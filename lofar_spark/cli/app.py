@@ -15,7 +15,7 @@ app = typer.Typer(
 )
 for command in (
     *(rank.demo, inspect.inspect, rank.rank, prepare.prepare),
-    *(decide.select, decide.report, decide.diff),
+    *(decide.select, decide.explain, decide.report, decide.diff),
 ):
     app.command()(command)
 

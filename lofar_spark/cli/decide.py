@@ -1,11 +1,18 @@
-"""The commands that only read a run: `select`, `report` and `diff`."""
+"""The commands that only read a run: `select`, `explain`, `report` and `diff`."""
 
 from typing import Annotated
 
 import typer
 
 from lofar_spark.cli.options import ConfigFile, Run, flag, flags_of
-from lofar_spark.config.decision import DiffConfig, Goal, Prices, ReportConfig, SelectConfig
+from lofar_spark.config.decision import (
+    DiffConfig,
+    ExplainConfig,
+    Goal,
+    Prices,
+    ReportConfig,
+    SelectConfig,
+)
 from lofar_spark.config.file import load_section
 from lofar_spark.progress import log, printable
 
@@ -23,6 +30,9 @@ def select(
     retain_gain: Annotated[
         Text, flag("SHARE", "Keep the fewest retrained features with this share of the gain.")
     ] = None,
+    shrink: Annotated[
+        bool | None, flag("", "Also cut tables' rows, width and precision.", "--shrink/--no-shrink")
+    ] = None,
     method: Method = None,
     keep: Annotated[list[str] | None, flag("A,B", "Keep these, and pay for them.")] = None,
     drop: Annotated[list[str] | None, flag("A,B", "Drop these, whatever they score.")] = None,
@@ -32,8 +42,8 @@ def select(
     tables: Annotated[Text, flag("FILE", "The model's embedding tables.")] = None,
     config: ConfigFile = None,
 ) -> None:
-    """Choose the features to keep, and export them for training."""
-    from lofar_spark.cli.decide_output import show_selection
+    """Choose the tables to keep, shrink or drop, and export that plan."""
+    from lofar_spark.cli.selection_output import show_selection
     from lofar_spark.decision.evidence import Evidence
     from lofar_spark.decision.selection.export import export_selection
     from lofar_spark.decision.selection.select import select_features
@@ -53,6 +63,25 @@ def select(
     show_selection(selection, evidence, export_selection(evidence, selection))
 
 
+def explain(
+    context: typer.Context,
+    run: Run = None,
+    name: Annotated[Text, typer.Argument(metavar="FEATURE_OR_TABLE", show_default=False)] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Say why a feature or a table is kept, shrunk or dropped, with its figures."""
+    from lofar_spark.decision.evidence import Evidence
+    from lofar_spark.decision.proposal.explanation import explanation
+    from lofar_spark.runs.folder import RunFolder
+    from lofar_spark.terminal import print_prose
+
+    settings = load_section(ExplainConfig, "explain", config, **flags_of(context))
+    evidence = Evidence.read(RunFolder.at(settings.run))
+    for result in (*evidence.left_out, *evidence.selection.left_out.values()):
+        log.warning("%s", result.sentence(evidence.run))
+    print_prose(*explanation(evidence, settings.name).split("\n"))
+
+
 def report(run: Run = None, config: ConfigFile = None) -> None:
     """Write one HTML page about a run, which works offline."""
     from lofar_spark.report.page import write_report
@@ -70,6 +99,9 @@ def diff(
     fail_under: Annotated[
         Text, flag("JACCARD", "Exit with status 4 if the two tops agree less than this.")
     ] = None,
+    max_change: Annotated[
+        Text, flag("SIZE", "Exit with status 4 if the selections differ by more, as 1GB or 10%.")
+    ] = None,
     budget: Annotated[
         Text, flag("N", "The size of the top.  [default: the selection's, or 21% of features]")
     ] = None,
@@ -77,7 +109,7 @@ def diff(
     config: ConfigFile = None,
 ) -> None:
     """Show what changed between two runs."""
-    from lofar_spark.cli.decide_output import show_drift
+    from lofar_spark.cli.drift_output import show_drift
     from lofar_spark.decision.drift import compare_runs
     from lofar_spark.decision.evidence import Evidence
     from lofar_spark.runs.folder import RunFolder
@@ -88,5 +120,7 @@ def diff(
     for warning in drift.warnings:
         log.warning("%s", warning)
     show_drift(drift)
+    if settings.max_change is not None:
+        drift.require_change_within(settings.max_change)
     if settings.fail_under is not None:
         drift.require(settings.fail_under)

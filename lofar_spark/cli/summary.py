@@ -92,7 +92,7 @@ def _show_lofar(rows: pd.DataFrame) -> None:
         [
             [
                 *(str(row["rank"]), row["feature"]),
-                *(f"{row[name]:.4f}" for name in ("ne", "score", "ne_se", "auc")),
+                *(f"{row[name]:z.4f}" for name in ("ne", "score", "ne_se", "auc")),
                 *(f"{row['coverage']:.0%}", ", ".join(row["flags"])),
             ]
             for row in rows.head(_SHOWN).to_dict("records")
@@ -111,7 +111,7 @@ def _show_joint(rows: pd.DataFrame) -> None:
         [
             [
                 *(str(row["rank"]), row["feature"]),
-                *(f"{row[name]:.4f}" for name in ("score", "ne_se", "alone")),
+                *(f"{row[name]:z.4f}" for name in ("score", "ne_se", "alone")),
                 *(listed(covered.get(row["feature"], []), 2), listed(list(row["paired_with"]), 2)),
             ]
             for row in rows.head(_SHOWN).to_dict("records")

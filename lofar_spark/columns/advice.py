@@ -11,7 +11,7 @@ import yaml
 
 from lofar_spark.config.columns import ListFormat
 from lofar_spark.estimator.lists import IdLists
-from lofar_spark.sources.text.typed_text import first_texts, split_typed_lists
+from lofar_spark.sources.text.typed_text import first_texts, looks_like_amounts, split_typed_lists
 
 # Prose holds the last two as well, so they need more evidence.
 _MARKS = ("|", ";", "^", *map(chr, range(1, 32)), ",", " ")
@@ -30,6 +30,8 @@ _USUAL_PADDING = (0, -1)
 
 def missing_settings(column: pa.ChunkedArray, lists: IdLists, format: ListFormat) -> dict[str, str]:
     """Keys and values for `rank.columns`. `lists` are the column's, as `format` reads them."""
+    if looks_like_amounts(column):
+        return {}
     texts, found = first_texts(column), {}
     if not format.separator and (separator := apparent_separator(texts)):
         found["separator"] = separator

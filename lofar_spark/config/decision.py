@@ -1,4 +1,4 @@
-"""Settings of the commands that read a run and decide: `select`, `report` and `diff`."""
+"""Settings of the commands that read a run and decide: `select` and those after it."""
 
 import re
 from decimal import Decimal
@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from lofar_spark.config.file import Entries, Section
+from lofar_spark.config.tables import TablesSource
 
 GB = 10**9
 
@@ -38,6 +39,7 @@ def _checked_size(size: str) -> str:
     return size
 
 
+Size = Annotated[str, AfterValidator(_checked_size)]
 _BlankIsUnset = BeforeValidator(lambda value: None if value == "" else value)
 
 
@@ -45,16 +47,17 @@ class Goal(Section):
     """What limits a selection. With none of the three, it keeps whatever shows a signal."""
 
     budget: Annotated[PositiveInt | None, _BlankIsUnset] = None
-    max_bytes: Annotated[Annotated[str, AfterValidator(_checked_size)] | None, _BlankIsUnset] = None
+    max_bytes: Annotated[Size | None, _BlankIsUnset] = None
     retain_gain: Annotated[Annotated[float, Field(gt=0, le=1)] | None, _BlankIsUnset] = None
 
 
 class SelectSettings(Goal):
+    shrink: bool = False
     method: str | None = None
     keep: Entries = ()
     drop: Entries = ()
     previous: str | None = Field(None, min_length=1)
-    tables: str | None = Field(None, min_length=1)
+    tables: TablesSource | None = Field(None, min_length=1)
 
 
 class SelectConfig(SelectSettings):
@@ -66,6 +69,8 @@ class SelectConfig(SelectSettings):
     def _one_goal(self) -> Self:
         if sum(getattr(self, goal) is not None for goal in Goal.model_fields) != 1:
             raise ValueError("give exactly one of --budget, --max-bytes and --retain-gain.")
+        if self.shrink and self.budget:
+            raise ValueError("--shrink needs --max-bytes or --retain-gain, and not --budget.")
         return self
 
 
@@ -89,6 +94,13 @@ class Prices(Section):
         return any(price is not None for price in (*hourly, *by_size))
 
 
+class ExplainConfig(Section):
+    """The `explain` section."""
+
+    run: str = Field(min_length=1)
+    name: str = Field(min_length=1)
+
+
 class ReportConfig(Section):
     """The `report` section."""
 
@@ -103,3 +115,4 @@ class DiffConfig(Section):
     method: str | None = None
     budget: PositiveInt | None = None
     fail_under: float | None = Field(None, ge=0, le=1)
+    max_change: Size | None = None

@@ -13,7 +13,7 @@ from lofar_spark.storage import Location
 SECTIONS = (
     *("demo", "inspect", "rank", "prepare"),
     *("model", "train_rank", "retrain"),
-    *("select", "costs", "report", "diff"),
+    *("select", "explain", "costs", "report", "diff"),
 )
 MAX_FILE_BYTES = 5_000_000
 

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PlainValidator, field_validator, mod
 from lofar_spark.config.columns import Cap, ListFormat, Mark
 from lofar_spark.config.file import CommaSeparated, Entries, Section
 from lofar_spark.config.names import matches
+from lofar_spark.config.tables import TablesSource
 from lofar_spark.errors import listed
 
 MAX_SAMPLE_ROWS = 50_000_000
@@ -136,7 +137,7 @@ class ColumnSettings(ListSettings):
     features: Entries = ()
     exclude: Entries = ()
     dense: Entries = ()
-    tables: str | None = None
+    tables: TablesSource | None = None
     list_cap: Cap | None = None
     padding: Mark | None = None
     columns: dict[str, ListFormat] = Field(default_factory=dict)

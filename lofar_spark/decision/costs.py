@@ -1,14 +1,15 @@
 """The paper's recurring cost, C = C_rank + R (C_train + C_store + C_serve), for R refreshes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lofar_spark.config.decision import GB, Prices
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.runs.retrains import ALL_FEATURES
+from lofar_spark.runs.plans import TablePlan, resizes_of
+from lofar_spark.runs.retrains import ALL_FEATURES, SELECTION
 from lofar_spark.runs.searches import INCREMENTAL
+from lofar_spark.runs.selection import Selection
 from lofar_spark.timing import Timing
 
 PAPER_BUDGETS = (0.21, 0.42, 0.63, 0.84)
@@ -21,6 +22,7 @@ _HOUR = 3_600
 class Cost:
     """Each term covers all R refreshes. It is None where a price or a measurement is missing."""
 
+    label: str
     method: str
     budget: int
     bytes: int
@@ -43,12 +45,25 @@ class Cost:
         return None not in self.terms
 
 
-def recurring_costs(evidence: Evidence, sizes: TableSizes, prices: Prices) -> list[Cost]:
-    """No pruning, then each method at each budget. The labels share the ranking and the tables."""
+def recurring_costs(
+    evidence: Evidence, sizes: TableSizes, prices: Prices, selection: Selection | None = None
+) -> list[Cost]:
+    """For each label's model: no pruning, the selection, and then each method at each budget.
 
-    def cost(method: str, features: Sequence[str], ranking: Timing) -> Cost:
-        kept_bytes = sizes.bytes_of(features)
-        seconds = _train_seconds(evidence, method, len(features))
+    The sets are those that a retrain takes. A ranking's time covers all labels.
+    """
+
+    def cost(
+        label: str,
+        method: str,
+        features: Sequence[str],
+        ranking: Timing,
+        plan: Sequence[TablePlan] = (),
+    ) -> Cost:
+        kept_bytes = sum(t.bytes_kept for t in plan) if plan else sizes.bytes_of(features)
+        trainable = set(features).intersection(evidence.features)
+        retrained = evidence.retrains.exactly(trainable, label, resizes_of(plan, trainable))
+        seconds = retrained.seconds if retrained else None
         train_hours = None if seconds is None else seconds * prices.train_scale / _HOUR
         serving = [(kept_bytes / GB, prices.serve_gb), (len(features), prices.serve_feature)]
         each_refresh = (
@@ -62,16 +77,18 @@ def recurring_costs(evidence: Evidence, sizes: TableSizes, prices: Prices) -> li
             _priced(*([part for part in serving if part[1] is not None] or serving)),
         )
         terms = (None if term is None else term * prices.refreshes for term in each_refresh)
-        return Cost(method, len(features), kept_bytes, seconds, *terms)
+        return Cost(label, method, len(features), kept_bytes, seconds, *terms)
 
-    costs = [cost(ALL_FEATURES, evidence.features, Timing())]
-    for method, scores in evidence.all_scores.items():
-        if method == INCREMENTAL:
-            continue
-        order = scores.order()
-        for budget in _budgets(evidence):
-            if budget <= len(order):
-                costs.append(cost(method, order[:budget], scores.provenance.timing))
+    costs, budgets = [], _budgets(evidence)
+    for label in evidence.record.label_names:
+        costs.append(cost(label, ALL_FEATURES, evidence.features, Timing()))
+        if selection:
+            timing = evidence.scores(selection.method).provenance.timing
+            costs.append(cost(label, SELECTION, selection.keep, timing, selection.plan))
+        for method, scores in evidence.all_scores.items():
+            order = evidence.rankings[method].orders.get(label, []) if method != INCREMENTAL else []
+            timing = scores.provenance.timing
+            costs += [cost(label, method, order[:n], timing) for n in budgets if n <= len(order)]
     return costs
 
 
@@ -80,16 +97,6 @@ def _budgets(evidence: Evidence) -> list[int]:
     retrained = {len(s.features) for s in sets if not s.methods.isdisjoint(evidence.rankings)}
     count = len(evidence.features)
     return sorted(retrained or {max(round(share * count), 1) for share in PAPER_BUDGETS})
-
-
-def _train_seconds(evidence: Evidence, method: str, budget: int) -> float | None:
-    """The time to train one model for each label."""
-    by_label = (
-        {len(s.features): s.seconds for s in evidence.retrains.by(method, label)}
-        for label in evidence.record.label_names
-    )
-    total = sum(seconds.get(budget, math.nan) for seconds in by_label)
-    return None if math.isnan(total) else total
 
 
 def _priced(*parts: tuple[float | None, float | None]) -> float | None:

@@ -1,4 +1,4 @@
-"""What changed between two runs' rankings."""
+"""What changed between two runs, and the gates on that."""
 
 import math
 from collections.abc import Iterable
@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lofar_spark.config.decision import bytes_in
 from lofar_spark.decision.costs import PAPER_BUDGETS
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.overlap import jaccard
 from lofar_spark.decision.scores import ROUNDING, SIGNIFICANT, Scores
+from lofar_spark.decision.selection_change import SelectionChange
 from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.decision.units import format_bytes
 from lofar_spark.errors import Exit, InputError, LofarError, listed
 
 COLLAPSE = 0.5
@@ -54,6 +57,7 @@ class Drift:
     added: list[str]
     removed: list[str]
     warnings: list[str]
+    selection: SelectionChange | None
 
     def require(self, least_jaccard: float) -> None:
         if drifted := [label for label in self.labels if label.jaccard < least_jaccard]:
@@ -61,6 +65,20 @@ class Drift:
             raise DriftError(
                 f"the top {self.budget} drifted: the Jaccard similarity is {found}, "
                 f"and --fail-under is {least_jaccard:g}."
+            )
+
+    def require_change_within(self, size: str) -> None:
+        """A percentage is of the bytes that run A keeps."""
+        if (change := self.selection) is None:
+            raise InputError(
+                "--max-change compares selections, and the runs do not both have a current one.\n"
+                "Run lofar select in each."
+            )
+        if change.bytes_changed > (limit := bytes_in(size, change.bytes_kept[0])):
+            raise DriftError(
+                f"the selection drifted: {format_bytes(change.bytes_changed)} of tables changed, "
+                f"most of all {change.tables[0].name!r}, and --max-change is {size} "
+                f"({format_bytes(limit)})."
             )
 
 
@@ -81,15 +99,16 @@ def compare_runs(a: Evidence, b: Evidence, method: str | None, budget: int | Non
         for run in (a, b)
         for result in (
             *run.results.rankings.left_out.values(),
-            *(() if budget else run.selection.left_out.values()),
+            *run.selection.left_out.values(),
         )
     ]
     budget = budget or _default_budget(a, b)
     sizes = TableSizes.of(a, a.record.tables), TableSizes.of(b, b.record.tables)
+    in_a, in_b, constant = a.selection.current, b.selection.current, a.constant & b.constant
     return Drift(
         method=method,
         budget=budget,
-        labels=[_label_drift(before, after, label, budget, sizes) for label in labels],
+        labels=[_label_drift(before, after, x, budget, sizes, constant) for x in labels],
         has_errors=before.has_errors and after.has_errors,
         collapsed={
             feature: (was, b.coverage[feature])
@@ -102,6 +121,7 @@ def compare_runs(a: Evidence, b: Evidence, method: str | None, budget: int | Non
             *dict.fromkeys(left_out),
             *_warnings(a, b, {*before.labels} ^ {*after.labels}, sorted(after.failed)),
         ],
+        selection=SelectionChange.between(in_a, in_b) if in_a and in_b else None,
     )
 
 
@@ -114,7 +134,12 @@ def _default_budget(a: Evidence, b: Evidence) -> int:
 
 
 def _label_drift(
-    before: Scores, after: Scores, label: str, budget: int, sizes: tuple[TableSizes, TableSizes]
+    before: Scores,
+    after: Scores,
+    label: str,
+    budget: int,
+    sizes: tuple[TableSizes, TableSizes],
+    constant: frozenset[str],
 ) -> LabelDrift:
     rank_a, rank_b = (s.ranks[label].dropna().astype(int).to_dict() for s in (before, after))
     score_a, score_b = (s.scores[label].dropna().to_dict() for s in (before, after))
@@ -126,11 +151,7 @@ def _label_drift(
         ]
 
     top_a, top_b = before.ranked(label)[:budget], after.ranked(label)[:budget]
-    shift = (after.scores[label] - before.scores[label]).abs()
-    error = np.sqrt(before.errors[label] ** 2 + after.errors[label] ** 2)
-    moved = shift[shift > SIGNIFICANT * error + ROUNDING].sort_values(
-        ascending=False, kind="stable"
-    )
+    moved = [feature for feature in _moved(before, after, label) if feature not in constant]
     stayed = set(top_a) & set(top_b)
     return LabelDrift(
         label=label,
@@ -138,8 +159,34 @@ def _label_drift(
         top_bytes=(sizes[0].bytes_of(top_a), sizes[1].bytes_of(top_b)),
         entered=changes(feature for feature in top_b if feature not in stayed),
         left=changes(feature for feature in top_a if feature not in stayed),
-        moved=changes(moved.index) if before.has_errors and after.has_errors else [],
+        moved=changes(moved) if before.has_errors and after.has_errors else [],
     )
+
+
+def _moved(before: Scores, after: Scores, label: str) -> list[str]:
+    """The features whose score changed beyond its error, the largest change first.
+
+    When near copies swap places in `joint`, their scores swap too, but their gains alone stay.
+    """
+    shift = (after.scores[label] - before.scores[label]).abs()
+    error = np.sqrt(before.errors[label] ** 2 + after.errors[label] ** 2)
+    moved = list(
+        shift[shift > SIGNIFICANT * error + ROUNDING]
+        .sort_values(ascending=False, kind="stable")
+        .index
+    )
+    if label not in before.relations or label not in after.relations:
+        return moved
+    a, b = before.relations[label], after.relations[label]
+
+    def has_changed(feature: str) -> bool:
+        is_covered = feature in a.covered_by or feature in b.covered_by
+        if not is_covered and (a.is_paired(feature) or b.is_paired(feature)):
+            return True
+        errors = 2**0.5 * max(before.errors[label][feature], after.errors[label][feature])
+        return bool(abs(b.alone[feature] - a.alone[feature]) > SIGNIFICANT * errors + ROUNDING)
+
+    return list(filter(has_changed, moved))
 
 
 def _warnings(a: Evidence, b: Evidence, unshared: set[str], failed: list[str]) -> list[str]:

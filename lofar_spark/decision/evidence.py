@@ -1,20 +1,28 @@
 """The current results of a run folder, in the form that decisions use."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from lofar_spark.decision.retrained import Retrains
-from lofar_spark.decision.scores import Scores
+from lofar_spark.decision.scores import SIGNIFICANT, Scores
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results, without_selection
 from lofar_spark.runs.dense_inputs import DenseInput, dense_inputs_of
 from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.rankings import Ranking, Stage, entries_by_feature
+from lofar_spark.runs.rankings import (
+    Ranking,
+    SegmentGains,
+    Stage,
+    entries_by_feature,
+    segment_gains_in,
+)
 from lofar_spark.runs.record import RunRecord
-from lofar_spark.runs.searches import JOINT
+from lofar_spark.runs.searches import JOINT, searches_behind
 from lofar_spark.runs.selection import Selection
 
 PREFERRED_METHODS = (JOINT, "lofar")
@@ -134,6 +142,38 @@ class Evidence:
                 raised.discard(Flag.NO_SIGNAL)
             flags[feature] = sorted(raised)
         return flags
+
+    @cached_property
+    def joint_searches(self) -> dict[str, JointResult]:
+        """Each label's, or none if the run has no `joint` ranking or has lost its private files."""
+        with suppress(InputError, KeyError):
+            return searches_behind(self.run, self.rankings[JOINT].provenance)
+        return {}
+
+    @cached_property
+    def constant(self) -> frozenset[str]:
+        """The features that are the same in every row. Any score of theirs is rounding."""
+        return frozenset([*self.flagged(Flag.CONSTANT), *self.flagged(Flag.EMPTY)])
+
+    def with_signal(self, scores: Scores) -> frozenset[str]:
+        """The features with a clear score and, under `joint`, those that are clear in another way.
+
+        That is in a pair, or alone although the features above them carry the same signal.
+        """
+        clear, alone = set(scores.with_signal()), self.all_scores.get("lofar")
+        for label, relations in scores.relations.items():
+            clear |= relations.paired
+            clear |= {copy for copy, cover in relations.covered_by.items() if cover in clear}
+            if alone and label in alone.labels:
+                floors = (SIGNIFICANT * alone.errors[label]).to_dict()
+                own = alone.only(label).with_signal()
+                clear |= {f for f in own if relations.alone.get(f, 0) > floors[f]}
+        return frozenset(clear - self.constant)
+
+    def segment_gains(self, method: str) -> SegmentGains:
+        """Those of this ranking or, if it has none, of `joint` or `lofar`."""
+        rankings = (self.rankings[m] for m in (method, *PREFERRED_METHODS) if m in self.rankings)
+        return next(filter(None, map(segment_gains_in, rankings)), {})
 
     def flagged(self, flag: Flag) -> list[str]:
         return [feature for feature, flags in self.flags.items() if flag in flags]

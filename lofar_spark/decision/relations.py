@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from lofar_spark.runs.rankings import Ranking
 
@@ -19,7 +20,8 @@ class Relations:
         """Each label's relations. It is empty for a method that stores none."""
         if not {"alone", "covered_by", "paired_with"} <= set(ranking.table.column_names):
             return {}
-        rows = [row for row in ranking.table.to_pylist() if row["status"] == "ok"]
+        columns = ["label", "feature", "status", "alone", "covered_by", "paired_with"]
+        rows = [row for row in ranking.table.select(columns).to_pylist() if row["status"] == "ok"]
         return {
             label: cls(
                 alone={row["feature"]: row["alone"] for row in own},
@@ -36,7 +38,11 @@ class Relations:
         }
 
     def is_paired(self, feature: str) -> bool:
-        return any(feature in pair for pair in self.pairs)
+        return feature in self.paired
+
+    @cached_property
+    def paired(self) -> frozenset[str]:
+        return frozenset(feature for pair in self.pairs for feature in pair)
 
     def covered(self) -> dict[str, list[str]]:
         """The features that each one covers, the strongest first."""

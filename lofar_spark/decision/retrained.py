@@ -1,18 +1,21 @@
 """What the retrains say about each set of features, over all its seeds."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.metrics import Floats
+from lofar_spark.runs.plans import Resize
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
 
 _ROUNDING = 1e-12
 
 BySeed = dict[int, dict[str, Any]]
+_Model = tuple[str, frozenset[str], tuple[Resize, ...]]
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,34 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class SegmentLoss:
+    """A model on one segment's test rows. `gain` is over dense only, in units of the whole NE."""
+
+    name: str
+    share: float
+    gain: float
+    lost: float
+    error: float
+    calibration: float
+
+
+@dataclass(frozen=True)
 class RetrainedSet:
-    """`gains` has each seed's NE gain on test rows. A loss needs both references."""
+    """`gains` has each seed's NE gain on test rows. A loss needs both references.
+
+    `calibration` is the sum of its predictions for those rows over the sum of their labels.
+    """
 
     label: str
     methods: frozenset[str]
     features: frozenset[str]
+    resizes: tuple[Resize, ...]
     gains: tuple[float, ...]
     seconds: float
     validation: Loss | None
     test: Loss | None
+    calibration: float | None
+    segments: tuple[SegmentLoss, ...]
 
     @property
     def gain(self) -> float:
@@ -65,27 +86,31 @@ class Retrains:
 
     @classmethod
     def of(cls, table: pa.Table) -> "Retrains":
-        models: dict[tuple[str, frozenset[str]], BySeed] = {}
-        methods: dict[tuple[str, frozenset[str]], set[str]] = {}
+        models: dict[_Model, BySeed] = {}
+        methods: dict[_Model, set[str]] = {}
         references: dict[tuple[str, str], BySeed] = {}
         for row in table.to_pylist():
-            key = (row["label"], frozenset(row["features"] or ()))
+            resizes = tuple(map(Resize.model_validate, row["resizes"] or ()))
+            key = (row["label"], frozenset(row["features"] or ()), resizes)
             models.setdefault(key, {})[row["seed"]] = row
             methods.setdefault(key, set()).add(row["method"])
             if row["method"] in (DENSE_ONLY, ALL_FEATURES):
                 references.setdefault((row["label"], row["method"]), {})[row["seed"]] = row
 
         sets = []
-        for (label, features), seeds in models.items():
+        for (label, features, resizes), seeds in models.items():
             dense, full = (references.get((label, m), {}) for m in (DENSE_ONLY, ALL_FEATURES))
             retrained = RetrainedSet(
                 label=label,
-                methods=frozenset(methods[label, features]),
+                methods=frozenset(methods[label, features, resizes]),
                 features=features,
+                resizes=resizes,
                 gains=tuple(-_number(seeds[seed]["delta_ne"]) for seed in sorted(seeds)),
                 seconds=float(np.mean([row["seconds"] or 0 for row in seeds.values()])),
                 validation=_loss(seeds, dense, full, "validation_ne"),
                 test=_loss(seeds, dense, full, "ne"),
+                calibration=_mean(row["calibration"] for row in seeds.values()) or None,
+                segments=tuple(_segment_losses(seeds)),
             )
             sets.append(retrained)
         return cls(
@@ -102,13 +127,15 @@ class Retrains:
         """The sets that this method chose, smallest first."""
         return [s for s in self.sets if s.label == label and method in s.methods]
 
-    def exactly(self, features: Iterable[str], label: str) -> RetrainedSet | None:
-        wanted = frozenset(features)
-        return next((s for s in self.sets if (s.label, s.features) == (label, wanted)), None)
+    def exactly(
+        self, features: Iterable[str], label: str, resizes: tuple[Resize, ...] = ()
+    ) -> RetrainedSet | None:
+        wanted = label, frozenset(features), resizes
+        return next((s for s in self.sets if (s.label, s.features, s.resizes) == wanted), None)
 
 
 def _loss(model: BySeed, dense: BySeed, full: BySeed, column: str) -> Loss | None:
-    """The loss, paired by seed. Its standard errors over rows and seeds add in quadrature."""
+    """The loss, paired by seed."""
     seeds = sorted(model.keys() & dense.keys() & full.keys())
     model_ne, dense_ne, full_ne = (
         np.array([_number(rows[seed][column]) for seed in seeds]) for rows in (model, dense, full)
@@ -116,13 +143,33 @@ def _loss(model: BySeed, dense: BySeed, full: BySeed, column: str) -> Loss | Non
     if not seeds or np.isnan(model_ne + dense_ne + full_ne).any():
         return None
     lost = model_ne - full_ne
-    over_rows = np.mean([model[seed][f"{column}_vs_all_se"] or 0 for seed in seeds])
-    over_seeds = lost.std(ddof=1) / math.sqrt(len(seeds)) if len(seeds) > 1 else 0
     return Loss(
         lost=float(lost.mean()),
-        error=math.hypot(over_rows, over_seeds),
+        error=_error(lost, (model[seed][f"{column}_vs_all_se"] for seed in seeds)),
         full_gain=float((dense_ne - full_ne).mean()),
     )
+
+
+def _segment_losses(model: BySeed) -> Iterator[SegmentLoss]:
+    by_name: dict[str, list[dict[str, Any]]] = {}
+    for row in model.values():
+        for segment in row["segments"] or ():
+            by_name.setdefault(segment["name"], []).append(segment)
+    for name, seeds in by_name.items():
+        means = {key: _mean(s[key] for s in seeds) for key in ("share", "gain", "calibration")}
+        lost = np.array([seed["ne_vs_all"] for seed in seeds])
+        error = _error(lost, (seed["ne_vs_all_se"] for seed in seeds))
+        yield SegmentLoss(name=name, lost=float(lost.mean()), error=error, **means)
+
+
+def _error(by_seed: Floats, errors_over_rows: Iterable[float | None]) -> float:
+    """The standard errors over rows and over seeds add in quadrature."""
+    over_seeds = by_seed.std(ddof=1) / math.sqrt(len(by_seed)) if len(by_seed) > 1 else 0
+    return math.hypot(_mean(errors_over_rows), over_seeds)
+
+
+def _mean(values: Iterable[float | None]) -> float:
+    return float(np.mean([value or 0 for value in values]))
 
 
 def _number(value: float | None) -> float:

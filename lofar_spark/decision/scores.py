@@ -18,6 +18,11 @@ ROUNDING = 1e-9
 _BEYOND_CHANCE = 3
 
 
+def chance_level(tests: int) -> float:
+    """About the largest of so many standard normal errors, and at least 3."""
+    return max(_BEYOND_CHANCE, float(np.sqrt(2 * np.log(max(tests, 1)))))
+
+
 @dataclass(frozen=True, eq=False)
 class Scores:
     """Frames with a row for each feature and a column for each label.
@@ -122,10 +127,14 @@ class Scores:
         """One label's features, best first, without those that failed."""
         return list(self.ranks[label].dropna().sort_values().index)
 
-    def with_signal(self) -> list[str]:
-        """The features whose score exceeds two standard errors for at least one label."""
-        is_clear = self.scores > SIGNIFICANT * self.errors + ROUNDING
+    def with_signal(self, errors: float = SIGNIFICANT) -> list[str]:
+        """The features whose score exceeds so many standard errors for at least one label."""
+        is_clear = self.scores > errors * self.errors + ROUNDING
         return list(self.scores.index[is_clear.any(axis=1)])
+
+    def beyond_chance(self) -> pd.DataFrame:
+        """Whether each score is too large for the best of so many features to have it by luck."""
+        return self.scores > chance_level(len(self.ranks)) * self.errors + ROUNDING
 
     def order(self, incumbents: Collection[str] = ()) -> list[str]:
         """Features by best rank over the labels, then mean rank, then name.
@@ -147,33 +156,25 @@ class Scores:
         in_order = sorted(zip(*(key.fillna(np.inf) for key in keys), self.features, strict=True))
         return [entry[-1] for entry in in_order]
 
-    def worth(self, incumbents: Collection[str] = ()) -> "pd.Series[float]":
-        """The sum over labels of a feature's share of that label's positive scores.
+    def worth(self, incumbents: Collection[str] = ()) -> pd.DataFrame:
+        """Each feature's share of each label's positive scores.
 
         An incumbent's score counts two standard errors higher.
         """
         margins = self.errors.mul(self.scores.index.isin(list(incumbents)), axis=0) * SIGNIFICANT
         totals = self.scores.clip(lower=0).sum()
-        return ((self.scores + margins).clip(lower=0) / totals.where(totals > 0)).sum(axis=1)
+        return ((self.scores + margins).clip(lower=0) / totals.where(totals > 0)).fillna(0)
 
     def carried(self, features: Collection[str], label: str) -> dict[str, float]:
         """The share of each feature's signal that these have: 1 for their own, less for a cover."""
         of_covers = self.relations[label].carried(features) if self.relations else {}
         return of_covers | dict.fromkeys(features, 1.0)
 
-    def share_held(self, features: Collection[str], label: str) -> float | None:
-        """The share of the label's positive scores that these features hold."""
-        positive = self.scores[label].clip(lower=0)
-        held = positive * pd.Series(self.carried(features, label), dtype=float)
-        return float(held.sum() / total) if (total := positive.sum()) else None
-
     def _demotions(self) -> pd.DataFrame | int:
         """What is added to the ranks below a label's last clear score, and twice if it has none."""
         if not self.has_errors or len(self.labels) == 1:
             return 0
-        # The largest of n standard normal errors is about this.
-        chance = max(_BEYOND_CHANCE, np.sqrt(2 * np.log(len(self.ranks))))
-        depths = self.ranks.where(self.scores > chance * self.errors + ROUNDING).max()
+        depths = self.ranks.where(self.beyond_chance()).max()
         is_noise = self.ranks.gt(depths.fillna(0)).astype(int)
         return is_noise.add(depths.isna().astype(int)) * len(self.ranks)
 

@@ -1,6 +1,6 @@
 """What features cost in bytes. A table is paid for once, however many features share it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ from lofar_spark.config.names import Names
 from lofar_spark.config.tables import DEFAULT_DIM, Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError, listed
+from lofar_spark.runs.plans import Resize, Size
 from lofar_spark.runs.rankings import estimated_rows
 
 _SAMPLE_BASIS = "the sample's vocabulary", "A sample understates the largest tables most"
@@ -42,8 +43,13 @@ class TableSizes:
     def total(self) -> int:
         return sum(table.bytes for table in self.tables)
 
-    def bytes_of(self, features: Iterable[str]) -> int:
-        return sum(self.added_bytes(features))
+    def bytes_of(self, features: Iterable[str], resized: Mapping[str, Size] | None = None) -> int:
+        tables = {table.name: table for table in map(self.table_of.get, features) if table}
+        return sum((resized or {}).get(name, table).bytes for name, table in tables.items())
+
+    def resized_by(self, resizes: Iterable[Resize]) -> dict[str, Size]:
+        tables = ((self.table_of[resize.features[0]], resize) for resize in resizes)
+        return {table.name: resize.size_of(table) for table, resize in tables}
 
     def added_bytes(self, features: Iterable[str]) -> list[int]:
         """What each feature adds to those before it: its table's bytes, or nothing."""

@@ -42,10 +42,8 @@ def k_by_late_rows(
     """
     labels, early_labels = target.fit_labels[late.is_late], target.fit_labels.copy()
     early_labels[late.is_late] = -1
-    early, labelled = (
-        LearnedCounts.of(fit, early_labels, target, late.early_background),
-        labels >= 0,
-    )
+    early = LearnedCounts.of(fit, early_labels, target, late.early_background)
+    labelled = labels >= 0
     if not (labelled.any() and 0 < early.sampled.p.sum() < early.sampled.n.sum()):
         return None
     rows = np.flatnonzero(late.is_late)[labelled]
@@ -57,11 +55,8 @@ def k_by_late_rows(
 
     totals = IdCounts.plain(early.totals.n, early.totals.p)
     levels, level_of = distinct(totals.n, np.sort(totals.n))
-    pools, prior, fit_rate = (
-        Pools(totals, early.sampled, early.min_neighbors),
-        early.plain_prior,
-        early.sampled.prior,
-    )
+    pools = Pools(totals, early.sampled, early.min_neighbors)
+    prior, fit_rate = early.plain_prior, early.sampled.prior
     losses: dict[int, float] = {}
     for k in K_CHOICES:
         p, n, _ = pools.around(levels, k)
@@ -86,7 +81,8 @@ def k_by_leaving_out(counts: LearnedCounts, tally: Tally, labels: Ints) -> int:
 
     others = IdCounts.plain(totals.n[codes] - times, totals.p[codes] - times * positive)
     levels, level_of = distinct(others.n, np.sort(others.n))
-    pools, prior, fit_rate = Pools(totals, sampled), counts.plain_prior, sampled.prior
+    pools = Pools(totals, sampled, counts.min_neighbors)
+    prior, fit_rate = counts.plain_prior, sampled.prior
     losses: dict[int, float] = {}
     for k in K_CHOICES:
         p, n, radius = pools.around(levels, k)

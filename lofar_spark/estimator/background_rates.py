@@ -34,7 +34,7 @@ class LearnedCounts:
     totals: IdCounts
     sampled: IdCounts
     weighted: IdCounts
-    min_neighbors: int = MIN_NEIGHBORS
+    min_neighbors: int
 
     @classmethod
     def of(
@@ -66,7 +66,7 @@ class LearnedCounts:
 class Pools:
     """The IDs of `fit` rows, which are near by their totals and pool the given weighted counts."""
 
-    def __init__(self, totals: IdCounts, pooled: IdCounts, least: int = MIN_NEIGHBORS) -> None:
+    def __init__(self, totals: IdCounts, pooled: IdCounts, least: int) -> None:
         self._least = least
         self._neighbors = FrequencyNeighbors(replace(pooled, n=totals.n * (pooled.n > 0)))
 

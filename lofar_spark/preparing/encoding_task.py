@@ -16,6 +16,7 @@ from lofar_spark.metrics import Floats, Ints
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import (
     ROW_LISTS,
+    VOCABULARY_BATCHES,
     WEIGHT_LISTS,
     Vocabulary,
     distinct_ids,
@@ -37,6 +38,7 @@ from lofar_spark.runs.shards import (
     Split,
     column_file,
     column_key,
+    vocabulary_file,
     weights_key,
 )
 from lofar_spark.sources.listing import InputChangedError
@@ -56,6 +58,7 @@ class EncodingTask:
     """Runs on executors. It writes a unit's columns, then the record that says they are whole.
 
     With `has_mixed_rows`, vocabularies are the stored ones, which count all the training rows.
+    Earlier releases stored no others, so a lost one counts only if a plan `needs_vocabularies`.
     """
 
     run: RunFolder
@@ -67,6 +70,7 @@ class EncodingTask:
     settings: ColumnSettings
     min_count: int
     has_mixed_rows: bool = False
+    needs_vocabularies: bool = False
 
     @property
     def tables(self) -> Parts[EncodedTable]:
@@ -85,11 +89,14 @@ class EncodingTask:
             for unit in units
             if self.key(unit) in recorded
         }
+        for unit, own in files.items():
+            if self.needs_vocabularies and unit[0] not in self.dense:
+                own.append((self.vocabulary_file(unit), VOCABULARY_BATCHES))
         broken = damage.broken(files)
         return [unit for unit in units if unit not in files or unit in broken]
 
     def vocabulary_file(self, unit: Unit) -> Location:
-        return self.run.private("vocabularies") / f"{self.key(unit)}.arrow"
+        return vocabulary_file(self.run, self.key(unit))
 
     def raw_lists(self, name: str, read: Read) -> IdLists:
         with _naming(name):
@@ -155,6 +162,7 @@ class EncodingTask:
             vocabulary = Vocabulary.read(self.vocabulary_file(unit))
         else:
             vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
+            vocabulary.write(self.vocabulary_file(unit))
         shards = shard_rows(self.run, self.order)
         for name, lists in zip(unit, features, strict=True):
             write_column(self._file(unit, name), ROW_LISTS, vocabulary.encode(lists, shards))

@@ -18,7 +18,7 @@ from lofar_spark.preparing.mixing import Mixing, mixing_key
 from lofar_spark.progress import log
 from lofar_spark.ranking.dense_leaks import dense_leak_warnings
 from lofar_spark.runs.column_files import is_whole, write_column
-from lofar_spark.runs.current import current_rankings
+from lofar_spark.runs.current import Results, current_rankings
 from lofar_spark.runs.fingerprints import vocabulary_groups
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.keys import ColumnKeys, order_key
@@ -58,6 +58,7 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
         )
         can_start = key or Snapshot.read(run, record.sample_id)
         damage = DamageCheck((lambda: store().spark) if can_start else None)
+        selection = Results(run, record).selection.current
         task = EncodingTask(
             run=run,
             sample=sample,
@@ -68,6 +69,7 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
             settings=record.config,
             min_count=config.min_count,
             has_mixed_rows=key is not None,
+            needs_vocabularies=bool(selection and selection.shrink),
         )
         mixing = None
         if key and config.rows:

@@ -11,6 +11,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from lofar_spark.config.file import validated
 from lofar_spark.config.rank import RankConfig
+from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
 from lofar_spark.ranking.job import Outcome, rank_frame
@@ -29,7 +30,7 @@ class RankOptions(TypedDict, total=False):
     features: Names
     exclude: Names
     dense: Names
-    tables: str | None
+    tables: Folder | Sequence[Table] | None
     list_separator: str | None
     list_cap: int | None
     padding: int | str | None

@@ -6,6 +6,7 @@ from lofar_spark.config.rank import EstimatorSettings
 from lofar_spark.estimator.flags import Flag, flags_of, outliers
 from lofar_spark.estimator.results import FeatureScore
 from lofar_spark.metrics import Floats
+from lofar_spark.runs.dense_inputs import LEAK_WARNING
 from lofar_spark.runs.sample import Sample
 from lofar_spark.runs.targets import rows_and_targets
 
@@ -33,7 +34,7 @@ def dense_leak_warnings(
             result = alone.labels[label]
             if Flag.LEAK in flags_of(alone.profile, result, result.score in leaks):
                 yield (
-                    f"The dense input {name!r} may leak label {label!r}: alone it scores "
+                    f"{LEAK_WARNING.format(name=name, label=label)}: alone it scores "
                     f"{result.score:.3f}, with an AUC of {result.quality.auc:.3f}. That would "
                     "spoil a joint ranking and every retrain. If it is not known before the "
                     "outcome, leave it out with --exclude."

@@ -1,16 +1,20 @@
-"""The table of features, as data. The page's script draws, searches and sorts it."""
+"""The long tables, as data. The page's script draws, searches and sorts them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.scores import Scores
+from lofar_spark.decision.scores import ROUNDING, SIGNIFICANT, Scores
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.decision.units import format_bytes, format_share
-from lofar_spark.report.chart import number
+from lofar_spark.decision.units import format_bytes, format_gain, format_share, format_size
+from lofar_spark.estimator.segments import SegmentGain
+from lofar_spark.report.chart import number, numbers
 from lofar_spark.report.ranking_charts import decisions
 from lofar_spark.runs.selection import Selection
+
+_FEATURES_IN_A_SEGMENT = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ def feature_columns(evidence: Evidence, selection: Selection, sizes: TableSizes)
     columns = [
         Column("Feature", "name", features),
         Column("Decision", "decision", each(decisions(selection))),
+        Column("Reason", "flags", [cause and [str(cause)] for cause in each(selection.causes)]),
+        Column("Why", "prose", each(selection.reasons)),
         *(column for label in scores.labels for column in _scored(scores, label, features)),
         Column(
             "Table size",
@@ -52,8 +58,7 @@ def feature_columns(evidence: Evidence, selection: Selection, sizes: TableSizes)
             [number(share) for share in coverage],
             ["" if share is None else format_share(share) for share in coverage],
         ),
-        Column("Flags", "flags", [" ".join(flags or ()) or None for flags in each(evidence.flags)]),
-        Column("Why", "prose", each(selection.reasons)),
+        Column("Flags", "flags", [flags or None for flags in each(evidence.flags)]),
         Column("Error", "prose", [error and error[:300] for error in failures]),
         *(
             Column(method, "number", each(_places(other)), group="Place by")
@@ -64,19 +69,46 @@ def feature_columns(evidence: Evidence, selection: Selection, sizes: TableSizes)
     return [column for column in columns if any(value is not None for value in column.values)]
 
 
+def table_columns(selection: Selection) -> list[Column]:
+    plan = selection.plan
+    before, after = [table.before for table in plan], [table.after for table in plan]
+    freed = [table.bytes_freed for table in plan]
+    return [
+        Column("Table", "name", [table.name for table in plan]),
+        Column("Decision", "decision", [table.action for table in plan]),
+        Column("Why", "prose", [table.why for table in plan]),
+        Column("Freed", "number", freed, list(map(format_bytes, freed))),
+        Column("Before", "number", [size.bytes for size in before], list(map(format_size, before))),
+        Column("After", "number", [t.bytes_kept for t in plan], list(map(format_size, after))),
+    ]
+
+
+def segment_rows(
+    evidence: Evidence, selection: Selection
+) -> list[tuple[str, str, float, SegmentGain]]:
+    """For each label and segment, the features that gain the most there, with their whole gain."""
+    by_segment: dict[tuple[str, str], list[tuple[str, str, float, SegmentGain]]] = {}
+    for (label, feature), (whole, segments) in evidence.segment_gains(selection.method).items():
+        for own in segments:
+            if own.gain > SIGNIFICANT * own.error + ROUNDING:
+                by_segment.setdefault((label, own.name), []).append((label, feature, whole, own))
+    best = (sorted(rows, key=lambda row: -row[3].gain) for _, rows in sorted(by_segment.items()))
+    return [row for rows in best for row in rows[:_FEATURES_IN_A_SEGMENT]]
+
+
 def _scored(scores: Scores, label: str, features: list[str]) -> list[Column]:
     ranks, values, errors = (
-        [number(value) for value in frame[label].reindex(features)]
+        [None if math.isnan(value) else value for value in frame[label].reindex(features)]
         for frame in (scores.ranks, scores.scores, scores.errors)
     )
     texts = [
-        "" if value is None else f"{value:.5f}" + f" ± {error:.5f}" * scores.has_errors
+        "" if value is None else format_gain(value, error)
         for value, error in zip(values, errors, strict=True)
     ]
     covered_by = scores.relations[label].covered_by if scores.relations else {}
     return [
         Column("Rank", "number", ranks, group=label),
-        Column("Score", "number", values, texts, group=label),
+        Column("Score", "number", numbers(values), texts, group=label),
         Column("Covered by", "name", [covered_by.get(f) for f in features], group=label),
     ]
 

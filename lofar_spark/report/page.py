@@ -2,34 +2,29 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from lofar_spark.config.decision import Prices, SelectSettings
+from lofar_spark.config.decision import Prices
 from lofar_spark.decision import units
 from lofar_spark.decision.costs import recurring_costs
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.selection import verdict
-from lofar_spark.decision.selection.select import leak_warnings, select_features
+from lofar_spark.decision.proposal.summary import TERMS, Proposal
+from lofar_spark.decision.selection.select import stored_or_suggested
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.errors import InputError, listed
+from lofar_spark.errors import listed
 from lofar_spark.progress import log
 from lofar_spark.report import quality_charts, ranking_charts
-from lofar_spark.report.feature_table import feature_columns
+from lofar_spark.report.feature_table import feature_columns, segment_rows, table_columns
 from lofar_spark.runs.current import LeftOut
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
-from lofar_spark.runs.selection import Selection
 from lofar_spark.storage import Location
-
-SUGGESTED_RETAINED_GAIN = 0.99
-CONCLUSIVE_SCORE = 0.9
 
 
 def write_report(run: RunFolder, prices: Prices | None = None) -> Location:
@@ -43,11 +38,10 @@ def write_report(run: RunFolder, prices: Prices | None = None) -> Location:
 
 
 def render_report(evidence: Evidence, prices: Prices) -> str:
-    stored, left_out = evidence.selection.current, [r.sentence() for r in _left_out(evidence)]
-    selection = stored or _suggestion(evidence)
+    selection = stored_or_suggested(evidence)
     scores = evidence.scores(selection.method)
     sizes = TableSizes(selection.tables, selection.estimated_tables)
-    leaks = leak_warnings(evidence, selection.keep)
+    left_out = [result.sentence() for result in _left_out(evidence)]
     return (
         _templates()
         .get_template("page.html")
@@ -57,25 +51,27 @@ def render_report(evidence: Evidence, prices: Prices) -> str:
             record=evidence.record,
             input_name=Location(evidence.record.input.location).name,
             selection=selection,
-            is_stored=stored is not None,
-            recommendation=verdict.recommendation(selection),
-            basis=verdict.basis(selection, evidence),
-            check=verdict.check(selection, evidence),
-            leaks=leaks,
+            is_stored=evidence.selection.current is not None,
+            stale_selection=[r.sentence() for r in evidence.selection.left_out.values()],
+            proposal=Proposal.of(selection, evidence),
+            terms=TERMS,
             warnings=_warnings(evidence, [*left_out, *selection.warnings]),
             scores=scores,
             sizes=sizes,
+            decisions=ranking_charts.decisions(selection),
             ranking=ranking_charts.ranking_charts(scores, selection),
             related=evidence.all_scores.get(JOINT),
             incremental=evidence.all_scores.get(INCREMENTAL),
+            frontier=quality_charts.frontier_charts(selection),
+            segments=segment_rows(evidence, selection),
             gain_by_budget=quality_charts.gain_by_budget(evidence, sizes),
             overlap=ranking_charts.overlap_charts(evidence),
             gain_by_storage=quality_charts.gain_by_storage(evidence, sizes),
-            score_by_storage=quality_charts.score_by_storage(scores, sizes, selection),
             gates=ranking_charts.gate_charts(evidence),
             prices=prices,
-            costs=recurring_costs(evidence, sizes, prices),
+            costs=recurring_costs(evidence, sizes, prices, selection),
             feature_columns=feature_columns(evidence, selection, sizes),
+            table_columns=table_columns(selection),
             plotly=Markup(_plotly_script()),
         )
     )
@@ -83,18 +79,6 @@ def render_report(evidence: Evidence, prices: Prices) -> str:
 
 def _left_out(evidence: Evidence) -> list[LeftOut]:
     return [*evidence.left_out, *evidence.selection.left_out.values()]
-
-
-def _suggestion(evidence: Evidence) -> Selection:
-    """Selects by the retrains if they are conclusive, and otherwise by the noise floor."""
-    with suppress(InputError):
-        by_gain = select_features(evidence, SelectSettings(retain_gain=SUGGESTED_RETAINED_GAIN))
-        if by_gain.drop and not by_gain.inconclusive:
-            return by_gain
-    by_noise = select_features(evidence, SelectSettings())
-    kept = (label.score_kept for label in by_noise.labels.values() if label.score_kept is not None)
-    # In a small sample the floor is high, and much of what lies under it may be real.
-    return by_noise.model_copy(update={"inconclusive": min(kept, default=1) < CONCLUSIVE_SCORE})
 
 
 def _warnings(evidence: Evidence, of_selection: Sequence[str]) -> list[str]:
@@ -117,10 +101,11 @@ def _templates() -> Environment:
         "bytes": units.format_bytes,
         "counted": units.counted,
         "duration": units.format_duration,
+        "gain": units.format_gain,
         "listed": listed,
         "share": units.format_share,
         "thousands": "{:,}".format,
-        "money": "{:,.2f}".format,
+        "money": "{:z,.2f}".format,
         "options_as_code": _options_as_code,
     }
     templates.globals["interactions_of"] = interactions_of

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
-from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted, format_bytes
 from lofar_spark.report import chart
@@ -41,36 +38,38 @@ def gain_by_storage(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
     return _gain_charts(evidence, sizes, lambda point: point.bytes, _bytes_axis())
 
 
-def score_by_storage(scores: Scores, sizes: TableSizes, selection: Selection) -> list[Chart]:
-    """Charts the share of the score in each top-N set, which needs no retrain."""
-    charts = []
-    for label in scores.labels:
-        if (score_kept := scores.share_held(selection.keep, label)) is None:
+def frontier_charts(selection: Selection) -> list[Chart]:
+    """The estimated gain at each byte limit, which needs no retrain. A jump names its table."""
+    traces: list[Trace] = []
+    for label, color in chart.colors(selection.labels).items():
+        if not (points := [p for p in selection.frontier if p.score_kept[label] is not None]):
             continue
-        order = scores.ranked(label)
-        held = scores.scores.loc[order, label].fillna(0).clip(lower=0).cumsum().to_numpy()
-        paid = np.cumsum(sizes.added_bytes(order))
-        counts = sorted({*range(1, min(len(order), 40)), *chart.spread_out(len(order))})
-        curve = {
-            "name": plain(f"top N by {scores.method}"),
-            "x": numbers([0, *(paid[count - 1] for count in counts)]),
-            "y": numbers([0, *(held[count - 1] / held[-1] for count in counts)]),
-            "hovertext": ["none", *(_size_of(count, paid[count - 1]) for count in counts)],
-            "hovertemplate": "%{hovertext}<br>%{y:.1%} of the score<extra></extra>",
-            "mode": "lines" if len(counts) > 40 else "lines+markers",
-            "line": {"color": chart.BLUE, "width": 2},
+        notes = [
+            f"--max-bytes {plain(p.limit)}: {_size_of(p.features, p.bytes_kept)}"
+            + (f", a jump with more of {plain(p.jump)}" if p.jump else "")
+            for p in points
+        ]
+        is_chosen = [point.bytes_kept == selection.bytes_kept for point in points]
+        marker = {
+            "symbol": ["star" if chosen else "circle" for chosen in is_chosen],
+            "size": [15 if chosen else 7 for chosen in is_chosen],
         }
-        chosen = curve | {
-            "name": "recommended",
-            "x": [selection.bytes_kept],
-            "y": numbers([score_kept]),
-            "hovertext": [_size_of(len(selection.keep), selection.bytes_kept)],
-            "mode": "markers",
-            "marker": _STAR,
+        trace = {
+            "name": plain(label),
+            "x": [point.bytes_kept for point in points],
+            "y": [point.score_kept[label] for point in points],
+            "hovertext": notes,
+            "hovertemplate": "%{hovertext}<br>an estimated %{y:.1%}<extra></extra>",
+            "mode": "lines+markers",
+            "line": {"color": color, "width": 2, "shape": "hv"},
+            "marker": marker,
         }
-        y_axis = axis("Share of the score", tickformat=".0%", range=[-0.03, 1.06])
-        charts.append(Chart(label, [curve, chosen], _bytes_axis(), y_axis))
-    return charts
+        traces.append(trace)
+    jumps = [f"{p.jump!r} at {format_bytes(p.bytes_kept)}" for p in selection.frontier if p.jump]
+    note = "The star is this selection." + f" The jumps come with {', '.join(jumps)}." * bool(jumps)
+    y_axis = axis(f"Estimated share of the {selection.method} score", tickformat=".0%")
+    title = "With shrinking" if selection.shrink else "By dropping alone"
+    return [Chart(title, traces, _bytes_axis(), y_axis, note=note)] if traces else []
 
 
 def _gain_charts(
@@ -114,7 +113,7 @@ def _points(method: str, sets: list[RetrainedSet], sizes: TableSizes) -> list[_P
     return [
         _Point(
             features=len(group[0].features),
-            bytes=fmean(sizes.bytes_of(retrained.features) for retrained in group),
+            bytes=fmean(sizes.bytes_of(s.features, sizes.resized_by(s.resizes)) for s in group),
             gains=[gain for retrained in group for gain in retrained.gains],
         )
         for group in ([[s] for s in sets] if method == SELECTION else by_budget.values())

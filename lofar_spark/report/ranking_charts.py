@@ -65,17 +65,20 @@ def _best_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
     if scores.has_errors:
         floor = SIGNIFICANT * rows["error"]
         traces.append(chart.reference_line("noise floor", floor, rows["rank"], chart.RED))
-        traces[-1] |= {"hoverinfo": "name+x", "mode": "markers", "marker": _FLOOR_TICK}
+        traces[-1] |= {"hoverinfo": "skip", "mode": "markers", "marker": _FLOOR_TICK}
+        traces[-1]["hovertext"] = [plain(feature) for feature in rows.index]
     names = {
+        "name": "Rank",
         "tickvals": numbers(rows["rank"]),
-        "ticktext": [plain(feature, 28) for feature in rows.index],
+        "ticktext": [f"{plain(str(name), 24)} · {row.decision}" for name, row in rows.iterrows()],
         "range": [rows["rank"].max() + 0.6, rows["rank"].min() - 0.6],
         "showgrid": False,
         "zeroline": False,
     }
     is_all = len(rows) == len(scores.features)
     title = label if is_all else f"{label}: the best {len(rows)}"
-    return Chart(title, traces, _score_axis(scores), names, height=120 + 19 * max(len(rows), 4))
+    height = 120 + 19 * max(len(rows), 4)
+    return Chart(title, traces, _score_axis(scores), names, height, hover="y")
 
 
 def _all_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
@@ -120,7 +123,7 @@ def _points(decision: str, rows: pd.DataFrame, along: str, has_errors: bool) -> 
         "name": decision,
         along: numbers(rows["score"]),
         "hovertext": [plain(feature) for feature in rows.index],
-        "hovertemplate": f"%{{hovertext}}<br>score %{{{along}:.3~g}}<extra></extra>",
+        "hovertemplate": f"%{{hovertext}}<br>{decision}, score %{{{along}:.3~g}}<extra></extra>",
         "marker": {"color": _COLORS[decision]},
     }
     bars = {"array": numbers(rows["error"]), "color": chart.INK, "thickness": 1, "width": 2}

@@ -42,7 +42,7 @@ class Input(StrEnum):
                 return config.list_separator, config.list_cap, *order
             case Input.TABLES:
                 tables = sorted(record.tables, key=lambda table: table.name)
-                return ([table.model_dump(exclude_defaults=True) for table in tables],)
+                return ([t.model_dump(exclude_defaults=True, exclude={"fixed"}) for t in tables],)
             case Input.SHARING:
                 return ([group for group in vocabulary_groups(record) if len(group) > 1],)
             case Input.ESTIMATOR:

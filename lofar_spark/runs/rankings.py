@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import Field
 
+from lofar_spark.estimator.segments import SegmentGain
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.timing import Timing
@@ -66,6 +67,21 @@ def entries_by_feature(rankings: Iterable["Ranking"], column: str) -> dict[str, 
                 if entry is not None:
                     values.setdefault(feature, []).append(entry)
     return values
+
+
+SegmentGains = dict[tuple[str, str], tuple[float, list[SegmentGain]]]
+"""For each label and feature, its score and its gain in each segment."""
+
+
+def segment_gains_in(ranking: "Ranking") -> SegmentGains:
+    if "segments" not in ranking.table.column_names:
+        return {}
+    rows = ranking.table.select(["label", "feature", "score", "segments"]).to_pylist()
+    return {
+        (row["label"], row["feature"]): (row["score"], [SegmentGain(**s) for s in row["segments"]])
+        for row in rows
+        if row["segments"]
+    }
 
 
 def estimated_rows(rankings: Collection["Ranking"], features: Iterable[str]) -> dict[str, int]:

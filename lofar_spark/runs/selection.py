@@ -4,22 +4,57 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import StrEnum
+
+from pydantic import Field
 
 from lofar_spark.config.decision import Goal
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.plans import Size, TablePlan, plan_of
 from lofar_spark.runs.record import FORMAT_VERSION, Record, read_versioned
 from lofar_spark.storage import Location
 
 _LINE_BREAK = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
+class Cause(StrEnum):
+    """Why a feature is kept or dropped. `pinned` and `previous` serve both, and the rest one."""
+
+    PINNED = "pinned"
+    PREVIOUS = "previous"
+
+    UNDECIDED = "undecided"
+    GAIN = "gain"
+    PARTNER = "needed by a partner"
+    FREE = "free"
+    STAND_IN = "stands in"
+    SPARE_ROOM = "spare room"
+
+    CONSTANT = "constant"
+    REPLACED = "replaced"
+    NO_SIGNAL = "no signal"
+    TOO_LARGE = "too large"
+    LOST_PARTNER = "lost its partner"
+    OUTRANKED = "outranked"
+
+
+class FrontierPoint(Record):
+    """What `--max-bytes` selects at this `limit`. At a jump, `jump` is the table that grew most."""
+
+    limit: str
+    bytes_kept: int
+    features: int
+    score_kept: dict[str, float | None]
+    jump: str | None = None
+
+
 class LabelShare(Record):
     """What one label gets from a selection that serves them all.
 
-    `score_kept` is the kept share of the label's positive scores, or None if it has none.
+    `score_kept` is the ranking's estimate of the share of its gain that is kept, if it has any.
     `score_alone` is that share had the selection served this label only, and `gives_up` names
     what it would then have kept as well.
     """
@@ -32,8 +67,9 @@ class LabelShare(Record):
 class Selection(Record):
     """`keep` and `drop` are in order, best first, and `undecided` is a part of `keep`.
 
-    `tables` are all the tables before pruning. Whether a retrain has checked the selection is
-    not stored, since that changes while the selection does not.
+    `tables` are all the tables before pruning. `doubts` and `hurt` repeat the warnings that make
+    it inconclusive, and those about segments. Whether a retrain has checked the selection is not
+    stored, since that changes while the selection does not.
     """
 
     format_version: int = FORMAT_VERSION
@@ -54,6 +90,23 @@ class Selection(Record):
     fingerprint: Fingerprint | None = None
     tables: tuple[Table, ...]
     estimated_tables: tuple[str, ...] = ()
+    shrink: bool = False
+    plan: tuple[TablePlan, ...] = ()
+    causes: dict[str, Cause] = Field(default_factory=dict)
+    doubts: tuple[str, ...] = ()
+    hurt: tuple[str, ...] = ()
+    frontier: tuple[FrontierPoint, ...] = ()
+
+    @property
+    def resized(self) -> dict[str, Size]:
+        return {t.name: t.after for t in self.plan if t.after and t.action == "shrink"}
+
+    @property
+    def request(self) -> str:
+        """The goal, as flags."""
+        goals = self.goal.model_dump(exclude_none=True)
+        flags = [f"--{name.replace('_', '-')} {value}" for name, value in goals.items()]
+        return " ".join(flags + ["--shrink"] * self.shrink)
 
     def write(self, file: Location) -> None:
         file.write_bytes(self.model_dump_json(indent=2).encode() + b"\n")
@@ -62,7 +115,10 @@ class Selection(Record):
     def read(cls, file: Location) -> "Selection":
         if not file.info().is_file:
             raise InputError(f"there is no selection at {file}.\nMake one with lofar select.")
-        return read_versioned(file, cls, "Run lofar select to replace it.")
+        stored = read_versioned(file, cls, "Run lofar select to replace it.")
+        # An earlier release stored no plan, and shrank nothing.
+        plan = stored.plan or plan_of(stored.tables, set(stored.keep), {})
+        return stored.model_copy(update={"plan": plan})
 
 
 def selection_file(run: RunFolder) -> Location:
@@ -76,11 +132,15 @@ def stored_selection(run: RunFolder) -> Selection | None:
 
 @dataclass(frozen=True)
 class KeptNames:
-    """`in_tables` are the features of a `selection.json`'s tables. A plain list has none."""
+    """`in_tables` are the features of a `selection.json`'s tables. A plain list has none.
+
+    `is_whole` says that the file is all of a selection, which `Selection.read` can read.
+    """
 
     file: Location
     names: tuple[str, ...]
     in_tables: frozenset[str]
+    is_whole: bool
 
 
 def on_one_line(name: str) -> str:
@@ -113,7 +173,8 @@ def read_kept_names(path: str, option: str, features: Collection[str]) -> KeptNa
         names = document["keep"]
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             in_tables = (f for table in document.get("tables", ()) for f in table["features"])
-            return KeptNames(file, tuple(dict.fromkeys(names)), frozenset(in_tables))
+            is_whole = "ranking_id" in document
+            return KeptNames(file, tuple(dict.fromkeys(names)), frozenset(in_tables), is_whole)
     except (ValueError, KeyError, TypeError):
         pass
     raise InputError(

@@ -193,6 +193,11 @@ def column_file(run: RunFolder, column: str) -> Location:
     return run.private("shards") / f"{column}.arrow"
 
 
+def vocabulary_file(run: RunFolder, table_key: str) -> Location:
+    """It holds the IDs that have a row, from row 1 on, and then their counts in training rows."""
+    return run.private("vocabularies") / f"{table_key}.arrow"
+
+
 @dataclass(frozen=True)
 class Shards:
     """A prepared run."""
@@ -246,6 +251,10 @@ class Shards:
 
     def read(self, column: str, shard: int) -> pa.Array:
         return self._read(column_file(self.run, column), shard)
+
+    def vocabulary(self, table: EncodedTable) -> tuple[Ints, Ints]:
+        file = vocabulary_file(self.run, table.key)
+        return self._read(file, 0).to_numpy(), self._read(file, 1).to_numpy()
 
     def read_mixed(self, column: str, shard: int) -> pa.Array:
         """A shard of the rows that `--rows` mixed, of any column or of a label or the weights."""

@@ -75,7 +75,7 @@ def test_a_bad_file_is_refused_with_the_cause(load, content, message):
 )
 def test_every_flag_is_a_key(command, model):
     flags = set(inspect.signature(command).parameters) - {"context", "config"}
-    assert flags == set(model.model_fields) - {"shares"}
+    assert flags == set(model.model_fields) - {"shares", "columns"}
 
 
 @pytest.mark.parametrize("name", ["local", "cluster", "text"])

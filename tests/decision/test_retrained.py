@@ -1,7 +1,7 @@
 import pytest
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.selection.verdict import LAST_WORD, check, recommendation
+from lofar_spark.decision.proposal.verdict import LAST_WORD, check, recommendation
 from lofar_spark.errors import InputError
 from tests.made_runs import add_ranking, add_references, add_retrains, made_run, select
 

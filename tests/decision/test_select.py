@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lofar_spark.config.decision import bytes_in
-from lofar_spark.decision.selection.verdict import recommendation
+from lofar_spark.decision.proposal.verdict import recommendation
 from lofar_spark.errors import InputError
 from tests.made_runs import add_ranking, made_run, select, table, written
 

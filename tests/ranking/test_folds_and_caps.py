@@ -12,10 +12,10 @@ from lofar_spark.config.columns import ListFormat
 from lofar_spark.config.rank import EstimatorSettings
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.score import score_feature
-from lofar_spark.ranking.diagnostics import sample_warnings
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.sample import Role, Sample, SampleFacts
 from lofar_spark.runs.targets import rows_and_targets
+from lofar_spark.sampling.checks import sample_warnings
 from lofar_spark.sampling.folds import folds_of
 from tests.estimator import oracle
 from tests.ranked_runs import small_logs, with_columns, written

@@ -154,7 +154,10 @@ def test_a_positive_rate_that_drifts_gets_a_warning(rank_table):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"label": "n=noise % 3"}, r"has 3 values \(0, 1, 2\).*\n.*positive=\(noise % 3\) > 0"),
+        (
+            {"label": "n=noise % 3"},
+            r"(?s)has 3 values \(0, 1, 2\).*amount.*positive=\(noise % 3\) > 0",
+        ),
         ({"label": "n=noise % 3 - 1"}, "has 3 values"),
         ({"label": "weak"}, 'positive=weak = "w5"'),
         ({"label": "event"}, "more than 10 values"),

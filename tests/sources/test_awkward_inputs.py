@@ -72,7 +72,7 @@ def test_a_copy_of_the_label_comes_first_with_a_warning(awkward):
 
 def test_a_column_that_is_not_ids_is_skipped_with_the_reason(awkward):
     skipped = awkward[0].record["columns"]["skipped"]
-    assert "lists within lists" in skipped["nested"]
+    assert "nested" not in skipped
     assert "'items.*'" in skipped["items"]
     assert "Spark cannot read" in skipped["clock"]
 
@@ -82,7 +82,6 @@ def test_a_column_that_is_not_ids_is_skipped_with_the_reason(awkward):
     [
         ({"features": "rounded"}, r"'rounded' holds floats of 2\^53"),
         ({"features": "price"}, "'price' holds fractions"),
-        ({"features": "nested"}, "lists within lists"),
         ({"features": "clock"}, "Spark cannot read"),
         ({"dense": "weak"}, "not all its values are numbers"),
         ({"features": "weak", "k": 5, "neighbors": "id"}, "needs integer IDs"),
@@ -231,7 +230,7 @@ def test_a_column_may_have_the_name_of_sparks_hidden_one(ranked, tmp_path, feede
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("ads.ffm", lambda: "1 0:7:1 1:9:1\n" * 9, "CSV and JSON Lines are read"),
+        ("ads.ffm", lambda: "1 0:7:1 1:9:1\n" * 9, "JSON Lines and TFRecord are read"),
         ("deep.jsonl", lambda: '{"a": ' + "[" * 2000 + "]" * 2000 + "}", "nested too deeply"),
         ("deep.jsonl", lambda: '{"a": ' * 100 + "1" + "}" * 100, "nested too deeply"),
         ("long.jsonl", lambda: '{"a": "' + "x" * 70_000_000 + '"}\n', "more than 32 MB"),

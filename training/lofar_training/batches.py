@@ -1,6 +1,6 @@
 """Streams a task's shards as batches. Only the shard in use and the next one are in memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torchrec import KeyedJaggedTensor
 
-from lofar_spark.metrics import Floats, Ints, Outcomes
+from lofar_spark.estimator.matches import match_cells
+from lofar_spark.metrics import Bools, Floats, Ints, Outcomes
 from lofar_spark.runs.mixed_rows import label_column, trials_of, weight_column
 from lofar_spark.runs.sample import UNLABELLED
-from lofar_spark.runs.shards import Split, column_key, weights_key
+from lofar_spark.runs.shards import EncodedMatch, Split, column_key, weights_key
 from lofar_training.task import Task
 
 PADDING = -1
@@ -124,21 +125,32 @@ class Batches:
             columns = [column.take(places) for column in columns]
         columns, of_weights = columns[: len(self._columns)], columns[len(self._columns) :]
 
-        cells = [self._read(match.key, shard).to_numpy() for match in self._task.matches]
+        lists, maps = dict(zip(self._task.features, columns, strict=True)), self._task.row_maps
+        cells = [self._cells(match, shard, labelled, lists) for match in self._task.matches]
+        values = {feature: column.values.to_numpy() for feature, column in lists.items()}
         offsets = np.array([column.offsets.to_numpy() for column in columns], np.int32)
         return _Rows(
             rows=rows.astype(np.int64),
             labels=labels[labelled].astype(np.float32),
             weights=(weights[labelled] * self._weight_scale).astype(np.float32),
             dense=self._dense(shard, len(stored))[labelled],
-            matches=np.array(cells, np.int8).reshape(len(cells), len(stored)).T[labelled],
+            matches=np.array(cells, np.int8).reshape(len(cells), len(rows)).T,
             offsets=offsets.reshape(len(columns), len(rows) + 1),
-            values=[column.values.to_numpy() for column in columns],
+            values=[maps[f].new_rows[own] if f in maps else own for f, own in values.items()],
             id_weights={
                 feature: column.values.to_numpy()
                 for feature, column in zip(self._weight_columns, of_weights, strict=True)
             },
         )
+
+    def _cells(
+        self, match: EncodedMatch, shard: int, labelled: Bools, lists: Mapping[str, pa.Array]
+    ) -> Ints:
+        """Matches are found again after hashing, or a table of one row would keep their gain."""
+        pair, task = (match.history, match.candidate), self._task
+        if any(map(task.loses_rows, pair)):
+            return match_cells(*(task.row_maps[f].id_lists(lists[f]) for f in pair))
+        return np.asarray(self._read(match.key, shard).to_numpy()[labelled])
 
     def _dense(self, shard: int, length: int) -> np.ndarray:
         """Scaled values and marks of the missing ones; a column of ones if the run has none."""

@@ -1,31 +1,46 @@
 """Which features a retrain is given: the top of a ranking, a random draw or a user's list."""
 
 from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import BeforeValidator
 
 from lofar_spark.config.names import Names
-from lofar_spark.errors import InputError, Problems
+from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.progress import log
 from lofar_spark.runs.current import Results
+from lofar_spark.runs.fingerprints import vocabulary_groups
 from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.plans import Resize, resizes_of
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RANDOM, SELECTION
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
-from lofar_spark.runs.selection import read_kept_names, selection_file
+from lofar_spark.runs.selection import KeptNames, Selection, read_kept_names, selection_file
 from lofar_spark.runs.shards import Shards
 from lofar_training.config import RetrainConfig
 
+_NAME_DIGITS = 6
+
 
 class Choice(Record):
-    """One row of `retrains.parquet`, before it is trained."""
+    """One row of `retrains.parquet`, before it is trained.
+
+    `selection` names a selection by its goal or its file, and by a hash of what it keeps.
+    """
 
     label: str
     method: str
     seed: int
     features: tuple[str, ...]
+    selection: str | None = None
+    resizes: Annotated[tuple[Resize, ...], BeforeValidator(lambda stored: stored or ())] = ()
+    embedding_bytes: int | None = None
 
     @property
-    def slot(self) -> tuple[str, str, int, int]:
-        return self.label, self.method, len(self.features), self.seed
+    def slot(self) -> tuple[str, str, int, int, str]:
+        """A later choice replaces an earlier one of the same slot."""
+        plan = part_key(self.features, self.resizes) if self.method == SELECTION else ""
+        return self.label, self.method, len(self.features), self.seed, plan
 
 
 def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
@@ -36,8 +51,7 @@ def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
     orders = {method: ranked_features(results, method) for method in methods if method != RANDOM}
     _note_large_budgets(counts, len(shards.features), orders)
     fixed = {DENSE_ONLY: (), ALL_FEATURES: shards.features}
-    if config.selection is not None:
-        fixed[SELECTION] = _selected_features(config.selection, results)
+    selected = [_selected(file, results) for file in config.selection]
 
     wanted: list[Choice] = []
     for seed in range(config.seed, config.seed + config.repeats):
@@ -47,6 +61,7 @@ def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
                 order = random_order(shards, seed) if method == RANDOM else orders[method][label]
                 sets += [(method, tuple(sorted(order[:count]))) for count in counts]
             wanted += [Choice(label=label, method=m, seed=seed, features=f) for m, f in sets]
+            wanted += [one.model_copy(update={"label": label, "seed": seed}) for one in selected]
     return list(dict.fromkeys(wanted))
 
 
@@ -83,11 +98,40 @@ def random_order(shards: Shards, seed: int) -> list[str]:
     return sorted(shards.features, key=lambda feature: part_key(seed, feature))
 
 
-def _selected_features(file: str, results: Results) -> tuple[str, ...]:
-    """The features of `--selection` that the run has, as the run spells them."""
+def _selected(file: str, results: Results) -> Choice:
+    """A file of `--selection` as a choice, whose label and seed are still to be set."""
+    kept = read_kept_names(file, "--selection", results.record.columns.features)
+    features, name, size = _selected_features(file, kept, results), kept.file.name, None
+    resizes: tuple[Resize, ...] = ()
+    if kept.is_whole:
+        selection = Selection.read(kept.file)
+        name, resizes = selection.request, resizes_of(selection.plan, set(features))
+        # A user may have edited the list, which then says more than the stored bytes do.
+        if {f for table in selection.plan for f in table.features} == set(kept.names):
+            size = selection.bytes_kept
+    groups = {tuple(f for f in g if f in features) for g in vocabulary_groups(results.record)}
+    if unlike := [
+        f for resize in resizes if resize.features not in groups for f in resize.features
+    ]:
+        raise InputError(
+            f"{file} shrinks the tables of {listed(unlike)}, which the run shares in another way.\n"
+            "Run lofar rank again with the selection's --tables, and then lofar prepare."
+        )
+    return Choice(
+        label="",
+        method=SELECTION,
+        seed=0,
+        features=features,
+        selection=f"{name} #{part_key(features, resizes)[:_NAME_DIGITS]}",
+        resizes=resizes,
+        embedding_bytes=size,
+    )
+
+
+def _selected_features(file: str, kept: KeptNames, results: Results) -> tuple[str, ...]:
+    """The kept features that the run has, as the run spells them."""
     record = results.record
     features = sorted(record.columns.features)
-    kept = read_kept_names(file, "--selection", features)
     names = kept.names
     if not names:
         raise InputError(f"{file} names no features, so there is nothing to retrain.")

@@ -6,15 +6,16 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+import yaml
 
 from lofar_spark.config.file import load_section
 from lofar_spark.errors import plain_exit
-from lofar_spark.progress import printable, show_progress
+from lofar_spark.progress import log, printable, show_progress
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.shards import Shards
 from lofar_training.choices import choices
 from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
-from lofar_training.installation import require_torchrec
+from lofar_training.installation import require_torchrec, require_usable_gpus
 from lofar_training.summary import show_ranking, show_retrains
 
 if TYPE_CHECKING:
@@ -56,11 +57,15 @@ def rank(
             help="Sweep ShuffleGate's penalty for the fewest features within this NE of the best.",
         ),
     ] = None,
+    per: Annotated[
+        str | None,
+        typer.Option(metavar="feature|dimension", help="What each gate of ShuffleGate covers."),
+    ] = None,
     seed: Seed = None,
     config: ConfigFile = None,
 ) -> None:
     """Rank features by methods that train the model."""
-    flags = {"methods": methods, "candidates": candidates, "tolerance": tolerance}
+    flags = {"methods": methods, "candidates": candidates, "tolerance": tolerance, "per": per}
     settings = load_section(TrainRankConfig, "train_rank", config, run=run, seed=seed, **flags)
     model = load_section(ModelConfig, "model", config)
     with _at_work(settings.run, "train-rank") as (shards, workers):
@@ -79,8 +84,8 @@ def retrain(
         str | None, typer.Option(metavar="100,50%", help="Counts or shares of the features.")
     ] = None,
     selection: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="A selection.json, or text with a name on each line."),
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A selection.json, or a list of names. May be repeated."),
     ] = None,
     methods: Annotated[
         str | None,
@@ -106,8 +111,23 @@ def retrain(
             print(printable(f"For the charts: lofar report {shlex.quote(settings.run)}"))
 
 
+@app.command()
+def tables(
+    factory: Annotated[
+        str, typer.Argument(metavar="MODULE:FACTORY", help="Builds your model, with no arguments.")
+    ],
+) -> None:
+    """Print the tables file of your own TorchRec model. No weights are allocated."""
+    require_torchrec()
+    from lofar_training.bridge.tables import built_without_weights, tables_of
+
+    found = [table.model_dump(mode="json") for table in tables_of(built_without_weights(factory))]
+    print(yaml.safe_dump({"tables": found}, sort_keys=False, default_flow_style=None), end="")
+
+
 @contextmanager
 def _at_work(folder: str, command: str) -> Iterator[tuple[Shards, "Workers"]]:
+    require_usable_gpus()
     require_torchrec()
     from lofar_training.workers import started
 
@@ -118,6 +138,7 @@ def _at_work(folder: str, command: str) -> Iterator[tuple[Shards, "Workers"]]:
             held.enter_context(shards.run.exclusive(command))
 
         workers.once(lock)
+        log.info("Training on %s", workers.hardware)
         yield shards, workers
 
 

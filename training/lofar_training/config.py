@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from lofar_spark.config.file import CommaSeparated, Section
+from lofar_spark.config.file import CommaSeparated, Entries, Section
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import RunRecord
 
@@ -127,6 +127,16 @@ class TrainRankConfig(Section):
     settings: dict[str, Trials] = Field(default_factory=dict)
     tuning_budgets: Budgets = Field((Budget.parse("25%"),), min_length=1)
     tolerance: NonNegativeFloat | None = None
+    per: Literal["feature", "dimension"] = "feature"
+
+    @model_validator(mode="after")
+    def _only_shufflegate_has_a_gate_for_each_dimension(self) -> Self:
+        others = self.candidates or self.tolerance is not None
+        if self.per == "dimension" and (set(self.methods) != {"shufflegate"} or others):
+            raise ValueError(
+                "--per dimension needs --methods shufflegate, and no --candidates or --tolerance"
+            )
+        return self
 
 
 class RetrainConfig(Section):
@@ -134,13 +144,13 @@ class RetrainConfig(Section):
 
     run: str = Field(min_length=1)
     budgets: Budgets = ()
-    selection: str | None = None
+    selection: Entries = ()
     methods: Methods = ()
     repeats: PositiveInt = 1
     seed: Seed = 0
 
     @model_validator(mode="after")
     def _something_to_retrain(self) -> Self:
-        if not self.budgets and self.selection is None:
+        if not self.budgets and not self.selection:
             raise ValueError("give --budgets, like 100,200,50%, or --selection FILE")
         return self

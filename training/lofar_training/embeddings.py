@@ -6,16 +6,25 @@ import warnings
 from itertools import accumulate
 
 import torch
-import torch.distributed as dist
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
 from torch import Tensor, nn
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
+from torchrec import (
+    DataType,
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    KeyedJaggedTensor,
+    PoolingType,
+)
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.types import PlannerError
+from torchrec.distributed.types import ShardingPlan
 
+from lofar_spark.config.decision import GB
 from lofar_spark.config.tables import DEFAULT_DIM
+from lofar_spark.errors import LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.runs.parts import part_key
 from lofar_training.batches import sparse_keys
@@ -95,7 +104,9 @@ class Embeddings(nn.Module):
 
 
 def widest(task: Task) -> int:
-    dims = [table.dim for _, table in task.tables] + [cell_inputs().shape[1]] * bool(task.matches)
+    """Narrowing a table leaves the network above it as it was."""
+    dims = [table.dim for _, table in task.whole_tables]
+    dims += [cell_inputs().shape[1]] * bool(task.matches)
     return max(dims, default=task.model.dim or DEFAULT_DIM)
 
 
@@ -120,6 +131,7 @@ def _sharded(task: Task) -> DistributedModelParallel:
             embedding_dim=table.dim + -table.dim % _DIM_MULTIPLE,
             feature_names=[key_of[feature] for feature in table.features],
             pooling=PoolingType["SUM" if task.is_weighted else table.pooling.upper()],
+            data_type=DataType.FP16 if index in task.half_precision else DataType.FP32,
         )
         for index, (encoded, table) in enumerate(task.tables)
     ]
@@ -140,13 +152,33 @@ def _sharded(task: Task) -> DistributedModelParallel:
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torchrec")
-        plan = planner.collective_plan(collection, sharders, dist.group.WORLD)
+        # Every worker must hear of a failure, which TorchRec's own collective plan does not do.
+        plan = task.workers.once(lambda: _planned(task, planner, collection, sharders))
         tables = DistributedModelParallel(
             collection, device=task.workers.device, plan=plan, sharders=sharders
         )
     if not all(tables.fused_optimizer.state.values()):
         raise RuntimeError("TorchRec keeps no Adagrad state: its tables fell back to plain SGD")
     return tables
+
+
+def _planned(
+    task: Task,
+    planner: EmbeddingShardingPlanner,
+    collection: EmbeddingBagCollection,
+    sharders: list[EmbeddingBagCollectionSharder],
+) -> ShardingPlan:
+    try:
+        return planner.plan(collection, sharders)
+    except PlannerError:
+        sizes = {table.name: encoded.rows * table.dim * 4 for encoded, table in task.tables}
+        largest = max(sizes, key=sizes.__getitem__)
+        raise LofarError(
+            f"the tables do not fit: they take {sum(sizes.values()) / GB:,.3g} GB on "
+            f"{task.workers.hardware}, and {largest!r} alone takes {sizes[largest] / GB:,.3g} GB. "
+            "Each must fit on one device.\nLower model.dim, or raise prepare.min_count and run "
+            "lofar prepare again. If it is only their sum, use more processes."
+        ) from None
 
 
 def _topology(workers: Workers) -> Topology:

@@ -7,13 +7,14 @@ from lofar_spark.errors import InputError, Problems, listed, suggestion
 from lofar_spark.progress import log
 from lofar_spark.runs.current import Results
 from lofar_spark.runs.fingerprints import Fingerprint
-from lofar_spark.runs.rankings import Provenance, Ranking, Stage
+from lofar_spark.runs.rankings import PER_DIMENSION, Provenance, Ranking, Stage
 from lofar_spark.runs.shards import Shards, Split
 from lofar_spark.timing import Timing
 from lofar_training.choices import ranked_features
 from lofar_training.config import ModelConfig, TrainRankConfig
 from lofar_training.methods import METHODS
 from lofar_training.methods.base import Method
+from lofar_training.methods.shufflegate_dim import ShuffleGatePerDimension
 from lofar_training.retraining import remove_outdated_rows
 from lofar_training.searches import Search, swept, tuned
 from lofar_training.task import TRAINER_VERSION, Task, outcomes_of
@@ -30,7 +31,12 @@ def rank(
             outcomes_of(shards, label, split)
 
     rankings = []
-    for name in dict.fromkeys(config.methods):
+    names = list(dict.fromkeys(config.methods))
+    if config.per == "dimension":
+        settings_of = (trial.model_dump() for trial in trials["shufflegate"])
+        names = [PER_DIMENSION]
+        trials[PER_DIMENSION] = list(map(ShuffleGatePerDimension.model_validate, settings_of))
+    for name in names:
         searches = {}
         for label, features in candidates.items():
             log.info("%s: ranking %d features by %s", label, len(features), name)
@@ -38,7 +44,8 @@ def rank(
             searches[label] = _best_search(task, name, trials[name], config)
             for warning in searches[label].scores.warnings:
                 log.warning("%s, label %r: %s", name, label, warning)
-        method, full_name = METHODS[name], str(Stage(name, *first_stage)) if first_stage else name
+        method = type(trials[name][0])
+        full_name = str(Stage(name, *first_stage)) if first_stage else name
         settings = [trial.identity() for trial in trials[name]], model.identity(), config.seed
         versions = TRAINER_VERSION, method.version
         fingerprint = shards.fingerprint(method.inputs, full_name, versions, settings)
@@ -82,7 +89,7 @@ def _candidates(
 
 
 def _best_search(task: Task, name: str, trials: list[Method], config: TrainRankConfig) -> Search:
-    if config.tolerance is not None and METHODS[name].predicts_ne:
+    if config.tolerance is not None and trials[0].predicts_ne:
         return swept(task, name, trials, config.tolerance)
     return tuned(task, name, trials, config.tuning_budgets)
 

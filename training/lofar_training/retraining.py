@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 import pyarrow as pa
 
-from lofar_spark.metrics import Floats, Outcomes, evaluate, ne_difference
+from lofar_spark.metrics import Floats
 from lofar_spark.progress import log
 from lofar_spark.runs.column_files import is_whole, read_shard, write_column
 from lofar_spark.runs.current import Results
@@ -22,6 +21,7 @@ from lofar_spark.storage import Location
 from lofar_spark.timing import Stopwatch, Timing
 from lofar_training.choices import Choice, still_true
 from lofar_training.config import ModelConfig
+from lofar_training.figures import HeldOut, cold_rows
 from lofar_training.task import TRAINER_VERSION, Task, outcomes_of
 from lofar_training.trainer import Trainer
 from lofar_training.workers import Workers
@@ -58,7 +58,7 @@ class Sweep:
             for number, choice in enumerate(missing, start=1):
                 log.info(
                     "retrain %d/%d: %s, %s, %d features, seed %d",
-                    *(number, len(missing), *choice.slot),
+                    *(number, len(missing), *choice.slot[:4]),
                 )
                 self._train(self._task(choice))
         finally:
@@ -85,7 +85,9 @@ class Sweep:
 
     def _task(self, choice: Choice) -> Task:
         chosen = frozenset(choice.features)
-        return Task(self.shards, self.workers, self.model, choice.label, chosen, choice.seed)
+        return Task(
+            self.shards, self.workers, self.model, choice.label, chosen, choice.seed, choice.resizes
+        )
 
     def _predictions_file(self, key: str) -> Location:
         return self._parts.folder / f"{key}.arrow"
@@ -118,9 +120,9 @@ class Sweep:
 
         rankings = Results(self.shards.run, self.shards.record).rankings.current.values()
         table_rows = estimated_rows(rankings, self.shards.features)
-        rows = []
+        rows, cold = [], cold_rows(self.shards) if trained else {}
         for (label, _), alike in groupby(trained, key=lambda c: (c.label, c.seed)):
-            validation, test = (outcomes_of(self.shards, label, split) for split in _HELD_OUT)
+            held_out = HeldOut.of(self.shards, label, cold)
             choices = list(alike)
             references = {
                 choice.method: self._predictions(keys[choice])
@@ -129,13 +131,14 @@ class Sweep:
             }
             for choice in sorted(choices, key=lambda c: c.slot):
                 timing = results[keys[choice]].timing
+                size = choice.embedding_bytes if choice.selection else None
                 tables = self.shards.tables_of(choice.features, table_rows)
                 rows.append(
                     choice.model_dump()
-                    | _figures(self._predictions(keys[choice]), references, validation, test)
+                    | held_out.figures(self._predictions(keys[choice]), references)
                     | {
                         "budget": len(choice.features),
-                        "embedding_bytes": sum(table.bytes for _, table in tables),
+                        "embedding_bytes": size or sum(table.bytes for _, table in tables),
                         "seconds": timing.wall_seconds,
                         "gpu_seconds": timing.gpu_seconds,
                     }
@@ -152,34 +155,6 @@ class Sweep:
     def _predictions(self, key: str) -> dict[Split, Floats]:
         file = self._predictions_file(key)
         return {split: read_shard(file, i).to_numpy() for i, split in enumerate(_HELD_OUT)}
-
-
-def _figures(
-    predictions: dict[Split, Floats],
-    references: dict[str, dict[Split, Floats]],
-    validation: Outcomes,
-    test: Outcomes,
-) -> dict[str, Any]:
-    """A row's measured columns. Those whose reference is not trained yet are left null."""
-
-    def against(method: str, split: Split, outcomes: Outcomes) -> tuple[float, float]:
-        own, theirs = predictions[split], references[method][split]
-        return ne_difference(outcomes.losses(own), outcomes.losses(theirs), outcomes)
-
-    quality = evaluate(predictions[Split.TEST], test)
-    figures = {
-        "ne": quality.ne,
-        "auc": quality.auc,
-        "log_loss": quality.log_loss,
-        "validation_ne": evaluate(predictions[Split.VALIDATION], validation).ne,
-    }
-    if DENSE_ONLY in references:
-        difference, _ = against(DENSE_ONLY, Split.TEST, test)
-        figures["delta_ne"] = difference / (quality.ne - difference)
-    if ALL_FEATURES in references:
-        figures["ne_vs_all"], figures["ne_vs_all_se"] = against(ALL_FEATURES, Split.TEST, test)
-        _, figures["validation_ne_vs_all_se"] = against(ALL_FEATURES, Split.VALIDATION, validation)
-    return figures
 
 
 def remove_outdated_rows(shards: Shards, method: str) -> None:

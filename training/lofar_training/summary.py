@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from lofar_spark.progress import printable
 from lofar_spark.runs.rankings import Ranking
+from lofar_spark.runs.widths import WIDTHS_NOTE
 from lofar_spark.terminal import print_table
 
 _SHOWN = 10
@@ -18,7 +19,10 @@ def show_ranking(ranking: Ranking) -> None:
         best = ranking.of(label).head(_SHOWN).to_dict("records")
         rows = [[str(row["rank"]), row["feature"], f"{row['score']:.4f}"] for row in best]
         print_table([">rank", "feature", ">score"], rows)
-        if "predicted_ne" in (notes := made.notes[label]):
+        if widths := (notes := made.notes[label]).get(WIDTHS_NOTE):
+            opened, gates = map(sum, zip(*widths.values(), strict=True))
+            print(f"{opened:,} of {gates:,} dimensions are open. lofar select --shrink uses that.")
+        elif "predicted_ne" in notes:
             _show_sweep([trial for trial in notes.get("trials", ()) if "keep" in trial])
             print(f"It keeps {notes['kept']}, at a validation NE of {notes['predicted_ne']:.4f}.")
         print()
@@ -42,17 +46,23 @@ def _show_sweep(trials: list[dict[str, Any]]) -> None:
 
 
 def show_retrains(retrains: pa.Table) -> None:
-    for label, rows in retrains.to_pandas().groupby("label"):
-        sets = rows.groupby(["budget", "method"])
+    frame = retrains.to_pandas()
+    frame["set"] = frame["selection"].fillna(frame["method"])
+    for label, rows in frame.groupby("label"):
+        sets = rows.groupby(["budget", "set"])
         means = sets.mean(numeric_only=True).assign(seeds=sets.size()).reset_index()
         print(printable(f"Label {label}, on test rows (± is the paired standard error over rows)"))
         print_table(
-            ["method", ">features", ">seeds", ">NE", ">NE gain", ">AUC", ">log loss", ">NE − all"],
+            [
+                *("method or selection", ">features", ">bytes", ">seeds", ">NE", ">NE gain"),
+                *(">AUC", ">log loss", ">calibration", ">NE − all"),
+            ],
             [
                 [
-                    *(row.method, str(row.budget), str(row.seeds), f"{row.ne:.4f}"),
-                    *(f"{-row.delta_ne:z.2%}", f"{row.auc:.4f}", f"{row.log_loss:.4f}"),
-                    f"{row.ne_vs_all:+.4f} ± {row.ne_vs_all_se:.4f}",
+                    *(row.set, str(row.budget), f"{row.embedding_bytes:,.0f}", str(row.seeds)),
+                    *(f"{row.ne:.4f}", f"{-row.delta_ne:z.2%}", f"{row.auc:.4f}"),
+                    *(f"{row.log_loss:.4f}", f"{row.calibration:.3f}"),
+                    f"{row.ne_vs_all:+z.4f} ± {row.ne_vs_all_se:.4f}",
                 ]
                 for row in means.itertuples()
             ],

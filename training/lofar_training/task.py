@@ -8,8 +8,10 @@ from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
 from lofar_spark.runs.keys import model_key
 from lofar_spark.runs.mixed_rows import Totals
+from lofar_spark.runs.plans import Resize
 from lofar_spark.runs.shards import EncodedMatch, EncodedTable, Shards, Split
 from lofar_training.config import ModelConfig
+from lofar_training.hashing import RowMap
 from lofar_training.networks import source_id
 from lofar_training.slots import Slots
 from lofar_training.workers import Workers
@@ -20,7 +22,7 @@ TRAINER_VERSION = 1
 
 @dataclass(frozen=True)
 class Task:
-    """One label, from the dense side and a set of features."""
+    """One label, from the dense side and a set of features, some of whose tables may shrink."""
 
     shards: Shards
     workers: Workers
@@ -28,10 +30,11 @@ class Task:
     label: str
     chosen: frozenset[str]
     seed: int
+    resizes: tuple[Resize, ...] = ()
 
     @cached_property
-    def tables(self) -> list[tuple[EncodedTable, Table]]:
-        """The tables as they are trained."""
+    def whole_tables(self) -> list[tuple[EncodedTable, Table]]:
+        """The tables as they are trained, if none shrinks."""
         overrides = self.model.model_dump(include={"dim", "pooling"}, exclude_none=True)
         return [
             (encoded, table.model_copy(update=overrides))
@@ -39,9 +42,50 @@ class Task:
         ]
 
     @cached_property
+    def tables(self) -> list[tuple[EncodedTable, Table]]:
+        tables = []
+        for encoded, table in self.whole_tables:
+            if resize := self._resize_of.get(table.features[0]):
+                table = table.model_copy(update={"dim": resize.size_of(table).dim})
+            if row_map := self.row_maps.get(table.features[0]):
+                encoded = encoded.model_copy(update={"rows": row_map.rows})
+            tables.append((encoded, table))
+        return tables
+
+    @cached_property
+    def half_precision(self) -> frozenset[int]:
+        """The places of the tables that a plan takes down to 2 bytes a value."""
+        return frozenset(
+            index
+            for index, (_, table) in enumerate(self.whole_tables)
+            if (resize := self._resize_of.get(table.features[0]))
+            and resize.bytes_per_value < table.bytes_per_value
+        )
+
+    @cached_property
+    def row_maps(self) -> dict[str, RowMap]:
+        """For the features whose tables lose rows, and those that they are matched with."""
+        hot = {f: own.hot_share for f, own in self._resize_of.items() if own.hot_share < 1}
+        pairs = ({match.history, match.candidate} for match in self.matches)
+        mapped = set(hot).union(*(pair for pair in pairs if not pair.isdisjoint(hot)))
+        maps: dict[str, RowMap] = {}
+        for encoded, table in self.whole_tables:
+            if not mapped.isdisjoint(table.features):
+                row_map = RowMap.of(self.shards, encoded, hot.get(table.features[0], 1))
+                maps |= dict.fromkeys(table.features, row_map)
+        return maps
+
+    def loses_rows(self, feature: str) -> bool:
+        return feature in self._resize_of and self._resize_of[feature].hot_share < 1
+
+    @cached_property
+    def _resize_of(self) -> dict[str, Resize]:
+        return {feature: resize for resize in self.resizes for feature in resize.features}
+
+    @cached_property
     def features(self) -> tuple[str, ...]:
         """The order of the features in every batch and tensor."""
-        return tuple(feature for _, table in self.tables for feature in table.features)
+        return tuple(feature for _, table in self.whole_tables for feature in table.features)
 
     @cached_property
     def matches(self) -> list[EncodedMatch]:
@@ -61,10 +105,10 @@ class Task:
     def key(self) -> str:
         """A hash of all that makes the trained model."""
         trainer = TRAINER_VERSION, self.model.identity(), source_id(self.model.network)
-        with_matches = *trainer, *(match.key for match in self.matches)
+        with_matches = *trainer, *(match.key for match in self.matches), *self.resizes
         return model_key(
             self.shards.manifest,
-            self.tables,
+            self.whole_tables,
             trainer=with_matches,
             label=self.label,
             seed=self.seed,

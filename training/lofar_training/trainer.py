@@ -84,6 +84,7 @@ class Trainer:
     """Trains a task's model: with early stopping in `fit`, or a step at a time for a method."""
 
     def __init__(self, task: Task, gate: nn.Module | None = None) -> None:
+        task.workers.free_memory()
         self.task = task
         self.train = Batches(task, Split.TRAIN)
         self.validation = Batches(task, Split.VALIDATION)
@@ -118,6 +119,10 @@ class Trainer:
                 if idle_checks == config.patience:
                     break
         self._restore(best_weights)
+        # Tables under Adam train in full precision, and are rounded only now.
+        for index, weights in self.model.embeddings.local_weights().items():
+            if index in self.task.half_precision:
+                weights.detach().copy_(weights.half())
         return best_ne
 
     def batches(self, total: int, activity: str) -> Iterator[Batch]:

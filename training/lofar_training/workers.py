@@ -1,5 +1,6 @@
 """The processes that train together: this one alone, or all that `torchrun` started."""
 
+import gc
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -73,6 +74,12 @@ class Workers:
         if outcome[1] is not None:
             raise outcome[1]
         return result
+
+    def free_memory(self) -> None:
+        """TorchRec's modules hold cycles, so a finished model's tables wait for the collector."""
+        gc.collect()
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
 
     def elapsed(self, stopwatch: Stopwatch) -> Timing:
         """CPU time is that of all workers. GPU time is how long the GPUs were held, busy or not."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.retrained import RetrainedSet
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.searches import JOINT
@@ -13,6 +14,12 @@ _AS_GOOD_AS_UNSEEN = 3
 _PRIOR_COUNT = 50.0
 """The beta-binomial `k` of effects with a deviation of 0.5 in the logit, at 9% positives."""
 _MOST = 0.5
+
+
+def with_lost_ids(evidence: Evidence, retrained: RetrainedSet) -> list[str]:
+    """The features that this model does without, and those whose tables lose rows."""
+    cut = {f for resize in retrained.resizes if resize.hot_share < 1 for f in resize.features}
+    return [f for f in evidence.features if f in cut or f not in retrained.features]
 
 
 def blind_spots(evidence: Evidence, features: Iterable[str], label: str) -> list[str]:

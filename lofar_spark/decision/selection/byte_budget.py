@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lofar_spark.decision.selection.signals import Regression, Signals
+from lofar_spark.decision.signals import Regression, Signals
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.estimator.joint.results import Name
 

@@ -7,17 +7,19 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from lofar_spark.config.tables import Table
+from lofar_spark.config.tables import DATA_TYPES, Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.sizes import TableSizes, unused_name
 from lofar_spark.errors import listed
 from lofar_spark.progress import log
 from lofar_spark.runs.dense_inputs import DenseInput
+from lofar_spark.runs.plans import HASHED_ROWS, Size
+from lofar_spark.runs.rankings import SegmentGains
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.selection import Selection, on_one_line, selection_file
 from lofar_spark.storage import Location
 
-_DATA_TYPES = {4.0: "FP32", 2.0: "FP16", 1.0: "INT8", 0.5: "INT4", 0.25: "INT2"}
+_DATA_TYPES = {size: name for name, size in reversed(DATA_TYPES.items())}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 # TorchRec keeps its tables in a torch ModuleDict, which refuses a key that is also an attribute.
@@ -41,8 +43,13 @@ def export_selection(evidence: Evidence, selection: Selection) -> list[Location]
     exports = {
         "keep.txt": _name_list(selection.keep),
         "torchrec_tables.json": _torchrec_tables(selection),
-        **{f"{method}.csv": _csv(ranking.table) for method, ranking in evidence.rankings.items()},
+        "tables.csv": _csv(_plan_table(selection)),
     }
+    for method, ranking in evidence.rankings.items():
+        columns = [name for name in ranking.table.column_names if name != "segments"]
+        exports[f"{method}.csv"] = _csv(ranking.table.select(columns))
+    if gains := evidence.segment_gains(selection.method):
+        exports["segments.csv"] = _csv(_segment_table(gains))
     if evidence.dense_inputs:
         exports["dense_inputs.csv"] = _csv(_dense_table(*evidence.dense_inputs))
     files = {run.root / "export" / name: text.encode() for name, text in exports.items()}
@@ -60,9 +67,26 @@ def _name_list(names: Sequence[str]) -> str:
 
 
 def _torchrec_tables(selection: Selection) -> str:
-    """The arguments of an `EmbeddingBagConfig` for each table that remains."""
-    names = _torchrec_names(selection.tables)
-    tables = TableSizes(selection.tables).pruned(selection.keep)
+    """The arguments of an `EmbeddingBagConfig` for each table that remains.
+
+    If the user listed any tables, those that were only estimated are left out.
+    """
+    names, resized = _torchrec_names(selection.tables), selection.resized
+    is_partial = len(selection.estimated_tables) < len(selection.tables)
+    left_out = set(selection.estimated_tables if is_partial else ())
+    remaining = TableSizes(selection.tables).pruned(selection.keep)
+    tables = [
+        table.model_copy(update=resized[table.name].model_dump(exclude={"bytes"}))
+        if table.name in resized
+        else table
+        for table in remaining
+        if table.name not in left_out
+    ]
+    if unlisted := [table.features[0] for table in remaining if table.name in left_out]:
+        log.warning(
+            "torchrec_tables.json has no table for the kept %s, since --tables has none.",
+            listed(unlisted),
+        )
     if narrow := [table.name for table in tables if table.bytes_per_value not in (2, 4)]:
         log.warning(
             "TorchRec trains with 2 or 4 bytes a value, so %s will take other bytes in training "
@@ -80,7 +104,36 @@ def _torchrec_tables(selection: Selection) -> str:
         }
         for table in tables
     ]
-    return json.dumps({"format_version": FORMAT_VERSION, "tables": configs}, indent=2) + "\n"
+    cut = {t.name for t in selection.plan if 0 < t.hot_share < 1 and t.name not in left_out}
+    document = {
+        "format_version": FORMAT_VERSION,
+        "tables": configs,
+        "hashed_rows": {names[name]: HASHED_ROWS for name in sorted(cut)},
+        "features_without_a_table": unlisted,
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _plan_table(selection: Selection) -> pa.Table:
+    nothing = dict.fromkeys(Size.model_fields, 0)
+    rows = (
+        {"table": table.name, "decision": table.action, "kept_features": list(table.features)}
+        | {f"{name}_before": value for name, value in vars(table.before).items()}
+        | {f"{n}_after": v for n, v in (vars(table.after) if table.after else nothing).items()}
+        | {"why": table.why}
+        for table in selection.plan
+    )
+    return pa.Table.from_pylist(list(rows))
+
+
+def _segment_table(gains: SegmentGains) -> pa.Table:
+    rows = (
+        {"label": label, "feature": feature, "score": score, "segment": own.name}
+        | {"share": own.share, "gain": own.gain, "error": own.error}
+        for (label, feature), (score, segments) in gains.items()
+        for own in segments
+    )
+    return pa.Table.from_pylist(list(rows))
 
 
 def _torchrec_names(tables: Sequence[Table]) -> dict[str, str]:

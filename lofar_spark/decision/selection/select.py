@@ -1,22 +1,30 @@
 """Makes one selection that serves every label, and says why each feature is where it is."""
 
-from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from lofar_spark.config.decision import Goal, SelectSettings
 from lofar_spark.config.names import Names
 from lofar_spark.config.tables import load_tables
+from lofar_spark.decision.estimate import Estimate
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import Scores
-from lofar_spark.decision.selection.goals import Choice, Pool, chooser
+from lofar_spark.decision.selection import cautions
+from lofar_spark.decision.selection.frontier import frontier
+from lofar_spark.decision.selection.goals import Chooser
+from lofar_spark.decision.selection.pool import Choice, Pool
+from lofar_spark.decision.selection.reasons import Reasons
+from lofar_spark.decision.shrinking.wording import how_they_shrink
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
-from lofar_spark.runs.interactions import interactions_of
-from lofar_spark.runs.searches import INCREMENTAL
-from lofar_spark.runs.selection import LabelShare, Selection, read_kept_names
+from lofar_spark.runs.plans import TablePlan, plan_of
+from lofar_spark.runs.rankings import PER_DIMENSION
+from lofar_spark.runs.searches import INCREMENTAL, JOINT
+from lofar_spark.runs.selection import Cause, LabelShare, Selection, read_kept_names
 
+SUGGESTED_RETAINED_GAIN = 0.99
 _NEARLY_ALL = 0.9
 
 
@@ -31,43 +39,50 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     tables = load_tables(settings.tables) if settings.tables else evidence.record.tables
     sizes = TableSizes.of(evidence, tables)
     features = list(dict.fromkeys([*scores.order(), *sizes.table_of]))
-    pinned, banned = _pins(Names(features, "feature"), settings)
     previous = None
     if settings.previous:
         previous = read_kept_names(settings.previous, "--previous", features).names
+    undecided = _undecided(evidence, scores, features)
+    pool = _pool(evidence, scores, sizes, features, undecided, frozenset(previous or ()), settings)
 
-    named = dict.fromkeys(pinned, "named by --keep") | dict.fromkeys(banned, "named by --drop")
-    doubts = _doubts(evidence, scores, features)
-    settled = {feature: f"undecided: {doubt}" for feature, doubt in doubts.items()} | named
-    pool = Pool(
-        sizes=sizes,
-        pinned=tuple(pinned),
-        undecided=tuple(f for f in features if f in doubts and f not in named),
-        free=frozenset(features) - settled.keys(),
-        incumbents=frozenset(previous or ()),
-    )
-    choose = chooser(settings, evidence)
-    choice = choose(scores, pool)
+    chooser, estimate = Chooser(evidence, settings, scores, pool), Estimate(evidence, scores, sizes)
+    choice = chooser.choose()
     kept = choice.taken.union(pool.fixed)
-    keep = tuple(feature for feature in features if feature in kept)
+    plan = plan_of(sizes.tables, kept, choice.resized)
+    reasons = _reasons(chooser, estimate, plan, kept, undecided)
+    whys = {feature: reasons.why(feature) for feature in features}
 
-    reasons = _reasons(choose, choice, scores, pool)
-    reasons |= {f: f"{reasons[f]}; {why}" for f, why in _partner_reasons(scores, kept).items()}
-    reasons |= settled
+    lost = {f for f, (cause, _) in whys.items() if f not in kept and cause is not Cause.REPLACED}
+    hurt = tuple(cautions.segment_warnings(evidence, scores.method, lost))
+    doubts = (*cautions.doubts_about(evidence, scores, bool(settings.retain_gain)), *choice.doubts)
+    warnings = (
+        *(*cautions.leak_warnings(evidence, kept), *doubts, *hurt),
+        *(*cautions.lesser_warnings(evidence, scores, pool, kept), *choice.warnings),
+        *(chooser.by_bytes.warnings(choice) if settings.max_bytes else ()),
+        *sizes.warnings(evidence),
+    )
+    keep = tuple(feature for feature in features if feature in kept)
+    limit = settings.max_bytes
     return Selection(
         method=scores.method,
         goal=Goal(**{name: getattr(settings, name) for name in Goal.model_fields}),
+        shrink=settings.shrink,
         keep=keep,
         drop=tuple(feature for feature in features if feature not in kept),
         undecided=pool.undecided,
-        bytes_kept=sizes.bytes_of(keep),
+        bytes_kept=sizes.bytes_of(keep, choice.resized),
         bytes_total=sizes.total,
-        inconclusive=choice.inconclusive,
+        inconclusive=bool(doubts),
         entered=None if previous is None else tuple(f for f in keep if f not in pool.incumbents),
         left=None if previous is None else tuple(f for f in previous if f not in kept),
-        labels={label: _share(choose, scores.only(label), pool, kept) for label in scores.labels},
-        warnings=tuple(_warnings(evidence, scores, pool, choice)),
-        reasons={feature: reasons[feature] for feature in features},
+        labels={label: _share(chooser, estimate, choice, label) for label in scores.labels},
+        warnings=warnings,
+        doubts=doubts,
+        hurt=hurt,
+        causes={feature: cause for feature, (cause, _) in whys.items()},
+        reasons={feature: f"{reasons.action(feature)} {why}" for feature, (_, why) in whys.items()},
+        plan=_explained(plan, estimate, kept, {f: why for f, (_, why) in whys.items()}),
+        frontier=frontier(chooser.by_bytes, estimate, {limit: choice}) if limit else (),
         ranking_id=scores.id,
         fingerprint=_fingerprint(evidence, scores.method, settings),
         tables=sizes.tables,
@@ -75,14 +90,48 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     )
 
 
-def leak_warnings(evidence: Evidence, kept: Collection[str]) -> list[str]:
-    """One warning, to show ahead of everything else, or none."""
-    leaks = [feature for feature in evidence.flagged(Flag.LEAK) if feature in kept]
-    warning = (
-        f"Possible label leak among the kept features: {listed(leaks)}. A feature that is not "
-        "known when the model predicts must go: name it in --drop, or rank with --exclude."
+def stored_or_suggested(evidence: Evidence) -> Selection:
+    """A suggestion goes by the retrains if they are conclusive, and else by the noise floor."""
+    if stored := evidence.selection.current:
+        return stored
+    with suppress(InputError):
+        by_gain = select_features(evidence, SelectSettings(retain_gain=SUGGESTED_RETAINED_GAIN))
+        if by_gain.drop and not by_gain.inconclusive:
+            return by_gain
+    by_noise = select_features(evidence, SelectSettings())
+    kept = (label.score_kept for label in by_noise.labels.values() if label.score_kept is not None)
+    if by_noise.inconclusive or min(kept, default=1) >= _NEARLY_ALL:
+        return by_noise
+    doubt = (
+        "The choice is inconclusive: much of the gain lies under the noise floor, and may be real. "
+        "Rank with a larger --sample."
     )
-    return [warning] if leaks else []
+    return by_noise.model_copy(update={"inconclusive": True, "doubts": (doubt,)})
+
+
+def _pool(
+    evidence: Evidence,
+    scores: Scores,
+    sizes: TableSizes,
+    features: list[str],
+    undecided: dict[str, str],
+    incumbents: frozenset[str],
+    settings: SelectSettings,
+) -> Pool:
+    pinned, banned = _pins(Names(features, "feature"), settings)
+    named = {*pinned, *banned}
+    free = frozenset(features) - named - undecided.keys()
+    # An incumbent needs only one standard error, so that a weak feature does not come and go.
+    signal = evidence.with_signal(scores) | incumbents.intersection(scores.with_signal(errors=1))
+    return Pool(
+        sizes=sizes,
+        pinned=tuple(pinned),
+        undecided=tuple(f for f in features if f in undecided and f not in named),
+        free=free,
+        incumbents=incumbents,
+        # If all is noise, the selection is a best guess, and says so.
+        noise=evidence.constant | (free - signal if signal else frozenset()),
+    )
 
 
 def _pins(names: Names, settings: SelectSettings) -> tuple[list[str], list[str]]:
@@ -103,6 +152,9 @@ def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> F
     """A selection has the inputs of its ranking, its flags and sizes, and any retrains it used."""
     results = evidence.results
     sources = [results.ranking_fingerprint(evidence.rankings[method])]
+    if settings.shrink:
+        also = filter(None, map(evidence.rankings.get, (JOINT, PER_DIMENSION)))
+        sources += map(results.ranking_fingerprint, also)
     if settings.retain_gain is not None:
         sources.append(results.retrains_fingerprint(results.retrains.current))
     used = [source for source in sources if source]
@@ -115,7 +167,7 @@ def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> F
     return fingerprint.model_copy(update={"shards": shards})
 
 
-def _doubts(evidence: Evidence, scores: Scores, features: list[str]) -> dict[str, str]:
+def _undecided(evidence: Evidence, scores: Scores, features: list[str]) -> dict[str, str]:
     """The features that the run could not judge, each with the cause."""
     unranked = set(features) - set(scores.features)
     doubts = dict.fromkeys(unranked, f"{scores.method} has not ranked it")
@@ -130,87 +182,51 @@ def _doubts(evidence: Evidence, scores: Scores, features: list[str]) -> dict[str
 
 
 def _reasons(
-    choose: Callable[[Scores, Pool], Choice], choice: Choice, scores: Scores, pool: Pool
-) -> dict[str, str]:
-    on_merit = choose(scores, replace(pool, incumbents=frozenset())) if pool.incumbents else choice
-    verdicts = {
-        (True, True): choice.why_taken,
-        (False, False): choice.why_not,
-        (True, False): "kept from --previous: no newcomer is clearly better",
-        (False, True): "not clearly better than a feature of --previous",
-    }
-    ranks = scores.ranks.dropna(how="all")
-    return {
-        feature: f"rank {rank:.0f} for {label}, "
-        + verdicts[feature in choice.taken, feature in on_merit.taken]
-        for feature, rank, label in zip(
-            ranks.index, ranks.min(axis=1), ranks.idxmin(axis=1), strict=True
-        )
-    }
+    chooser: Chooser,
+    estimate: Estimate,
+    plan: tuple[TablePlan, ...],
+    kept: frozenset[str],
+    undecided: dict[str, str],
+) -> Reasons:
+    pool, settings, on_merit = chooser.pool, chooser.settings, kept
+    if pool.incumbents:
+        with suppress(InputError):
+            afresh = replace(chooser, pool=replace(pool, incumbents=frozenset())).choose().taken
+            # Only a swap between an incumbent and a newcomer is the doing of --previous.
+            on_merit = kept - (pool.incumbents - afresh) | (afresh - pool.incumbents)
+    return Reasons(
+        *(estimate, settings, pool, {table.name: table for table in plan}, kept, on_merit),
+        undecided=undecided,
+        smallest=chooser.by_bytes.smallest,
+        least=chooser.by_bytes.least if settings.max_bytes else 0,
+    )
 
 
-def _partner_reasons(scores: Scores, kept: Collection[str]) -> dict[str, str]:
-    """For each kept feature, its best interaction with another that is kept."""
-    found = [
-        (i, label) for label in scores.labels for i in interactions_of(scores.provenance, label)
-    ]
-    return {
-        feature: f"{pair.phrase}, which gains {pair.score:.4f} NE for {label} only if both are kept"
-        for pair, label in sorted(found, key=lambda entry: entry[0].score)
-        if all(feature in kept for feature in pair.features)
-        for feature in pair.features
-    }
+def _explained(
+    plan: tuple[TablePlan, ...], estimate: Estimate, kept: frozenset[str], whys: dict[str, str]
+) -> tuple[TablePlan, ...]:
+    """A table that does not shrink has the reason of its best feature. `whys` are best first."""
+    sentences, table_of = how_they_shrink(estimate, plan, kept), estimate.sizes.table_of
+    for feature in sorted(whys, key=lambda feature: feature not in kept):
+        table = table_of[feature]
+        subject = "" if table.features == (table.name,) else f"For {feature!r}: "
+        sentences.setdefault(table.name, subject + whys[feature])
+    return tuple(table.model_copy(update={"why": sentences[table.name]}) for table in plan)
 
 
-def _share(
-    choose: Callable[[Scores, Pool], Choice], scores: Scores, pool: Pool, kept: Collection[str]
-) -> LabelShare:
-    """Compares the selection with the one that the single label in `scores` would make."""
-    [label] = scores.labels
-    try:
-        alone = choose(scores, pool).taken.union(pool.fixed)
-    except InputError:  # None of this label's own tables fits the limit.
-        alone = frozenset()
+def _share(chooser: Chooser, estimate: Estimate, choice: Choice, label: str) -> LabelShare:
+    """Compares the selection with the one that this label alone would make."""
+    scores, fixed, alone = chooser.scores, chooser.pool.fixed, choice
+    if len(scores.labels) > 1:
+        alone = Choice(frozenset())
+        with suppress(InputError):  # None of this label's own tables may fit the limit.
+            alone = replace(chooser, scores=scores.only(label)).choose()
+    kept, own = choice.taken.union(fixed), alone.taken.union(fixed)
     carried = scores.carried(kept, label)
     return LabelShare(
-        score_kept=scores.share_held(kept, label),
-        score_alone=scores.share_held(alone, label),
+        score_kept=estimate.share_kept(label, kept, choice.resized),
+        score_alone=estimate.share_kept(label, own, alone.resized),
         gives_up=tuple(
-            f for f in scores.ranked(label) if f in alone and carried.get(f, 0) < _NEARLY_ALL
+            f for f in scores.ranked(label) if f in own and carried.get(f, 0) < _NEARLY_ALL
         ),
     )
-
-
-def _warnings(evidence: Evidence, scores: Scores, pool: Pool, choice: Choice) -> list[str]:
-    kept = choice.taken.union(pool.fixed)
-    warnings = leak_warnings(evidence, kept)
-    if not kept:
-        warnings.append("No feature is kept, so the model would have only its dense inputs.")
-    if unserved := [label for label in evidence.record.label_names if label not in scores.labels]:
-        warnings.append(
-            f"{scores.method} has no ranking for {listed(unserved)}, which this selection ignores."
-        )
-    if pool.incumbents and pool.incumbents.isdisjoint(pool.sizes.table_of):
-        warnings.append("--previous names none of this run's features.")
-    elif pool.incumbents and not scores.has_errors:
-        warnings.append(f"{scores.method} has no standard errors, so --previous only breaks ties.")
-    warnings += _relation_warnings(scores, pool, kept)
-    return [*warnings, *choice.warnings, *pool.sizes.warnings(evidence)]
-
-
-def _relation_warnings(scores: Scores, pool: Pool, kept: Collection[str]) -> Iterator[str]:
-    dropped = set(scores.features).difference(pool.free, pool.fixed)
-    relations = scores.relations.values()
-    if covers := sorted(dropped.intersection(c for r in relations for c in r.covered_by.values())):
-        yield (
-            f"{scores.method} ranked other features lower because of {listed(covers)}, which "
-            "--drop removes. For an exact order without, rank again with --exclude."
-        )
-    pairs = {pair for own in relations for pair in own.pairs}
-    split = sorted(
-        (a, b) for pair in pairs for a, b in (pair, pair[::-1]) if a in kept and b not in kept
-    )
-    if split:
-        one, other = split[0]
-        also = f" In all, {len(split):,} pairs are split." * (len(split) > 1)
-        yield f"{one!r} is kept without {other!r}, so what the two gain as a pair is lost.{also}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from lofar_spark.estimator.joint.correlations import Copies, EffectCorrelations
 from lofar_spark.estimator.joint.results import (
+    ALONE_SHARE,
     Entry,
     Gain,
     Interaction,
@@ -17,8 +18,6 @@ from lofar_spark.estimator.joint.results import (
 )
 from lofar_spark.estimator.joint.screens.tasks import Confirmed
 
-ALONE_SHARE = 0.02
-"""What a covered feature is taken to be worth to a network, as a share of its gain alone."""
 _COVERED_SHARE = 0.1
 
 

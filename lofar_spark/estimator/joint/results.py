@@ -13,6 +13,8 @@ FAINT = 0.5
 """A gain, in nats over all scored rows, that counts for nothing."""
 WORTH_A_STEP = 3.0
 """The least gain for which a feature enters the model."""
+ALONE_SHARE = 0.02
+"""What a covered feature is taken to be worth to a network, as a share of its gain alone."""
 
 ROW_SHARES = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64)
 """The shares of a feature's IDs, hottest first, at which its gain is measured again."""
@@ -121,7 +123,7 @@ class ScreenSize:
 class JointResult:
     """`faint` is `FAINT` in units of NE. The best of the `interactions` comes first.
 
-    `dense` ranks the dense inputs among themselves, with no feature in the model.
+    `dense_inputs` ranks those among themselves, with no feature in the model.
     """
 
     entries: tuple[Entry, ...]
@@ -130,4 +132,4 @@ class JointResult:
     screened: ScreenSize
     rounds: int
     interactions: tuple[Interaction, ...] = ()
-    dense: tuple[Entry, ...] = ()
+    dense_inputs: tuple[Entry, ...] = ()

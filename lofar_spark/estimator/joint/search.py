@@ -86,7 +86,7 @@ class Search:
             screened=size,
             rounds=rounds.count,
             interactions=found.interactions(),
-            dense=() if base_score else tuple(inputs),
+            dense_inputs=() if base_score else tuple(inputs),
         )
 
     def _full(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:

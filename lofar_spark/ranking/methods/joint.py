@@ -83,7 +83,7 @@ def as_ranked(
             INTERACTIONS_NOTE: [vars(found) | {"sql": sql(found)} for found in result.interactions],
         } | dense_note(
             DenseInput(name=entry.feature, score=entry.score, ne_se=entry.ne_se, alone=entry.alone)
-            for entry in result.dense
+            for entry in result.dense_inputs
         )
     return Ranked(rows, notes)
 

@@ -1,5 +1,7 @@
 """ShuffleGate: each gate learns how much of its feature can be replaced by a shuffled copy."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -28,8 +30,11 @@ class ShufflingGate(nn.Module):
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """[B, S, D] → [B, S, D]: g·x + (1 − g)·x̃, in evaluation too."""
-        gates = self.slots.spread(self.gates()).unsqueeze(-1)
-        return torch.lerp(_shuffled(embeddings.detach()), embeddings, gates)
+        return torch.lerp(_shuffled(embeddings.detach()), embeddings, self.by_slot())
+
+    def by_slot(self) -> Tensor:
+        """[S, 1] or [S, D]."""
+        return self.slots.spread(self.gates()).unsqueeze(-1)
 
 
 def _shuffled(embeddings: Tensor) -> Tensor:
@@ -54,30 +59,38 @@ class ShuffleGate(PenalisedSearch):
     predicts_ne = True
 
     def score(self, task: Task) -> Scores:
-        gate = ShufflingGate(task.slots()).requires_grad_(False)
+        gate = ShufflingGate(task.slots())
+        predicted_ne = self.search(task, gate, self.price(task))
+        gates = gate.gates().detach()
+        return scores_of(
+            task,
+            gates,
+            gates,
+            {"predicted_ne": predicted_ne, "kept": int((gates > KEEP_ABOVE).sum())},
+        )
+
+    def search(self, task: Task, gate: ShufflingGate, price: Tensor | float) -> float:
+        """Learns the gates, at this log loss for each open one. Returns the validation NE."""
+        gate.requires_grad_(False)
         paced, steps = self.paced(task)
         trainer = Trainer(paced, gate)
         gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate or _REACH / steps)
-        price = self.price(task)
         held_out = trainer.validation.endless(task.model.batch_size)
 
         for batch in trainer.batches(steps, "ShuffleGate search"):
             trainer.step(log_loss(trainer.model(batch), batch), trainer.optimizer)
             with held_out_loss(trainer, next(held_out)) as loss:
-                trainer.step(loss + price * gate.gates().sum(), gate_optimizer)
-        return _scores(task, gate.gates().detach(), trainer.validation_ne())
+                trainer.step(loss + (price * gate.gates()).sum(), gate_optimizer)
+        return trainer.validation_ne()
 
 
-def _scores(task: Task, gates: Tensor, predicted_ne: float) -> Scores:
+def scores_of(task: Task, scores: Tensor, gates: Tensor, notes: dict[str, Any]) -> Scores:
+    """Adds whether the gates have separated."""
     closed, opened = int((gates < CLOSED).sum()), int((gates > OPEN).sum())
     separated = min(closed, opened) > 0 and closed + opened >= SEPARATED_SHARE * len(gates)
     warning = (
         f"the gates have not separated: of {len(gates)}, {closed} are closed and {opened} open.\n"
         f"Use their order, not the cut at {KEEP_ABOVE}. A higher penalty closes more of them."
     )
-    notes = {
-        "gates_separated": separated,
-        "predicted_ne": predicted_ne,
-        "kept": int((gates > KEEP_ABOVE).sum()),
-    }
-    return Scores.of(task, gates, notes=notes, warnings=() if separated else (warning,))
+    notes = {"gates_separated": separated, **notes}
+    return Scores.of(task, scores, notes=notes, warnings=() if separated else (warning,))

@@ -6,11 +6,12 @@ all that a regression of the label on those effects needs, and it is solved a fe
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from lofar_spark.decision.scores import SIGNIFICANT
-from lofar_spark.estimator.joint.results import JointResult, Name, Signal
+from lofar_spark.estimator.joint.results import JointResult, Name, RowCurve, Signal
 from lofar_spark.metrics import Floats
 
 # Near copies differ mostly by noise, which an exact regression would take for a signal.
@@ -23,6 +24,7 @@ class Signals:
     """One label's signals. `gains` and the threshold `faint` are shares of its whole gain."""
 
     names: list[Name]
+    row_curves: list[tuple[RowCurve, ...]]
     gains: Floats
     correlations: Floats
     of_feature: Mapping[str, list[int]]
@@ -54,12 +56,27 @@ class Signals:
                 of_feature.setdefault(feature, []).append(index)
         return cls(
             names=[signal.features for signal in signals],
+            row_curves=[
+                s.row_curves or tuple(entries[f].row_curve for f in s.features) for s in signals
+            ],
             gains=np.array([gain(signal) for signal in signals]).clip(0) / total,
             correlations=correlations + correlations.T + (1 + _RIDGE) * np.eye(len(signals)),
             of_feature=of_feature,
             covers={(e.feature,): e.covered_by for e in search.entries if e.covered_by},
             faint=search.faint / total,
         )
+
+    @cached_property
+    def own(self) -> dict[str, int]:
+        """The index of each feature's own signal."""
+        return {name[0]: index for index, name in enumerate(self.names) if len(name) == 1}
+
+    def carried_by(self, others: list[int], index: int) -> Floats:
+        """The share of one signal's gain that each of these others would carry by itself."""
+        slopes = self.correlations[index, others] / (1 + _RIDGE)
+        covariances = (self.gains[index] ** 0.5 - slopes * self.gains[others] ** 0.5).clip(0)
+        left = np.square(covariances) / (1 - np.square(slopes))
+        return np.asarray((1 - left / self.gains[index]).clip(0))
 
 
 class Regression:
@@ -74,15 +91,24 @@ class Regression:
     def gain(self, features: Collection[str]) -> float:
         return sum(map(self._gain, self._completed_by(features)))
 
-    def add(self, features: Collection[str]) -> None:
+    def unexplained(self) -> Floats:
+        """The share of each signal's gain that those held so far do not carry."""
+        left = np.square(self._covariances.clip(0)) / self._variances * (1 + _RIDGE)
+        return np.asarray((left / self._signals.gains.clip(1e-30)).clip(0, 1))
+
+    def add(self, features: Collection[str]) -> dict[int, float]:
+        """Returns what each signal that these features complete has added, by its index."""
+        added = {}
         for index in self._completed_by(features):
-            if self._gain(index) > 0:
+            if (gain := self._gain(index)) > 0:
+                added[index] = gain
                 known, scale = self._factor[: self._size], self._variances[index] ** 0.5
                 row = (self._signals.correlations[index] - known[:, index] @ known) / scale
                 self._covariances -= row * self._covariances[index] / scale
                 self._variances = np.maximum(self._variances - row**2, _RIDGE)
                 self._factor[self._size], self._size = row, self._size + 1
         self._held.update(features)
+        return added
 
     def _completed_by(self, features: Collection[str]) -> Iterator[int]:
         signals, new = self._signals, (f for f in features if f not in self._held)

@@ -1,0 +1,95 @@
+"""A selection, as the terminal shows it."""
+
+import shlex
+from collections.abc import Sequence
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.proposal.summary import TERMS, Proposal, measured_harm
+from lofar_spark.decision.proposal.verdict import Check
+from lofar_spark.decision.units import format_bytes, format_share
+from lofar_spark.errors import listed
+from lofar_spark.progress import log, printable
+from lofar_spark.runs.exposure import Exposure
+from lofar_spark.runs.record import lack_for_retrain
+from lofar_spark.runs.selection import Cause, Selection, selection_file
+from lofar_spark.storage import Location
+from lofar_spark.terminal import print_prose, print_table
+
+
+def show_selection(selection: Selection, evidence: Evidence, written: Sequence[Location]) -> None:
+    proposal = Proposal.of(selection, evidence)
+    for warning in measured_harm(proposal.check):
+        log.warning("%s", warning)
+    show_proposal(proposal)
+    for title, names in (("Entered", selection.entered), ("Left", selection.left)):
+        if names:
+            print_prose("", f"{title}: {listed(names)}")
+    _show_frontier(selection)
+    print_prose("", f"Wrote {written[0]}, and its exports in {written[-1].parent}. Next:")
+    _show_next_steps(selection, evidence, proposal.check)
+
+
+def show_proposal(proposal: Proposal) -> None:
+    print_prose(*proposal.alarms, proposal.headline, proposal.basis, TERMS)
+    print_prose(*[""] * bool(proposal.changes))
+    for table in proposal.changes:
+        sizes = f"{format_bytes(table.before.bytes)}"
+        if table.after:
+            sizes = f"from {sizes} to {format_bytes(table.after.bytes)}"
+        print_prose(f"  {table.action.title()} {table.name!r}, {sizes}. {table.why}")
+    print_prose(*[f"  {proposal.rest}"] * bool(proposal.rest))
+    for title, sentences in (
+        ("What it costs", proposal.cost),
+        ("Who is hurt", proposal.hurt),
+        ("How sure we are", proposal.certainty),
+    ):
+        print_prose("", f"{title}:", *(f"  {sentence}" for sentence in sentences))
+
+
+def _show_frontier(selection: Selection) -> None:
+    if len(selection.frontier) < 2:
+        return
+    print_prose("", f"The estimated share of the {selection.method} score at other limits:")
+    rows = [
+        [
+            *(point.limit, format_bytes(point.bytes_kept), f"{point.features:,}"),
+            *("–" if share is None else format_share(share) for share in point.score_kept.values()),
+            ", ".join(
+                ["this selection"] * (point.bytes_kept == selection.bytes_kept)
+                + [f"a jump, with more of {point.jump!r}"] * bool(point.jump)
+            ),
+        ]
+        for point in selection.frontier
+    ]
+    print_table([">limit", ">bytes", ">features", *(f">{x}" for x in selection.labels), ""], rows)
+
+
+def _show_next_steps(selection: Selection, evidence: Evidence, check: Check) -> None:
+    run, file = (shlex.quote(str(path)) for path in (evidence.run, selection_file(evidence.run)))
+    steps = []
+    if not selection.shrink and Cause.TOO_LARGE in selection.causes.values():
+        limit = shlex.quote(str(selection.goal.max_bytes))
+        steps.append(
+            f"lofar select {run} --max-bytes {limit} --shrink, to keep a part of what is too large"
+        )
+    if lack := lack_for_retrain(evidence.record.labels):
+        log.warning("%s", lack)
+    elif not check.is_complete:
+        if check.needs_tables:
+            steps.append(
+                f"lofar rank INPUT --out {run} --tables FILE, with the run's other settings"
+            )
+        if (flags := _prepare_flags(evidence, check.needs_tables)) is not None:
+            steps.append(f"lofar prepare {run}{flags}")
+        steps.append(f"lofar-train retrain {run} --selection {file} --repeats 3")
+    for step in (*steps, f"lofar explain {run} FEATURE_OR_TABLE", f"lofar report {run}"):
+        print(printable(f"  {step}"))
+
+
+def _prepare_flags(evidence: Evidence, needs_tables: bool) -> str | None:
+    """None if the shards that are there can check the selection."""
+    shards = evidence.results.shards
+    exposure = Exposure.of(shards) if shards else Exposure.of_sample(evidence.run, evidence.record)
+    if shards and not needs_tables and not exposure.can_add_rows:
+        return None
+    return " --rows all" if exposure.can_add_rows or (shards and shards.manifest.mixed) else ""

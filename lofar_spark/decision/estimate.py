@@ -1,0 +1,209 @@
+"""The ranking's estimate of the gain that a selection keeps. Every such figure comes from here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.scores import Scores
+from lofar_spark.decision.shrinking.options import kept_by_precision, kept_by_rows, kept_by_width
+from lofar_spark.decision.signals import Regression, Signals
+from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.estimator.joint.results import Name, RowCurve
+from lofar_spark.metrics import Floats
+from lofar_spark.runs.plans import Size
+from lofar_spark.runs.rankings import PER_DIMENSION
+from lofar_spark.runs.searches import JOINT
+from lofar_spark.runs.widths import needed_widths
+
+
+@dataclass(frozen=True)
+class Part:
+    """A share of a label's gain, which takes all these features. Each has a row curve."""
+
+    features: Name
+    gain: float
+    row_curves: tuple[RowCurve, ...]
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """The kept features carry the share `carried` of a signal, and this one alone `own`."""
+
+    feature: str
+    own: float
+    carried: float
+
+
+@dataclass(frozen=True)
+class _Held:
+    parts: list[Part]
+    total: float
+    unexplained: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Under `joint` a signal counts once, whichever features carry it. Other scores are summed.
+
+    The gain of one of the `incumbents` counts two standard errors higher.
+    """
+
+    evidence: Evidence
+    scores: Scores
+    sizes: TableSizes
+    incumbents: frozenset[str] = frozenset()
+    _held: dict[tuple[str, frozenset[str]], _Held] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def signals(self) -> dict[str, Signals]:
+        searches = self.evidence.joint_searches if self.scores.method == JOINT else {}
+        labels = filter(searches.__contains__, self.scores.labels)
+        return {label: Signals.of(searches[label], self.incumbents) for label in labels}
+
+    @cached_property
+    def row_curves(self) -> dict[str, dict[str, RowCurve]]:
+        """By label and feature. A run with no joint search of this release has none."""
+        return {
+            label: {entry.feature: entry.row_curve for entry in search.entries if entry.row_curve}
+            for label, search in self.evidence.joint_searches.items()
+        }
+
+    @cached_property
+    def widths(self) -> dict[str, float]:
+        """The share of its width that a table needs, if that was measured for all its features."""
+        ranking = self.evidence.rankings.get(PER_DIMENSION)
+        needed = needed_widths(ranking.provenance) if ranking else {}
+        return {
+            table.name: max(needed[feature] for feature in table.features)
+            for table in self.sizes.tables
+            if all(feature in needed for feature in table.features)
+        }
+
+    def own_part(self, label: str, feature: str, gain: float) -> Part:
+        return Part((feature,), gain, (self.row_curves.get(label, {}).get(feature, ()),))
+
+    def parts(self, label: str, order: Iterable[str]) -> list[Part]:
+        """What each of these features adds to those before it."""
+        if label in self.signals:
+            return self._added(label, Regression(self.signals[label]), order)
+        worth = self._worth[label]
+        return [self.own_part(label, f, worth[f]) for f in order if worth.get(f, 0) > 0]
+
+    def cheapest_first(self, features: Iterable[str]) -> list[str]:
+        """Small tables are the last to go, so a large one is credited with what it adds to them."""
+        return sorted(features, key=self._cheapness.__getitem__)
+
+    def share_kept(
+        self, label: str, kept: frozenset[str], resized: Mapping[str, Size]
+    ) -> float | None:
+        """None if the label has no gain to keep."""
+        held = self._holding(label, kept)
+        return min(self.gain_left(held.parts, resized) / held.total, 1) if held.total > 0 else None
+
+    def gain_left(self, parts: Iterable[Part], resized: Mapping[str, Size]) -> float:
+        shrunk = self._shrunk(resized)
+        return sum(part.gain * (self._left(part, shrunk) if shrunk else 1) for part in parts)
+
+    def kept_by_rows(self, kept: frozenset[str], hot: Mapping[str, float]) -> dict[str, float]:
+        """For tables with these shares of hot IDs, the share of their gain that those have."""
+        sums = {name: np.zeros(2) for name in hot}
+        for label in self.scores.labels:
+            # A table that adds nothing to the others is judged by its features' gains alone.
+            own = (self.own_part(label, feature, 1e-9) for feature in sorted(kept))
+            for part in (*self._holding(label, kept).parts, *own):
+                for name, curve in self.curves_by_table(part).items():
+                    if name in hot:
+                        sums[name] += part.gain * np.array([kept_by_rows(curve, hot[name]), 1])
+        return {name: float(left / whole) for name, (left, whole) in sums.items()}
+
+    def curves_by_table(self, part: Part) -> dict[str, RowCurve]:
+        """Two features of one table lose the same IDs, so the worse curve stands for both."""
+        curves: dict[str, RowCurve] = {}
+        for feature, curve in zip(part.features, part.row_curves, strict=True):
+            name = self.sizes.table_of[feature].name
+            curves[name] = tuple(map(min, curve, curves[name])) if name in curves else curve
+        return curves
+
+    def stand_in(self, label: str, feature: str, kept: frozenset[str]) -> StandIn | None:
+        """The kept feature that carries the most of this one's own signal, under `joint`."""
+        if not (relations := self.scores.relations.get(label)):
+            return None
+        found = self._correlated(label, feature, kept)
+        if (cover := relations.covered_by.get(feature)) in kept and relations.alone[feature] > 0:
+            # The search has measured this on the rows, which beats an estimate.
+            left = max(float(self.scores.scores[label][feature]), 0) / relations.alone[feature]
+            own = found.own if found and found.feature == cover else 0.0
+            return StandIn(str(cover), min(own, 1 - left), 1 - left)
+        return found
+
+    def _correlated(self, label: str, feature: str, kept: frozenset[str]) -> StandIn | None:
+        signals = self.signals.get(label)
+        if not signals or (index := signals.own.get(feature)) is None or not signals.gains[index]:
+            return None
+        others = [i for i in np.flatnonzero(signals.correlations[index] > 0).tolist() if i != index]
+        others = [i for i in others if len(signals.names[i]) == 1 and signals.names[i][0] in kept]
+        if not others:
+            return None
+        own = signals.carried_by(others, index)
+        carried = 1 - float(self._holding(label, kept).unexplained[index])
+        best = int(own.argmax())
+        return StandIn(signals.names[others[best]][0], min(float(own[best]), carried), carried)
+
+    @cached_property
+    def _worth(self) -> dict[str, dict[str, float]]:
+        worth = self.scores.worth(self.incumbents)
+        return {x: dict(zip(worth.index, worth[x].tolist(), strict=True)) for x in worth.columns}
+
+    @cached_property
+    def _cheapness(self) -> dict[str, tuple[int, int]]:
+        order = dict.fromkeys([*self.scores.order(self.incumbents), *self.sizes.table_of])
+        return {f: (self.sizes.table_of[f].bytes, place) for place, f in enumerate(order)}
+
+    def _holding(self, label: str, kept: frozenset[str]) -> _Held:
+        """The whole gain is that of the kept features, and of what the others would add to them."""
+        if (label, kept) in self._held:
+            return self._held[label, kept]
+        if label in self.signals:
+            regression = Regression(self.signals[label])
+            parts = self._added(label, regression, self.cheapest_first(kept))
+            unexplained = regression.unexplained()
+            lost = self._added(label, regression, (f for f in self._cheapness if f not in kept))
+            held = _Held(parts, sum(part.gain for part in (*parts, *lost)), unexplained)
+        else:
+            worth, carried = self._worth[label], self.scores.carried(sorted(kept), label)
+            parts = [self.own_part(label, f, worth.get(f, 0) * s) for f, s in carried.items()]
+            held = _Held(parts, sum(worth.values()), np.empty(0))
+        return self._held.setdefault((label, kept), held)
+
+    def _added(self, label: str, regression: Regression, order: Iterable[str]) -> list[Part]:
+        signals = self.signals[label]
+        return [
+            Part(signals.names[index], gain, signals.row_curves[index])
+            for feature in order
+            if feature in signals.of_feature
+            for index, gain in regression.add([feature]).items()
+        ]
+
+    def _shrunk(self, resized: Mapping[str, Size]) -> dict[str, tuple[float, float]]:
+        """For each table that shrinks, its share of hot IDs, and what its other changes leave."""
+        tables = [table for table in self.sizes.tables if table.name in resized]
+        pairs = [(table, resized[table.name]) for table in tables]
+        left = kept_by_width(
+            np.array([size.dim / table.dim for table, size in pairs]),
+            np.array([self.widths.get(table.name, np.nan) for table in tables]),
+        ) * kept_by_precision(np.array([s.bytes_per_value < t.bytes_per_value for t, s in pairs]))
+        hot = (size.hot_share(table.rows) for table, size in pairs)
+        return {
+            t.name: both
+            for t, both in zip(tables, zip(hot, left.tolist(), strict=True), strict=True)
+        }
+
+    def _left(self, part: Part, shrunk: Mapping[str, tuple[float, float]]) -> float:
+        left = 1.0
+        for name, curve in self.curves_by_table(part).items():
+            hot, otherwise = shrunk.get(name, (1.0, 1.0))
+            left *= otherwise * (float(kept_by_rows(curve, hot)) if hot < 1 else 1)
+        return left

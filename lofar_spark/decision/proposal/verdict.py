@@ -1,0 +1,138 @@
+"""How far a retrain has checked a selection, and what it measured."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.decision.selection.blind_spots import blind_spots, unseen_matches, with_lost_ids
+from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.decision.units import counted
+from lofar_spark.errors import listed
+from lofar_spark.runs.exposure import Exposure
+from lofar_spark.runs.plans import resizes_of
+from lofar_spark.runs.record import LabelSummary
+from lofar_spark.runs.selection import Selection
+
+LAST_WORD = "Your own model has the last word: retrain it on this selection first."
+
+
+@dataclass(frozen=True)
+class Check:
+    """`is_complete` means that exactly the plan was retrained, for every label.
+
+    `results` has what a retrain measured for each label, and `retrained` the models of exactly the
+    plan. `needs_tables` means that no retrain can check it until `lofar rank` has its tables.
+    """
+
+    is_complete: bool
+    results: dict[str, str]
+    caveats: list[str]
+    retrained: dict[str, RetrainedSet]
+    needs_tables: bool
+
+    @property
+    def sentences(self) -> list[str]:
+        return [*self.results.values(), *self.caveats]
+
+
+def check(selection: Selection, evidence: Evidence) -> Check:
+    """A retrain counts if it had exactly the kept features and their tables, by any method."""
+    unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
+    results, exact, unchecked, exposure = {}, {}, [], evidence.exposure
+    blind: dict[str, None] = {}
+    unmatched: dict[str, None] = {}
+    # A feature that only --tables names has no column here, so no retrain can include it.
+    trainable = set(selection.keep) & set(evidence.features)
+    resizes = resizes_of(selection.plan, trainable)
+    for label in evidence.record.labels:
+        name = label.name
+        if not (retrained := evidence.retrains.exactly(trainable, name, resizes)):
+            unchecked.append(name)
+            if part := _retrained_part(selection, evidence, name):
+                results[name] = (
+                    f"For {name!r}, only {len(part.features):,} of the kept features were "
+                    f"retrained together: {_result(part, label, exposure)}"
+                )
+            continue
+        cut, exact[name] = with_lost_ids(evidence, retrained), retrained
+        blind |= dict.fromkeys(unlearned := blind_spots(evidence, cut, name))
+        unmatched |= dict.fromkeys(unseen := unseen_matches(evidence, cut, name))
+        start = f"Checked by a retrain for {name!r}"
+        if unlike or unlearned or unseen:
+            unchecked.append(name)
+            how = "on too few rows" if unlearned else "with no input for a match"
+            how = "with other tables" if unlike else how
+            start = f"For {name!r}, the kept features were retrained {how}"
+        results[name] = f"{start}: {_result(retrained, label, exposure)}"
+
+    caveats = []
+    if unchecked:
+        which = f" for {listed(unchecked)}" if len(unchecked) < len(evidence.record.labels) else ""
+        rows = evidence.record.sample_rows
+        support = "." if results else f": it rests on a ranking of {rows:,} rows."
+        caveats.append(f"Not checked by a retrain{which}{support}")
+    caveats += [_rows_trained_on(exposure)] * bool(results)
+    caveats += _gaps(list(blind), list(unmatched), unlike, exposure)
+    return Check(not unchecked, results, [*caveats, LAST_WORD], exact, bool(unlike))
+
+
+def _gaps(
+    blind: list[str], unmatched: list[str], unlike: list[str], exposure: Exposure
+) -> Iterator[str]:
+    if blind:
+        yield _blind_spot_warning(blind, exposure)
+    if unmatched:
+        yield (
+            f"It was not shown the matches of {listed(unmatched)}, so it cannot show what that "
+            "drop costs. To check it, run lofar prepare again, and retrain the match network."
+        )
+    if unlike:
+        yield (
+            f"Retrains use the tables given to lofar rank, and this selection has other ones: "
+            f"{listed(unlike)}. Run lofar rank again with the same --tables, then prepare and "
+            "retrain."
+        )
+
+
+def _rows_trained_on(exposure: Exposure) -> str:
+    rows = round(exposure.rows * exposure.epochs)
+    start = (
+        f"The retrain trained on {rows:,} of the source's {exposure.source_rows:,} labelled rows"
+    )
+    if exposure.can_add_rows or exposure.epochs < 1:
+        return f"{start}."
+    return f"{start}, which is all that the split allows."
+
+
+def _blind_spot_warning(features: list[str], exposure: Exposure) -> str:
+    steps = ["run lofar prepare RUN --rows all"] if exposure.can_add_rows else []
+    if exposure.epochs < 1:
+        steps.append("set model.max_epochs to at least 1")
+    return (
+        f"It saw the IDs of {listed(features)} too seldom to learn them, so it cannot show what "
+        f"that drop costs. To check it, {', '.join(steps)}, and retrain."
+    )
+
+
+def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> RetrainedSet | None:
+    """The set that `--retain-gain` chose for this label, or else the largest within the kept."""
+    candidates = evidence.retrains.by(selection.method, label)
+    parts = [p for p in candidates if p.features < set(selection.keep) and not selection.resized]
+    if share := selection.goal.retain_gain:
+        return next((part for part in parts if part.retains(share)), None)
+    return parts[-1] if parts else None
+
+
+def _result(retrained: RetrainedSet, label: LabelSummary, exposure: Exposure) -> str:
+    result, loss = f"an NE gain of {retrained.gain:.2%}", retrained.test
+    if loss is not None and loss.retained is not None:
+        error = f" ± {loss.retained_error:.1%}" if loss.error else ""
+        result += f", which is {loss.retained:.1%}{error} of the gain with all features,"
+    training_rows = round(exposure.label_rows.get(label.name, 0) * exposure.epochs)
+    seeds = len(retrained.gains)
+    caveat = " One seed cannot show how much training varies." if seeds == 1 else ""
+    return (
+        f"{result} on {label.rows.get('test', 0):,} test rows "
+        f"({training_rows:,} training rows, {counted(seeds, 'seed')}).{caveat}"
+    )

@@ -1,0 +1,125 @@
+"""`--max-bytes`: the most gain that fits, by dropping tables or also by shrinking them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lofar_spark.config.decision import bytes_in
+from lofar_spark.decision.estimate import Estimate
+from lofar_spark.decision.selection.byte_budget import ByteBudget
+from lofar_spark.decision.selection.knapsack import best_fit
+from lofar_spark.decision.selection.pool import Choice, Pool
+from lofar_spark.decision.shrinking.planner import Planner
+from lofar_spark.errors import InputError, listed
+from lofar_spark.estimator.flags import Flag
+from lofar_spark.runs.searches import JOINT, searches_behind
+
+
+@dataclass(frozen=True, eq=False)
+class ByBytes:
+    """It keeps what it has worked out, so that more limits cost little."""
+
+    estimate: Estimate
+    pool: Pool
+    shrink: bool
+
+    def __call__(self, max_bytes: str) -> Choice:
+        estimate, pool = self.estimate, self.pool
+        if estimate.scores.method == JOINT and not estimate.signals:
+            searches_behind(
+                estimate.evidence.run, estimate.scores.provenance
+            )  # Names what is lost.
+        limit = bytes_in(max_bytes, pool.sizes.total)
+        option = f"--max-bytes {max_bytes} ({limit:,} bytes)"
+        if self.least > limit:
+            raise pool.too_much_is_fixed(option, f"{self.least:,} bytes")
+
+        resized = {}
+        if self._planner:
+            plan = self._planner.plan(limit)
+            taken, resized = plan.features & pool.free, plan.resized
+        else:
+            taken = self._by_dropping(limit)
+        if not pool.fixed and not taken:
+            raise self._nothing_to_buy(option, limit)
+        paid = {pool.sizes.table_of[feature].name for feature in taken.union(pool.fixed)}
+        taken |= {f for f in self._clear if pool.sizes.table_of[f].name in paid}
+        return Choice(taken, {name: size for name, size in resized.items() if name in paid})
+
+    @cached_property
+    def least(self) -> int:
+        """The bytes that the fixed features take at the least."""
+        return self._planner.least if self._planner else self.pool.sizes.bytes_of(self.pool.fixed)
+
+    def smallest(self, feature: str) -> int:
+        """The least that this feature's table can take."""
+        table = self.pool.sizes.table_of[feature]
+        return self._planner.smallest.get(table.name, table.bytes) if self._planner else table.bytes
+
+    def warnings(self, choice: Choice) -> Iterator[str]:
+        estimate, scores = self.estimate, self.estimate.scores
+        is_tight = choice.resized or not choice.taken.issuperset(self._offered)
+        if is_tight and not scores.provenance.interaction_aware:
+            yield (
+                f"{scores.method} scores each feature alone, so --max-bytes may buy several cheap "
+                "copies of one signal and drop a large table that nothing replaces. Rank with "
+                "--methods joint, or retrain to check."
+            )
+        if self.shrink and not any(estimate.row_curves.values()):
+            yield (
+                "No table loses rows, since only joint measures what they are worth. For that, run "
+                "lofar rank again with --methods joint."
+            )
+        tables = map(self.pool.sizes.table_of.get, estimate.evidence.flagged(Flag.STILL_RISING))
+        cut = {t.name for t in tables if t and choice.resized.get(t.name, t).rows < t.rows}
+        if cut:
+            yield (
+                f"The gain of {listed(sorted(cut))} still rises with the length of the log, "
+                "so a model that has trained for longer loses more by having fewer table rows."
+            )
+
+    @cached_property
+    def _candidates(self) -> frozenset[str]:
+        return self.pool.free - self.pool.noise
+
+    @cached_property
+    def _clear(self) -> frozenset[str]:
+        return self._candidates.intersection(self.estimate.scores.with_signal())
+
+    @cached_property
+    def _offered(self) -> dict[str, float]:
+        """The candidates that have a positive score, each with its worth to all labels."""
+        worth = self.estimate.scores.worth(self.pool.incumbents).sum(axis=1).to_dict()
+        return {f: worth[f] for f in sorted(self._candidates) if worth[f] > 0}
+
+    @cached_property
+    def _planner(self) -> Planner | None:
+        if not (self.shrink and (self._candidates or self.pool.fixed)):
+            return None
+        return Planner(self.estimate, self._candidates, self.pool.pinned, self.pool.undecided)
+
+    def _by_dropping(self, limit: int) -> frozenset[str]:
+        """With a joint ranking's signals, each is paid for once. Else the scores are summed."""
+        pool, sizes = self.pool, self.pool.sizes
+        if signals := list(self.estimate.signals.values()):
+            return ByteBudget(signals, sizes, limit, pool.fixed, self._candidates).best_set()
+        offers, paid = sizes.pruned(self._offered), {sizes.table_of[f].name for f in pool.fixed}
+        prices = [0 if table.name in paid else table.bytes for table in offers]
+        worths = [sum(self._offered[feature] for feature in table.features) for table in offers]
+        bought = best_fit(prices, worths, limit - self.least)
+        return frozenset(feature for index in bought for feature in offers[index].features)
+
+    def _nothing_to_buy(self, option: str, limit: int) -> InputError:
+        if self._offered and (smallest := min(map(self.smallest, self._offered))) > limit:
+            return InputError(
+                f"{option} holds no table that has a positive score.\n"
+                f"The smallest takes {smallest:,} bytes."
+                + " With --shrink, a part of it may fit."
+                * (not self.shrink)
+            )
+        return InputError(
+            f"--max-bytes has nothing to buy: no feature has a positive "
+            f"{self.estimate.scores.method} score"
+            + (" that fits and is worth its bytes" if self._offered else "")
+            + ".\nSelect with --budget, which goes by rank."
+        )

@@ -1,0 +1,104 @@
+"""What a reader of a selection must be told: its doubts, whom it hurts, and lesser warnings."""
+
+from collections.abc import Collection, Iterator
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.scores import Scores, chance_level
+from lofar_spark.decision.selection.pool import Pool
+from lofar_spark.decision.units import format_gain, format_share
+from lofar_spark.errors import listed
+from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.segments import SegmentGain
+from lofar_spark.runs.dense_inputs import dense_leaks
+
+_NAMED_SEGMENT_COSTS = 3
+
+
+def leak_warnings(evidence: Evidence, kept: Collection[str]) -> list[str]:
+    """At most one for the features and one for the dense inputs, to show ahead of all else."""
+    warnings = []
+    if leaks := [feature for feature in evidence.flagged(Flag.LEAK) if feature in kept]:
+        warnings.append(
+            f"Possible label leak among the kept features: {listed(leaks)}. A feature that is not "
+            "known when the model predicts must go: name it in --drop, or rank with --exclude."
+        )
+    if dense := sorted({name for name, _ in dense_leaks(evidence.record)}):
+        warnings.append(
+            f"Possible label leak among the dense inputs: {listed(dense)}. Beside it, even the "
+            "best features seem to add nothing, in joint and in every trained model. If it is not "
+            "known when the model predicts, rank again with --exclude."
+        )
+    return warnings
+
+
+def doubts_about(evidence: Evidence, scores: Scores, uses_retrains: bool) -> Iterator[str]:
+    """What makes any choice from this ranking inconclusive."""
+    made = scores.provenance
+    if dense_leaks(evidence.record) and (uses_retrains or made.interaction_aware):
+        yield "The choice is inconclusive: it rests on scores that a dense leak may have spoiled."
+    if scores.has_errors and not uses_retrains and not _clear_labels(evidence, scores):
+        yield (
+            f"The choice is inconclusive: no feature's {scores.method} score is clear of chance, "
+            "so their order may be noise. Rank with a larger --sample."
+        )
+
+
+def segment_warnings(evidence: Evidence, method: str, lost: Collection[str]) -> Iterator[str]:
+    """Names the `lost` features that gain at least twice as much in a segment, beyond chance."""
+    gains = {key: found for key, found in evidence.segment_gains(method).items() if key[1] in lost}
+    level = chance_level(sum(len(segments) for _, segments in gains.values()))
+    costs: dict[tuple[str, str], list[tuple[SegmentGain, float, str]]] = {}
+    for (label, feature), (whole, segments) in gains.items():
+        for own in segments:
+            if own.gain > max(2 * whole, max(whole, 0) + level * own.error):
+                costs.setdefault((label, own.name), []).append((own, whole, feature))
+    for (label, name), found in costs.items():
+        (own, whole, feature), *others = sorted(found, key=lambda cost: -cost[0].gain)
+        also = listed((other[2] for other in others), _NAMED_SEGMENT_COSTS)
+        yield (
+            f"Dropping {feature!r} hurts the segment {name!r} ({format_share(own.share)} of the "
+            f"rows) more than the whole: for {label!r} it lowers NE by "
+            f"{format_gain(own.gain, own.error)} there, and by {format_gain(whole)} in all rows."
+            + f" So does dropping {also}."
+            * bool(others)
+        )
+
+
+def lesser_warnings(
+    evidence: Evidence, scores: Scores, pool: Pool, kept: Collection[str]
+) -> Iterator[str]:
+    if not kept:
+        yield "No feature is kept, so the model would have only its dense inputs."
+    if unserved := [label for label in evidence.record.label_names if label not in scores.labels]:
+        yield f"{scores.method} has no ranking for {listed(unserved)}, so the selection ignores it."
+    clear = _clear_labels(evidence, scores)
+    if scores.has_errors and clear and (unclear := [x for x in scores.labels if x not in clear]):
+        yield f"No score for {listed(unclear)} is clear of chance, so we cannot tell what it needs."
+    if pool.incumbents and pool.incumbents.isdisjoint(pool.sizes.table_of):
+        yield "--previous names none of this run's features."
+    elif pool.incumbents and not scores.has_errors:
+        yield f"{scores.method} has no standard errors, so --previous only breaks ties."
+    yield from _relation_warnings(scores, pool, kept)
+
+
+def _clear_labels(evidence: Evidence, scores: Scores) -> list[str]:
+    is_clear = scores.beyond_chance().drop(index=list(evidence.constant), errors="ignore").any()
+    return [label for label in scores.labels if is_clear[label]]
+
+
+def _relation_warnings(scores: Scores, pool: Pool, kept: Collection[str]) -> Iterator[str]:
+    dropped = set(scores.features).difference(pool.free, pool.fixed)
+    relations = scores.relations.values()
+    if covers := sorted(dropped.intersection(c for r in relations for c in r.covered_by.values())):
+        yield (
+            f"{scores.method} ranked other features lower because of {listed(covers)}, which "
+            "--drop removes. For an exact order without, rank again with --exclude."
+        )
+    pairs = {pair for own in relations for pair in own.pairs}
+    split = sorted(
+        (a, b) for pair in pairs for a, b in (pair, pair[::-1]) if a in kept and b not in kept
+    )
+    if split:
+        one, other = split[0]
+        also = f" In all, {len(split):,} pairs are split." * (len(split) > 1)
+        yield f"{one!r} is kept without {other!r}, so what the two gain as a pair is lost.{also}"

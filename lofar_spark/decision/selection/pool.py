@@ -1,0 +1,48 @@
+"""What a goal chooses from, and what it chose."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.errors import InputError, listed
+from lofar_spark.runs.plans import Size
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The candidates. `fixed` features are always kept, and a goal chooses among the `free`.
+
+    No bytes are spent on the `noise`.
+    """
+
+    sizes: TableSizes
+    pinned: tuple[str, ...]
+    undecided: tuple[str, ...]
+    free: frozenset[str]
+    incumbents: frozenset[str]
+    noise: frozenset[str]
+
+    @property
+    def fixed(self) -> list[str]:
+        return [*self.pinned, *self.undecided]
+
+    def too_much_is_fixed(self, limit: str, need: str) -> InputError:
+        lines = [f"{limit} is less than the {need} that must be kept."]
+        if self.pinned:
+            lines.append(f"--keep names {listed(self.pinned)}.")
+        if self.undecided:
+            lines.append(f"The run could not judge {listed(self.undecided)}.")
+        return InputError("\n".join([*lines, "Raise the limit, or let some go with --drop."]))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The free features taken, and the size of each table that shrinks.
+
+    `doubts` are the warnings that make the choice inconclusive.
+    """
+
+    taken: frozenset[str]
+    resized: Mapping[str, Size] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Chooses a size for each table: its rows, its width and its precision."""

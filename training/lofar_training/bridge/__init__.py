@@ -1,0 +1,1 @@
+"""Works on any module that holds TorchRec's `EmbeddingBagCollection` or `EmbeddingCollection`."""

@@ -1,0 +1,191 @@
+"""Permutation importance on a user's trained model, with no retraining."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+from torchrec import JaggedTensor, KeyedTensor
+
+from lofar_spark.config.names import Names
+from lofar_spark.errors import InputError, listed
+from lofar_spark.progress import log
+from lofar_spark.runs.current import current_rankings
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.rankings import MODEL_SHUFFLE, Provenance, Ranking
+from lofar_spark.timing import Stopwatch, Timing
+from lofar_training.bridge.tables import Collection, collections_of, held_tables
+
+B = TypeVar("B")
+Output: TypeAlias = KeyedTensor | dict[str, JaggedTensor]
+Lookups = dict[tuple[int, int], Output]
+"""Each collection's outputs for one batch, by its place in the model and the number of the call."""
+
+_MIN_BATCHES_FOR_ERRORS = 8
+
+
+def shuffle_importance(
+    model: nn.Module,
+    batches: Iterable[B],
+    loss: Callable[[Any, B], Tensor],
+    *,
+    run: str | os.PathLike[str] | None = None,
+    label: str | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """By what share the loss rises when each feature gets the values of other rows, best first.
+
+    `loss(model, batch)` gives the mean loss of a batch of held-out rows. The other rows come from
+    the next batch, so that a batch of one user's rows does not hide that user's features. With 8
+    batches or more, `ne_se` is the standard error over batches.
+
+    With `run`, the result is stored there as the ranking `model_shuffle`, for this `label`.
+    """
+    folder = None if run is None else RunFolder.at(run)
+    stored_as = _label_in(folder, label) if folder else None
+    stopwatch, shuffler = Stopwatch(), _Shuffler(collections_of(model), seed)
+    with _evaluating(model), shuffler.installed(), torch.no_grad():
+        losses = np.array(list(shuffler.losses(batches, lambda batch: loss(model, batch))))
+    if not len(losses):
+        raise InputError("shuffle_importance got no batches.")
+    if not (np.isfinite(losses).all() and losses[:, 1].mean() > 0):
+        raise InputError("the loss must be finite and above 0, as a log loss is.")
+
+    weights = losses[:, :1] / losses[:, 0].sum()
+    rises = (losses[:, 2:] - losses[:, 1:2]) / (weights[:, 0] @ losses[:, 1])
+    found = pd.DataFrame({"feature": shuffler.features, "score": (weights * rises).sum(axis=0)})
+    if len(losses) >= _MIN_BATCHES_FOR_ERRORS:
+        squares = np.square(weights * (rises - found["score"].to_numpy())).sum(axis=0)
+        found["ne_se"] = np.sqrt(squares * len(losses) / (len(losses) - 1))
+    found = found.sort_values(["score", "feature"], ascending=[False, True], ignore_index=True)
+    if folder and stored_as:
+        _store(folder, stored_as, found, stopwatch.read())
+    return found
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+class _Shuffler:
+    """Stands in for the collections' lookups, so that each batch is looked up only once."""
+
+    def __init__(self, collections: Sequence[Collection], seed: int) -> None:
+        self._collections, self._random = collections, torch.Generator().manual_seed(seed)
+        self._keys: dict[str, list[tuple[int, str]]] = {}
+        for place, collection in enumerate(collections):
+            for table in held_tables(collection):
+                for feature, key in table.outputs.items():
+                    self._keys.setdefault(feature, []).append((place, key))
+        self.features = list(self._keys)
+        self._lookups: Lookups = {}
+        self._calls = Counter[int]()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        for place, collection in enumerate(self._collections):
+            collection.forward = partial(self._look_up, place, collection.forward)
+        try:
+            yield
+        finally:
+            for collection in self._collections:
+                del collection.forward
+
+    def losses(self, batches: Iterable[B], loss: Callable[[B], Tensor]) -> Iterator[list[float]]:
+        """For each batch: its rows, its loss, and its loss with each feature shuffled."""
+        first, last = None, None
+        for batch in batches:
+            now = batch, self._loss(loss, batch, {}), self._lookups
+            if last:
+                yield self._shuffled_losses(loss, *last, now[2])
+            first, last = first or now[2], now
+        if last and first:
+            yield self._shuffled_losses(loss, *last, first)
+
+    def _shuffled_losses(
+        self, loss: Callable[[B], Tensor], batch: B, intact: float, own: Lookups, donors: Lookups
+    ) -> list[float]:
+        if not own:
+            raise InputError("loss(model, batch) must run the model, and it looked nothing up.")
+        losses = [float(_rows_in(next(iter(own.values())))), intact]
+        for keys in self._keys.values():
+            seed, lookups = int(torch.randint(2**62, (), generator=self._random)), dict(own)
+            for call in own.keys() & donors.keys():
+                for key in (key for place, key in keys if place == call[0]):
+                    lookups[call] = _replaced(lookups[call], donors[call], key, seed)
+            losses.append(self._loss(loss, batch, lookups))
+        return losses
+
+    def _loss(self, loss: Callable[[B], Tensor], batch: B, lookups: Lookups) -> float:
+        self._lookups, self._calls = lookups, Counter()
+        return float(loss(batch).mean())
+
+    def _look_up(self, place: int, forward: Callable[..., Output], *args: Any, **kw: Any) -> Output:
+        self._calls[place] += 1
+        if (call := (place, self._calls[place])) not in self._lookups:
+            self._lookups[call] = forward(*args, **kw)
+        return self._lookups[call]
+
+
+def _rows_in(output: Output) -> int:
+    if isinstance(output, KeyedTensor):
+        return len(output.values())
+    return len(next(iter(output.values())).lengths())
+
+
+def _replaced(output: Output, donor: Output, key: str, seed: int) -> Output:
+    """Gives each row this key's value in a row of the donor, which the seed picks."""
+    order = torch.randperm(_rows_in(donor), generator=torch.Generator().manual_seed(seed))
+    rows = order[torch.arange(_rows_in(output)) % len(order)]
+    if isinstance(output, KeyedTensor):
+        result = KeyedTensor(output.keys(), output.length_per_key(), output.values().clone())
+        result[key].copy_(donor[key][rows.to(donor[key].device)])
+        return result
+    lists = donor[key]
+    rows = rows.to(lists.lengths().device)
+    lengths = lists.lengths()[rows]
+    shifts = (lists.offsets()[rows] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
+    places = shifts + torch.arange(len(shifts), device=shifts.device)
+    weights = None if lists.weights_or_none() is None else lists.weights()[places]
+    return output | {key: JaggedTensor(lists.values()[places], weights, lengths)}
+
+
+def _label_in(run: RunFolder, label: str | None) -> str:
+    labels = run.read_record().label_names
+    if label is None and len(labels) > 1:
+        raise InputError(
+            f"{run} has the labels {listed(labels)}. Say with label= whose loss it is."
+        )
+    return Names(labels, "label").one(label or labels[0], "label=")
+
+
+def _store(run: RunFolder, label: str, found: pd.DataFrame, timing: Timing) -> None:
+    """Keeps what is stored for the other labels. A feature that the run lacks is left out."""
+    names = Names(run.read_record().columns.features, "feature")
+    spelled = found.assign(feature=found["feature"].map(names.find))
+    if unknown := found["feature"][spelled["feature"].isna()].tolist():
+        if len(unknown) == len(found):
+            raise InputError(f"{run} has none of the model's features, such as {unknown[0]!r}.")
+        log.warning("The run has no %s, so the stored ranking leaves that out.", listed(unknown))
+    rows: dict[str, Any] = {}
+    if earlier := current_rankings(run).get(MODEL_SHUFFLE):
+        rows = {name: earlier.of(name).to_dict("records") for name in earlier.labels}
+    rows[label] = spelled.dropna(subset="feature").to_dict("records")
+    has_errors = all("ne_se" in own[0] for own in rows.values())
+    provenance = Provenance(method=MODEL_SHUFFLE, timing=timing, interaction_aware=True)
+    columns = {"ne_se": pa.float64()} if has_errors else {}
+    run.write_ranking(Ranking.in_order(provenance, dict(sorted(rows.items())), columns))

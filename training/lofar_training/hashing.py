@@ -1,0 +1,47 @@
+"""A table with fewer rows: its hottest IDs keep theirs, and all others are hashed into a few."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from lofar_spark.estimator.id_space import scattered
+from lofar_spark.estimator.lists import PLACEHOLDER, IdLists
+from lofar_spark.metrics import Ints
+from lofar_spark.runs.plans import HASHED_ROWS
+from lofar_spark.runs.shards import RARE_ROW, EncodedTable, Shards
+
+_HASH_BITS = 32
+
+
+@dataclass(frozen=True)
+class RowMap:
+    """For each of a table's rows in the shards, its row in the model, and its ID if that is hot."""
+
+    new_rows: Ints
+    hot_ids: Ints
+
+    @classmethod
+    def of(cls, shards: Shards, table: EncodedTable, hot_share: float) -> "RowMap":
+        """The share is of the log's IDs. Counts come from training rows, and a hash breaks ties.
+
+        The row of the empty list always stays, and that of the rare IDs is one of the hashed ones.
+        """
+        ids, counts = shards.vocabulary(table)
+        hashes, is_id = scattered(ids, _HASH_BITS).astype(np.int64), ids != PLACEHOLDER
+        places = np.lexsort((hashes, -counts, is_id)).argsort() - np.count_nonzero(~is_id)
+        is_hot = places < int(hot_share * max(table.vocabulary, int(is_id.sum())))
+        new_rows = np.where(is_hot, HASHED_ROWS - 1 + is_hot.cumsum(), hashes % HASHED_ROWS)
+        if is_hot.all():
+            new_rows = np.arange(1, table.rows)
+        hot_ids = np.where(is_hot, ids, PLACEHOLDER)
+        return cls(np.append(RARE_ROW, new_rows).astype(np.int32), np.append(PLACEHOLDER, hot_ids))
+
+    @property
+    def rows(self) -> int:
+        return int(self.new_rows.max()) + 1
+
+    def id_lists(self, column: pa.ListArray) -> IdLists:
+        """An ID that shares its row becomes the placeholder, and so matches nothing."""
+        offsets = column.offsets.to_numpy()
+        return IdLists(offsets - offsets[0], self.hot_ids[column.flatten().to_numpy()])
