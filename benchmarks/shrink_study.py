@@ -68,7 +68,8 @@ def study(
     config: str, input: str, out: str, tables: str = "", seeds: int = 3, on_test_rows: bool = False
 ) -> None:
     label = load_section(RankConfig, "rank", config, input=input).label[0]
-    run = ranked(config, input, out, methods="lofar,joint", label=label, tables=tables or None)
+    given = {"tables": tables, "features": "*"} if tables else {}
+    run = ranked(config, input, out, methods="lofar,joint", label=label, **given)
     shards, split = prepared(config, run), Split.TEST if on_test_rows else Split.VALIDATION
     model = load_section(ModelConfig, "model", config).model_copy(update={"dim": None})
 

@@ -1,5 +1,5 @@
 # Tables of the sizes that a production model of KuaiRand's service might have: 23.8 GB in all.
-# The other features' tables are small, and are left to be estimated.
+# The other features' tables are small, and are left to be estimated: rank with --features '*'.
 
 tables:
   - {name: user, rows: 50_000_000, dim: 64, features: [user_id]}

@@ -56,7 +56,7 @@ def _show_frontier(selection: Selection) -> None:
             *("–" if share is None else format_share(share) for share in point.score_kept.values()),
             ", ".join(
                 ["this selection"] * (point.bytes_kept == selection.bytes_kept)
-                + [f"a jump, with more of {point.jump!r}"] * bool(point.jump)
+                + [f"a jump, as {point.jump!r} fits"] * bool(point.jump)
             ),
         ]
         for point in selection.frontier

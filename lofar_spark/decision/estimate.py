@@ -55,7 +55,8 @@ class Estimate:
     scores: Scores
     sizes: TableSizes
     incumbents: frozenset[str] = frozenset()
-    _held: dict[tuple[str, frozenset[str]], _Held] = field(default_factory=dict, init=False)
+    _held: dict[tuple[str, tuple[str, ...]], _Held] = field(default_factory=dict, init=False)
+    _unexplained: dict[tuple[str, frozenset[str]], Floats] = field(default_factory=dict, init=False)
 
     @cached_property
     def signals(self) -> dict[str, Signals]:
@@ -100,7 +101,12 @@ class Estimate:
         self, label: str, kept: frozenset[str], resized: Mapping[str, Size]
     ) -> float | None:
         """None if the label has no gain to keep."""
-        held = self._holding(label, kept)
+        hot = {
+            t.name: resized[t.name].hot_share(t.rows)
+            for t in self.sizes.tables
+            if t.name in resized
+        }
+        held = self._holding(label, self._in_order(kept, hot))
         return min(self.gain_left(held.parts, resized) / held.total, 1) if held.total > 0 else None
 
     def gain_left(self, parts: Iterable[Part], resized: Mapping[str, Size]) -> float:
@@ -113,7 +119,7 @@ class Estimate:
         for label in self.scores.labels:
             # A table that adds nothing to the others is judged by its features' gains alone.
             own = (self.own_part(label, feature, 1e-9) for feature in sorted(kept))
-            for part in (*self._holding(label, kept).parts, *own):
+            for part in (*self._holding(label, self._in_order(kept, hot)).parts, *own):
                 for name, curve in self.curves_by_table(part).items():
                     if name in hot:
                         sums[name] += part.gain * np.array([kept_by_rows(curve, hot[name]), 1])
@@ -148,7 +154,10 @@ class Estimate:
         if not others:
             return None
         own = signals.carried_by(others, index)
-        carried = 1 - float(self._holding(label, kept).unexplained[index])
+        if (label, kept) not in self._unexplained:
+            held = self._holding(label, self._in_order(kept, {}))
+            self._unexplained[label, kept] = held.unexplained
+        carried = 1 - float(self._unexplained[label, kept][index])
         best = int(own.argmax())
         return StandIn(signals.names[others[best]][0], min(float(own[best]), carried), carried)
 
@@ -162,18 +171,23 @@ class Estimate:
         order = dict.fromkeys([*self.scores.order(self.incumbents), *self.sizes.table_of])
         return {f: (self.sizes.table_of[f].bytes, place) for place, f in enumerate(order)}
 
-    def _holding(self, label: str, kept: frozenset[str]) -> _Held:
+    def _in_order(self, kept: frozenset[str], hot: Mapping[str, float]) -> tuple[str, ...]:
+        """A signal that two tables carry is credited to the one that loses fewer rows."""
+        table_of, cheapest = self.sizes.table_of, self.cheapest_first(kept)
+        return tuple(sorted(cheapest, key=lambda feature: -hot.get(table_of[feature].name, 1)))
+
+    def _holding(self, label: str, kept: tuple[str, ...]) -> _Held:
         """The whole gain is that of the kept features, and of what the others would add to them."""
         if (label, kept) in self._held:
             return self._held[label, kept]
         if label in self.signals:
             regression = Regression(self.signals[label])
-            parts = self._added(label, regression, self.cheapest_first(kept))
+            parts = self._added(label, regression, kept)
             unexplained = regression.unexplained()
-            lost = self._added(label, regression, (f for f in self._cheapness if f not in kept))
+            lost = self._added(label, regression, self._cheapness)
             held = _Held(parts, sum(part.gain for part in (*parts, *lost)), unexplained)
         else:
-            worth, carried = self._worth[label], self.scores.carried(sorted(kept), label)
+            worth, carried = self._worth[label], self.scores.carried(dict.fromkeys(kept), label)
             parts = [self.own_part(label, f, worth.get(f, 0) * s) for f, s in carried.items()]
             held = _Held(parts, sum(worth.values()), np.empty(0))
         return self._held.setdefault((label, kept), held)

@@ -46,7 +46,7 @@ def frontier_charts(selection: Selection) -> list[Chart]:
             continue
         notes = [
             f"--max-bytes {plain(p.limit)}: {_size_of(p.features, p.bytes_kept)}"
-            + (f", a jump with more of {plain(p.jump)}" if p.jump else "")
+            + (f", a jump as {plain(p.jump)} fits" if p.jump else "")
             for p in points
         ]
         is_chosen = [point.bytes_kept == selection.bytes_kept for point in points]

@@ -42,7 +42,7 @@ class Cause(StrEnum):
 
 
 class FrontierPoint(Record):
-    """What `--max-bytes` selects at this `limit`. At a jump, `jump` is the table that grew most."""
+    """What `--max-bytes` selects at this `limit`. At a jump, `jump` is the table that enters."""
 
     limit: str
     bytes_kept: int

@@ -12,7 +12,7 @@ from lofar_spark.runs.selection import FrontierPoint
 
 LIMITS = ("1%", "2%", "5%", "10%", "25%", "50%", "75%", "100%")
 _JUMP = 0.05
-"""A rise by this share of the gain, from one limit to the next, is a jump."""
+"""A jump is a rise by this share of the gain, most of whose bytes are one table that enters."""
 
 
 def frontier(
@@ -37,7 +37,8 @@ def frontier(
         sizes = {table.name: choice.resized.get(table.name, table).bytes for table in tables}
         jump = None
         if last_share is not None and share - last_share >= _JUMP:
-            jump = max(sizes, key=lambda name: sizes[name] - last_sizes.get(name, 0))
+            least = (size - sum(last_sizes.values())) / 2
+            jump = next((t for t in sizes if t not in last_sizes and sizes[t] > least), None)
         points.append(
             FrontierPoint(
                 limit=limit, bytes_kept=size, features=len(kept), score_kept=shares, jump=jump

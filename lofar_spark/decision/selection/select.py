@@ -120,7 +120,7 @@ def _pool(
 ) -> Pool:
     pinned, banned = _pins(Names(features, "feature"), settings)
     named = {*pinned, *banned}
-    free = frozenset(features) - named - undecided.keys()
+    free = frozenset(features).difference(named, undecided)
     # An incumbent needs only one standard error, so that a weak feature does not come and go.
     signal = evidence.with_signal(scores) | incumbents.intersection(scores.with_signal(errors=1))
     return Pool(
