@@ -33,15 +33,18 @@ class Logs:
     files: int | None = None
     users: int = 0
     scalars: bool = False
+    hashed: bool = False
 
     @property
     def planted(self) -> AdLogs:
         lists = self.features - 2 * bool(self.users)
-        return AdLogs(self.rows, lists, string_ids=self.string_ids, users=self.users)
+        return AdLogs(
+            self.rows, lists, string_ids=self.string_ids, users=self.users, hashed=self.hashed
+        )
 
     def folder(self, work: Path) -> Path:
         """Writes the logs the first time that they are asked for."""
-        options = {"strings": self.string_ids, "scalars": self.scalars}
+        options = {"strings": self.string_ids, "scalars": self.scalars, "hashed": self.hashed}
         options |= {f"{self.files}-files": self.files, f"{self.users}-users": self.users}
         suffix = "".join(f"-{name}" for name, is_set in options.items() if is_set)
         folder = work / f"logs-{self.rows}x{self.features}{suffix}"

@@ -1,6 +1,6 @@
 """`--shrink` against dropping alone, and against shrinking every table alike, by retraining.
 
-    python -m benchmarks.shrink_study conf/study-kuairand.yaml FILE --out RUN [--tables FILE]
+    python -m benchmarks.shrink_study conf/study-kuairand.yaml FILE RUN [--tables FILE]
 
 It takes the config's first label, and trains each table at its own width. A study that is stopped
 goes on from where it was. Designs are compared on validation rows, so test rows are shown only when

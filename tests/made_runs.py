@@ -10,11 +10,14 @@ from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.selection.select import select_features
+from lofar_spark.ranking.methods.joint import Joint, as_ranked
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.plans import resizes_of
 from lofar_spark.runs.rankings import Provenance, Ranking, best_first
 from lofar_spark.runs.record import Columns, FeederChoice, InputIdentity, LabelSummary, RunRecord
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS
+from lofar_spark.runs.searches import Searched, searches
 from lofar_spark.timing import Timing
 
 ROWS = {"fit": 64_000, "score": 16_000, "validation": 10_000, "test": 10_000}
@@ -80,6 +83,18 @@ def add_ranking(run, method, scores, *, facts=None, columns=None, **provenance):
     run.write_ranking(Ranking.in_order(Provenance(method=method, **provenance), rows, columns))
 
 
+def searched_run(path, results, tables, method="joint", **options):
+    """A run with these labels' joint searches, whose gains alone stand in for `lofar` scores."""
+    alone = {label: {e.feature: e.alone for e in r.entries} for label, r in results.items()}
+    run = made_run(path, alone, tables=tables, **options)
+    for label, found in results.items():
+        searches(run).write(label, Searched(result=found))
+    ranked = as_ranked(run, {label: label for label in results}, lambda _: "a = b")
+    provenance = Provenance(method=method, interaction_aware=True, notes=ranked.notes)
+    run.write_ranking(Ranking.in_order(provenance, ranked.rows, Joint.columns))
+    return run
+
+
 def fingerprint_of(run, *inputs):
     return Fingerprint.of(run.read_record(), inputs)
 
@@ -92,7 +107,9 @@ def change_record(run, *, config=None, columns=None, **fields):
     run.write_record(record.model_copy(update=fields))
 
 
-def add_retrains(run, method, nes, *, label="click", seeds=(0,), error=0.0, seconds=36.0):
+def add_retrains(
+    run, method, nes, *, label="click", seeds=(0,), error=0.0, seconds=36.0, **columns
+):
     """`nes` maps tuples of features to their NE, or to a pair of validation NE and test NE."""
     rows = run.read_retrains().to_pylist()
     for features, ne in nes.items():
@@ -110,10 +127,16 @@ def add_retrains(run, method, nes, *, label="click", seeds=(0,), error=0.0, seco
                 "validation_ne": validation_ne,
                 "validation_ne_vs_all_se": error,
                 "seconds": seconds,
+                **columns,
             }
             for seed in seeds
         ]
     run.write_retrains(pa.Table.from_pylist(rows, RETRAIN_COLUMNS))
+
+
+def add_retrain_of(run, selection, ne, **options):
+    resizes = [resize.model_dump() for resize in resizes_of(selection.plan, selection.keep)]
+    add_retrains(run, "selection", {selection.keep: ne}, resizes=resizes, **options)
 
 
 def add_references(run, full_ne, **options):

@@ -1,5 +1,7 @@
 """Joint searches in this process, with no Spark."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -38,6 +40,7 @@ def searched(
     weights=None,
     backgrounds=None,
     *,
+    segments=None,
     store=None,
     spread=in_series,
 ):
@@ -65,10 +68,9 @@ def searched(
     search = Search(
         SearchArrays(store, "y"), lambda f, rows: id_lists(columns[f].take(rows)), spread
     )
-    training, base = (
-        Training.of(labels, weights, None, fit_rows),
-        None if base_score is None else "base",
-    )
+    members = {name: marks[fit_rows:] for name, marks in (segments or {}).items()}
+    training = replace(Training.of(labels, weights, None, fit_rows), members=members)
+    base = None if base_score is None else "base"
     return search.run(training, {name: facts[name] for name in features}, list(dense), base)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lofar_spark.decision.blind_spots import blind_spots
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.shrinking.options import kept_by_precision, kept_by_rows, kept_by_width
@@ -21,11 +22,15 @@ from lofar_spark.runs.widths import needed_widths
 
 @dataclass(frozen=True)
 class Part:
-    """A share of a label's gain, which takes all these features. Each has a row curve."""
+    """A share of a label's gain, which takes all these features. Each has a row curve.
+
+    A match compares IDs and reads no vector, so it needs neither width nor precision.
+    """
 
     features: Name
     gain: float
     row_curves: tuple[RowCurve, ...]
+    is_match: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,13 +79,22 @@ class Estimate:
 
     @cached_property
     def widths(self) -> dict[str, float]:
-        """The share of its width that a table needs, if that was measured for all its features."""
+        """The share of its width that a table needs, if that was measured for all its features.
+
+        Gates that all closed, or that sat on IDs too rare to learn, have measured no width.
+        """
         ranking = self.evidence.rankings.get(PER_DIMENSION)
         needed = needed_widths(ranking.provenance) if ranking else {}
+        blind = {
+            f
+            for x in self.evidence.record.label_names
+            for f in blind_spots(self.evidence, needed, x)
+        }
         return {
-            table.name: max(needed[feature] for feature in table.features)
+            table.name: most
             for table in self.sizes.tables
-            if all(feature in needed for feature in table.features)
+            if all(feature in needed and feature not in blind for feature in table.features)
+            if (most := max(needed[feature] for feature in table.features))
         }
 
     def own_part(self, label: str, feature: str, gain: float) -> Part:
@@ -195,7 +209,7 @@ class Estimate:
     def _added(self, label: str, regression: Regression, order: Iterable[str]) -> list[Part]:
         signals = self.signals[label]
         return [
-            Part(signals.names[index], gain, signals.row_curves[index])
+            Part(signals.names[index], gain, signals.row_curves[index], signals.is_match[index])
             for feature in order
             if feature in signals.of_feature
             for index, gain in regression.add([feature]).items()
@@ -219,5 +233,6 @@ class Estimate:
         left = 1.0
         for name, curve in self.curves_by_table(part).items():
             hot, otherwise = shrunk.get(name, (1.0, 1.0))
-            left *= otherwise * (float(kept_by_rows(curve, hot)) if hot < 1 else 1)
+            left *= float(kept_by_rows(curve, hot)) if hot < 1 else 1
+            left *= 1 if part.is_match else otherwise
         return left

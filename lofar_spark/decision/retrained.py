@@ -40,7 +40,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class SegmentLoss:
-    """A model on one segment's test rows. `gain` is over dense only, in units of the whole NE."""
+    """A model on one segment's test rows. `gain` is over dense only, in the segment's NE."""
 
     name: str
     share: float

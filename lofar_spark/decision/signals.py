@@ -25,6 +25,7 @@ class Signals:
 
     names: list[Name]
     row_curves: list[tuple[RowCurve, ...]]
+    is_match: list[bool]
     gains: Floats
     correlations: Floats
     of_feature: Mapping[str, list[int]]
@@ -59,6 +60,7 @@ class Signals:
             row_curves=[
                 s.row_curves or tuple(entries[f].row_curve for f in s.features) for s in signals
             ],
+            is_match=[signal.is_match for signal in signals],
             gains=np.array([gain(signal) for signal in signals]).clip(0) / total,
             correlations=correlations + correlations.T + (1 + _RIDGE) * np.eye(len(signals)),
             of_feature=of_feature,

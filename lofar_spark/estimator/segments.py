@@ -7,18 +7,15 @@ import numpy as np
 
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes
 
-MIN_ROWS = 30
-"""With fewer evaluated rows, a standard error cannot be trusted, and no gain is given."""
+MIN_ROWS = 10
+"""With fewer evaluated rows of either class, an error cannot be trusted, and no gain is given."""
 _COLD_FEATURES = 2
 _MIN_COLD_SHARE, _MAX_COLD_SHARE = 0.01, 0.8
 
 
 @dataclass(frozen=True)
 class SegmentGain:
-    """A fall in log loss for a segment's mean row, over the entropy of all rows, and its error.
-
-    It thus compares directly with a fall in NE. `share` is the segment's share of the rows.
-    """
+    """A fall in a segment's own NE, and its error. `share` is the segment's share of the rows."""
 
     name: str
     share: float
@@ -37,7 +34,7 @@ class Segment:
 
     def gain(self, falls: Floats) -> SegmentGain:
         """From the fall in each evaluated row's loss."""
-        own = falls.take(self.rows) / self.whole.entropy
+        own = falls.take(self.rows) / self.outcomes.entropy
         share = self.outcomes.total_weight / self.whole.total_weight
         return SegmentGain(
             self.name, share, self.outcomes.mean(own), self.outcomes.standard_error(own)
@@ -48,9 +45,11 @@ def segments_of(outcomes: Outcomes, members: Mapping[str, Bools]) -> tuple[Segme
     """`members` marks each segment's rows among the evaluated ones."""
     found = []
     for name, is_member in members.items():
-        if len(rows := np.flatnonzero(is_member)) >= MIN_ROWS:
+        rows = np.flatnonzero(is_member)
+        labels = outcomes.positive[rows]
+        if min(np.count_nonzero(labels > 0), np.count_nonzero(labels < 1)) >= MIN_ROWS:
             groups = None if outcomes.groups is None else outcomes.groups[rows]
-            within = Outcomes(outcomes.positive[rows], outcomes.weights[rows], groups)
+            within = Outcomes(labels, outcomes.weights[rows], groups)
             found.append(Segment(name, rows, within, outcomes))
     return tuple(found)
 

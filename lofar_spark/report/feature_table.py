@@ -59,7 +59,7 @@ def feature_columns(evidence: Evidence, selection: Selection, sizes: TableSizes)
             ["" if share is None else format_share(share) for share in coverage],
         ),
         Column("Flags", "flags", [flags or None for flags in each(evidence.flags)]),
-        Column("Error", "prose", [error and error[:300] for error in failures]),
+        Column("Error", "name", [error and error[:300] for error in failures]),
         *(
             Column(method, "number", each(_places(other)), group="Place by")
             for method, other in evidence.all_scores.items()

@@ -70,7 +70,7 @@ def _best_features(rows: pd.DataFrame, label: str, scores: Scores) -> Chart:
     names = {
         "name": "Rank",
         "tickvals": numbers(rows["rank"]),
-        "ticktext": [f"{plain(str(name), 24)} · {row.decision}" for name, row in rows.iterrows()],
+        "ticktext": [f"{plain(str(name), 28)} · {row.decision}" for name, row in rows.iterrows()],
         "range": [rows["rank"].max() + 0.6, rows["rank"].min() - 0.6],
         "showgrid": False,
         "zeroline": False,

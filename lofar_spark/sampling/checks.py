@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from lofar_spark.columns.labels import Label
-from lofar_spark.errors import InputError, Problems
+from lofar_spark.errors import InputError, Problems, listed
+from lofar_spark.estimator.segments import MIN_ROWS, segments_of
 from lofar_spark.runs.record import LabelSummary, lack_for_retrain
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 from lofar_spark.runs.targets import effective_training_rows
@@ -92,6 +93,14 @@ def sample_warnings(
                 )
         if label.kind == "binary" and (rates := _differing_rates(label)):
             yield f"The positive rate of {label.name!r} differs between roles: {rates}."
+    for label in labels if sample.segments else ():
+        rows = np.concatenate([sample.rows(role, label.name) for role in scored])
+        found = segments_of(sample.outcomes(label.name, rows), sample.members(rows))
+        if small := sorted(sample.segments.keys() - {segment.name for segment in found}):
+            yield (
+                f"The segment {listed(small)} has under {MIN_ROWS} positive or negative rows of "
+                f"{label.name!r} to score on, so its gains are not given."
+            )
     if lack := lack_for_retrain(labels):
         yield lack
     if groups := sample.facts.row_groups:

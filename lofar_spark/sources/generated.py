@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.estimator.id_space import scattered
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.storage import Location
 
@@ -52,7 +53,8 @@ class AdLogs:
 
     Half the features carry signal, and the strongest tenth have `copies` copies each. With
     `users`, there are two more features, both scalars of that many equally likely IDs: `user_id`
-    has a strong effect, and `visitor_id` has none.
+    has a strong effect, and `visitor_id` has none. With `hashed`, IDs take all 64 bits, and
+    vocabularies reach a million.
     """
 
     rows: int
@@ -61,6 +63,7 @@ class AdLogs:
     copies: int = 1
     string_ids: bool = False
     users: int = 0
+    hashed: bool = False
 
     def truth(self) -> list[PlantedFeature]:
         planted = self._list_features()
@@ -108,7 +111,7 @@ class AdLogs:
         return PlantedFeature(
             name=name,
             kind="signal" if signal[0] else "noise",
-            vocabulary=int(10 ** random.uniform(1, 5.5)),
+            vocabulary=int(10 ** random.uniform(1, 6 if self.hashed else 5.5)),
             coverage=random.uniform(0.35, 1),
             extra_length=random.uniform(0, 0.38),
             signal=signal,
@@ -163,6 +166,8 @@ class AdLogs:
     def _ids(self, ranks: Ints, salt: int) -> pa.Array:
         # An odd multiplier scatters the ranks without merging any, so order says nothing.
         ids = pa.array(((ranks + 1) * 0x9E3779B1 + salt * 0x632BE5AB) & (2**40 - 1))
+        if self.hashed:
+            ids = pa.array(scattered(ids.to_numpy(), 64).view(np.int64))
         return ids.cast(pa.string()) if self.string_ids else ids
 
 

@@ -47,9 +47,7 @@ def test_select_leads_with_the_recommendation_and_says_that_it_is_unchecked(lofa
     status, output, _ = lofar("select", run, "--budget", 1)
 
     assert (status, kept(run)) == (0, ["a"])
-    assert output.splitlines()[0] == (
-        "Keep 1 of 4 features (1 kB) and drop 3, which frees 3 kB, 75.0% of the embedding bytes."
-    )
+    assert output.splitlines()[0] == ("Drop 3 of 4 tables, which frees 3 kB of 4 kB (75.0%).")
     assert "Not checked by a retrain: it rests on a ranking of 100,000 rows." in output
     assert "Your own model has the last word" in output
 
@@ -109,7 +107,7 @@ def test_the_example_config_serves_all_three_commands(lofar, run):
 
 def test_names_and_paths_stay_text_on_the_terminal(lofar, tmp_path):
     folder = tmp_path / "my run; $(x)"
-    made_run(folder, {"[red]\x1b[2J:smile:": {"[bold]a\x1b[0m": 0.2, "b": 0.1}, "like": {"b": 0.1}})
+    made_run(folder, {"[red]\x1b[2J:smile:": {"[bold]a\x1b[0m": 0.1, "b": 0.2}, "like": {"b": 0.1}})
 
     _, output, messages = lofar("select", folder, "--budget", 1)
 

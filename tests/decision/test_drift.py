@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,7 +8,8 @@ from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.overlap import jaccard, jaccard_by_size
 from lofar_spark.errors import InputError
 from lofar_spark.runs.selection import selection_file
-from tests.made_runs import made_run, select
+from tests.made_runs import made_run, searched_run, select
+from tests.searches import drawn, searched, signs
 
 BEFORE = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}
 
@@ -68,3 +70,27 @@ def test_the_jaccard_curve_equals_the_similarity_of_each_pair_of_tops(first, sec
     expected = [jaccard(first[:size], second[:size]) for size in range(1, 8)]
 
     assert jaccard_by_size(first, second) == expected
+
+
+def test_a_constant_column_does_not_move(tmp_path):
+    facts = {"same": {"flags": ["constant"], "ne_se": 1e-8}}
+    runs = (made_run(tmp_path / str(s), {"a": 0.1, "same": s}, facts=facts) for s in (0.0, 1e-5))
+
+    assert compare_runs(*map(Evidence.read, runs), None, 1).labels[0].moved == []
+
+
+def test_near_copies_that_swap_places_do_not_move(tmp_path):
+    item = np.random.default_rng(0).integers(40, size=20_000)
+    near, labels = np.where(np.arange(len(item)) % 100, item, 0), drawn(signs(item))
+    a, b = (
+        searched_run(
+            tmp_path / order,
+            {"y": searched(dict(zip(order, [item, near], strict=True)), labels)},
+            (),
+        )
+        for order in ("ab", "ba")
+    )
+
+    [drift] = compare_runs(Evidence.read(a), Evidence.read(b), None, 1).labels
+
+    assert (names(drift.entered), drift.moved) == (["b"], [])

@@ -1,13 +1,13 @@
+import re
+
 import numpy as np
 import pytest
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError
-from lofar_spark.ranking.methods.joint import Joint, as_ranked
 from lofar_spark.report.page import write_report
-from lofar_spark.runs.rankings import Provenance, Ranking
-from lofar_spark.runs.searches import Searched, searches
-from tests.made_runs import AWKWARD_NAMES, made_run, select, table, written
+from lofar_spark.runs.searches import searches
+from tests.made_runs import AWKWARD_NAMES, searched_run, select, table, written
 from tests.searches import drawn, searched, signs
 
 SIZES = {"item": 1000, "item_copy": 600, "category": 10, "weak": 100, "left": 30, "right": 30}
@@ -29,15 +29,10 @@ def result(columns):
 
 
 def joint_run(path, results, sizes=SIZES, method="joint"):
-    alone = {label: {e.feature: e.alone for e in r.entries} for label, r in results.items()}
-    tables = [table(name, sizes.get(name, 1)) for name in next(iter(alone.values()))]
-    run = made_run(path, alone, tables=tables)
-    for label, found in results.items():
-        searches(run).write(label, Searched(result=found))
-    ranked = as_ranked(run, {label: label for label in results}, lambda _: "a = b")
-    provenance = Provenance(method=method, interaction_aware=True, notes=ranked.notes)
-    run.write_ranking(Ranking.in_order(provenance, ranked.rows, Joint.columns))
-    return run
+    tables = [
+        table(e.feature, sizes.get(e.feature, 1)) for e in next(iter(results.values())).entries
+    ]
+    return searched_run(path, results, tables, method)
 
 
 @pytest.fixture
@@ -165,8 +160,10 @@ def test_the_report_names_covers_and_pairs_as_text(tmp_path, columns):
     logits = signs(columns["item"]) + 0.5 * signs(columns["left"]) * signs(columns["right"])
     run = joint_run(tmp_path, {"click": searched(features, drawn(logits))})
     page = write_report(run).read_bytes().decode()
-    assert 'left<td>is paired with<td class="wide">right' in page
-    assert 'a<td>covers<td class="wide">z&lt;script&gt;' in page
+    assert re.search(
+        r"left crossed with right\s+<td[^>]*>0\.\d+ ± .*\s+<td[^>]*>both are kept", page
+    )
+    assert "z&lt;script&gt;" in page.partition('id="covers"')[2].partition("</table>")[0]
     assert script not in page
     assert Evidence.read(run).scores().relations["click"].covered_by == {f"z{script}": "a"}
 

@@ -19,7 +19,7 @@ def test_a_newcomer_within_the_error_does_not_displace_a_kept_feature(tmp_path, 
 
     assert select(run, **goal).keep == ("top", "new")
     assert (selection.keep, selection.entered, selection.left) == (("top", "old"), (), ())
-    assert "kept from --previous" in selection.reasons["old"]
+    assert selection.causes["old"] == selection.causes["new"] == "previous"
 
 
 @pytest.mark.parametrize("goal", GOALS)

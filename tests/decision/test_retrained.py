@@ -1,7 +1,8 @@
 import pytest
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.verdict import LAST_WORD, check, recommendation
+from lofar_spark.decision.proposal.summary import headline
+from lofar_spark.decision.proposal.verdict import LAST_WORD, check
 from lofar_spark.errors import InputError
 from tests.made_runs import add_ranking, add_references, add_retrains, made_run, select
 
@@ -47,7 +48,7 @@ def test_an_error_larger_than_the_loss_allowed_is_inconclusive(run):
     assert not select(run, retain_gain=0.97).inconclusive
     selection = select(run, retain_gain=0.99)
     assert selection.inconclusive
-    assert recommendation(selection).startswith("Inconclusive")
+    assert headline(selection).startswith("Inconclusive")
 
 
 def test_seeds_that_disagree_make_a_choice_inconclusive(run):
@@ -91,7 +92,7 @@ def test_two_labels_get_the_union_which_itself_is_not_checked(tmp_path):
 
     assert set(selection.keep) == {"a", "b", "d"}
     assert not result.is_complete
-    assert "For 'click', only 1 of the kept features" in result.sentences[1]
+    assert "For 'click', only 1 of the kept features" in result.results["click"]
 
 
 def test_a_feature_ranked_after_the_retrains_is_not_dropped_by_them(run):
@@ -118,5 +119,5 @@ def test_a_selection_is_checked_by_its_exact_features_whatever_the_method(run):
     after = checked(run, selection)
 
     assert (before.is_complete, after.is_complete) == (False, True)
-    assert before.sentences[0] == "Not checked by a retrain."
+    assert before.caveats[0] == "Not checked by a retrain."
     assert before.sentences[-1] == after.sentences[-1] == LAST_WORD

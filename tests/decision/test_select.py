@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lofar_spark.config.decision import bytes_in
-from lofar_spark.decision.proposal.verdict import recommendation
+from lofar_spark.decision.proposal.summary import headline
 from lofar_spark.errors import InputError
 from tests.made_runs import add_ranking, made_run, select, table, written
 
@@ -15,8 +15,13 @@ def test_a_budget_keeps_the_best_and_explains_every_feature(tmp_path):
     selection = select(made_run(tmp_path, SCORES), budget=2)
 
     assert (selection.keep, selection.drop) == (("a", "b"), ("c", "d"))
-    assert selection.reasons["b"] == "rank 2 for click, within the budget"
-    assert selection.reasons["c"] == "rank 3 for click, outside the budget"
+    assert (
+        selection.reasons["b"]
+        == "Kept, in a table of 6.4 kB. At rank 2, it lowers NE for 'click' by 0.30000 ± 0.00100."
+    )
+    assert selection.reasons["c"].startswith(
+        "Dropped, which frees 6.4 kB. The budget of 2 is filled"
+    )
 
 
 def test_pins_count_against_the_budget(tmp_path):
@@ -71,7 +76,7 @@ def test_dropping_three_of_a_shared_tables_four_features_saves_nothing(tmp_path)
 
     assert len(selection.drop) == 3
     assert selection.bytes_kept == selection.bytes_total == 1_000
-    assert "frees 0 bytes" in recommendation(selection)
+    assert "frees 0 bytes" in headline(selection)
 
 
 def test_a_pinned_features_table_brings_its_other_features_for_free(tmp_path):
@@ -104,7 +109,8 @@ def test_max_bytes_holds_its_limit_and_is_within_1_percent_of_brute_force(tmp_pa
 
     subsets = (kept for count in range(10) for kept in combinations(features, count))
     optimum = max(worth(kept) for kept in subsets if size(kept) <= limit)
-    selection = select(made_run(tmp_path, scores, tables=tables), max_bytes=str(limit))
+    exact = {feature: {"ne_se": 0.0} for feature in features}
+    selection = select(made_run(tmp_path, scores, tables=tables, facts=exact), max_bytes=str(limit))
 
     assert selection.bytes_kept == size(selection.keep) <= limit
     assert worth(selection.keep) >= 0.99 * optimum
@@ -133,7 +139,7 @@ def test_without_tables_sizes_come_from_the_vocabulary_with_a_warning(tmp_path):
 
     assert (selection.bytes_kept, selection.bytes_total) == (1_000 * 16 * 4, 1_100 * 16 * 4)
     assert "understates the largest tables" in selection.warnings[0]
-    assert "an estimated" in recommendation(selection)
+    assert "an estimated" in headline(selection)
 
 
 def test_tables_given_to_select_replace_the_runs_and_gaps_are_named(tmp_path):

@@ -1,47 +1,14 @@
 """The report in headless Chromium, opened from a file as a colleague would open it."""
 
-import os
-import shutil
-from contextlib import contextmanager
-from pathlib import Path
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from lofar_spark.config.decision import Prices
-from lofar_spark.report.page import write_report
 from lofar_spark.runs.selection import selection_file
 from tests.made_runs import AWKWARD_NAMES, add_ranking, full_study, made_run, select
+from tests.report.pages import column, opened
 
 FEATURES = 250
 LABELS = ("click", "<b onclick=alert(3)>buy</b>")
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    if chromium is None and not os.environ.get("CI"):
-        pytest.skip("there is no Chromium on PATH")
-    assert chromium, "CI has to install Chromium"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@contextmanager
-def opened(browser, run, prices=None):
-    """Yields the drawn page, and a list that collects whatever it should not have done."""
-    url = Path(write_report(run, prices).url).as_uri()
-    faults = []
-    with browser.new_context(offline=True, viewport={"width": 1280, "height": 900}) as context:
-        page = context.new_page()
-        page.on("console", lambda m: m.type in ("error", "warning") and faults.append(m.text))
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("request", lambda request: request.url != url and faults.append(request.url))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.goto(url)
-        page.wait_for_selector("body[data-drawn]")
-        yield page, faults
 
 
 @pytest.fixture(scope="module")
@@ -57,18 +24,13 @@ def study(browser, tmp_path_factory):
 @pytest.fixture
 def page(study):
     page, faults = study
-    page.fill("#search", "")
+    page.fill("#features input", "")
     yield page
     assert faults == []
 
 
-def column(page, title):
-    place = page.locator("#feature-table th").all_text_contents().index(title)
-    return page.locator(f"#feature-table td:nth-child({place + 1})").all_text_contents()
-
-
 def sort_by(page, title):
-    page.locator("#feature-table th").get_by_text(title, exact=True).click()
+    page.locator("#feature-list th").get_by_text(title, exact=True).click()
 
 
 @pytest.mark.parametrize(
@@ -100,15 +62,15 @@ def test_the_gain_curves_show_the_spread_over_seeds(page):
 
 
 def test_search_finds_a_feature_past_the_first_rows(page):
-    page.fill("#search", "HISTORY_24")
+    page.fill("#features input", "HISTORY_24")
 
     expected = {f"user_history_{n}_ids" for n in (24, 240, 241, 242)}
     assert set(column(page, "Feature")) == expected
-    assert page.inner_text("#count") == f"4 of {FEATURES}"
+    assert page.inner_text("#features [role=status]") == f"4 of {FEATURES}"
 
 
 def test_a_click_on_a_heading_sorts_all_rows_by_number_and_a_second_reverses(page):
-    page.click("#show-all")
+    page.click("#features .show-all")
     sort_by(page, "IDs seen")
     rising = [int(text.replace(",", "")) for text in column(page, "IDs seen")]
     sort_by(page, "IDs seen")
@@ -120,21 +82,21 @@ def test_a_click_on_a_heading_sorts_all_rows_by_number_and_a_second_reverses(pag
 
 @pytest.mark.parametrize("name", AWKWARD_NAMES)
 def test_a_name_stays_text_in_the_table_and_on_the_axis(page, name):
-    page.fill("#search", name)
+    page.fill("#features input", name)
 
     assert column(page, "Feature") == [name]
-    assert name in page.locator("#ranking .ytick").all_text_contents()
+    assert f"{name} · keep" in page.locator("#ranking .ytick").all_text_contents()
 
 
 def test_a_name_stays_text_in_a_tooltip_a_legend_and_a_title(page):
     chart = page.locator("#ranking .chart").first
     names = chart.locator(".ytick").all_text_contents()
-    chart.locator(".point").nth(names.index(AWKWARD_NAMES[0])).hover(force=True)
+    chart.locator(".point").nth(names.index(f"{AWKWARD_NAMES[0]} · keep")).hover(force=True)
 
     assert chart.locator(".hovertext").text_content().startswith(AWKWARD_NAMES[0])
     assert "lofar vs <i>own@lofar-2" in page.locator("#overlap .legendtext").all_text_contents()
     assert LABELS[1] in page.locator("#quality h3").all_text_contents()
-    assert page.locator("main :is(a, img, u, [onclick])").count() == 0
+    assert page.locator("main :is(a[href='#x'], img, u, [onclick])").count() == 0
 
 
 @pytest.mark.parametrize(
@@ -150,5 +112,5 @@ def test_a_name_stays_text_in_a_tooltip_a_legend_and_a_title(page):
 def test_a_bare_run_has_a_working_page(browser, tmp_path, method, scores):
     with opened(browser, made_run(tmp_path, scores, method=method)) as (page, faults):
         assert sorted(column(page, "Feature")) == sorted(scores)
-        assert page.inner_text("h1").startswith("Keep")
+        assert page.inner_text("h1").endswith(".")
     assert faults == []

@@ -24,7 +24,7 @@ def words_of(run):
 def test_with_no_selection_the_page_opens_with_what_clears_the_noise_floor(tmp_path):
     words = words_of(made_run(tmp_path, SCORES))
 
-    assert words.startswith("Keep 2 of 4 features (12.8 kB) and drop 2")
+    assert words.startswith("Drop 2 of 4 tables, which frees 12.8 kB of an estimated 25.6 kB")
     assert "This is a suggestion" in words
     assert not (tmp_path / "selection.json").exists()
 
@@ -32,7 +32,7 @@ def test_with_no_selection_the_page_opens_with_what_clears_the_noise_floor(tmp_p
 def test_a_suggestion_that_drops_much_of_the_score_is_called_inconclusive(tmp_path):
     run = made_run(tmp_path, SCORES, facts={"b": {"ne_se": 0.2}})
 
-    assert words_of(run).startswith("Inconclusive, but the best guess is to keep 1 of 4")
+    assert words_of(run).startswith("Inconclusive, but the best guess is to drop 3 of 4")
 
 
 def test_conclusive_retrains_decide_the_suggestion(tmp_path):
@@ -40,7 +40,7 @@ def test_conclusive_retrains_decide_the_suggestion(tmp_path):
     add_references(run, 0.9)
     add_retrains(run, "lofar", {("a",): 0.9})
 
-    assert words_of(run).startswith("Keep 1 of 4 features")
+    assert words_of(run).startswith("Drop 3 of 4 tables")
 
 
 def test_the_page_shows_the_stored_selection_with_the_tables_that_it_used(tmp_path):
@@ -51,7 +51,7 @@ def test_the_page_shows_the_stored_selection_with_the_tables_that_it_used(tmp_pa
 
     words = words_of(run)
 
-    assert words.startswith("Keep 3 of 4 features (12 GB) and drop 1, which frees 4 GB")
+    assert words.startswith("Drop 1 of 4 tables, which frees 4 GB of 16 GB")
     assert "suggestion" not in words
 
 
@@ -72,8 +72,8 @@ def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
 
     words = words_of(run)
 
-    assert words.startswith("Keep 2 of 4")
-    assert "selection.json was made from an earlier ranking" in words
+    assert words.startswith("selection.json was made from an earlier ranking")
+    assert "That keeps 2 of 4" in words
 
 
 def test_a_damaged_selection_does_not_stop_the_report(tmp_path):

@@ -214,7 +214,8 @@ def test_format_1_results_stay_current_when_run_json_is_written_again(format_1):
 
     assert results.record.format_version == 2
     assert list(results.rankings.current) == ["coverage", "joint", "lofar"]
-    assert results.retrains.current == pq.read_table(f"{format_1}/retrains.parquet")
+    stored = pq.read_table(f"{format_1}/retrains.parquet")
+    assert results.retrains.current.select(stored.column_names) == stored
     assert results.selection.current.keep == ("device_bought_cities", "page_liked_keywords")
 
 

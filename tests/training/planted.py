@@ -100,8 +100,8 @@ def planted_logs(rows, seed=0):
     return ids | {name: both.tolist() for name, both in lists.items()} | {"price": price}, click
 
 
-def write_ranking(shards, method, order):
-    rows = [{"feature": name, "score": -place} for place, name in enumerate(order)]
+def write_ranking(shards, method, order, first=0):
+    rows = [{"feature": name, "score": first - place} for place, name in enumerate(order)]
     by_label = dict.fromkeys(shards.record.label_names, rows)
     shards.run.write_ranking(Ranking.in_order(Provenance(method=method), by_label))
 

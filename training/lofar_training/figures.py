@@ -72,8 +72,8 @@ class HeldOut:
             }
 
 
-def _calibration(predictions: Floats, outcomes: Outcomes) -> float | None:
-    return outcomes.mean(predictions) / outcomes.positive_rate if outcomes.positive_rate else None
+def _calibration(predictions: Floats, outcomes: Outcomes) -> float:
+    return outcomes.mean(predictions) / outcomes.positive_rate
 
 
 def cold_rows(shards: Shards) -> dict[str, Bools]:

@@ -130,7 +130,9 @@ def _cost(selection: Selection, evidence: Evidence, check: verdict.Check) -> Ite
 def _hurt(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
     named = [*measured_harm(check), *selection.hurt]
     yield from named
-    if not named:
+    if selection.resized and not check.retrained:
+        yield "Only a retrain can tell what shrinking costs each segment of the rows."
+    elif not named:
         gains = evidence.segment_gains(selection.method).values()
         segments = {own.name for _, found in gains for own in found}
         segments |= {own.name for one in check.retrained.values() for own in one.segments}

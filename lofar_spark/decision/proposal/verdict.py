@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lofar_spark.decision.blind_spots import unlearned, unseen_matches, with_lost_ids
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
-from lofar_spark.decision.selection.blind_spots import blind_spots, unseen_matches, with_lost_ids
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted
 from lofar_spark.errors import listed
@@ -56,12 +56,12 @@ def check(selection: Selection, evidence: Evidence) -> Check:
                 )
             continue
         cut, exact[name] = with_lost_ids(evidence, retrained), retrained
-        blind |= dict.fromkeys(unlearned := blind_spots(evidence, cut, name))
+        blind |= dict.fromkeys(too_rare := unlearned(evidence, retrained))
         unmatched |= dict.fromkeys(unseen := unseen_matches(evidence, cut, name))
         start = f"Checked by a retrain for {name!r}"
-        if unlike or unlearned or unseen:
+        if unlike or too_rare or unseen:
             unchecked.append(name)
-            how = "on too few rows" if unlearned else "with no input for a match"
+            how = "on too few rows" if too_rare else "with no input for a match"
             how = "with other tables" if unlike else how
             start = f"For {name!r}, the kept features were retrained {how}"
         results[name] = f"{start}: {_result(retrained, label, exposure)}"

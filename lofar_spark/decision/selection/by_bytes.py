@@ -96,7 +96,12 @@ class ByBytes:
     def _planner(self) -> Planner | None:
         if not (self.shrink and (self._candidates or self.pool.fixed)):
             return None
-        return Planner(self.estimate, self._candidates, self.pool.pinned, self.pool.undecided)
+        fixed, unjudged = self.pool.fixed, self.pool.unjudged
+        pinned, undecided = (
+            [f for f in fixed if f not in unjudged],
+            [f for f in fixed if f in unjudged],
+        )
+        return Planner(self.estimate, self._candidates, pinned, undecided)
 
     def _by_dropping(self, limit: int) -> frozenset[str]:
         """With a joint ranking's signals, each is paid for once. Else the scores are summed."""

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from lofar_spark.decision.blind_spots import unlearned, unseen_matches, with_lost_ids
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import Loss, RetrainedSet, Retrains
 from lofar_spark.decision.scores import Scores
-from lofar_spark.decision.selection.blind_spots import blind_spots, unseen_matches, with_lost_ids
 from lofar_spark.decision.selection.pool import Choice, Pool
 from lofar_spark.decision.units import format_share
 from lofar_spark.errors import InputError, listed
@@ -104,8 +104,7 @@ def _is_allowed(evidence: Evidence, pool: Pool, retrained: RetrainedSet) -> bool
 
 def _is_checked(evidence: Evidence, retrained: RetrainedSet) -> bool:
     cut = with_lost_ids(evidence, retrained)
-    label = retrained.label
-    return not (blind_spots(evidence, cut, label) or unseen_matches(evidence, cut, label))
+    return not (unlearned(evidence, retrained) or unseen_matches(evidence, cut, retrained.label))
 
 
 def _comparable_sets(

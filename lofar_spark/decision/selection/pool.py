@@ -12,7 +12,8 @@ from lofar_spark.runs.plans import Size
 class Pool:
     """The candidates. `fixed` features are always kept, and a goal chooses among the `free`.
 
-    No bytes are spent on the `noise`.
+    No bytes are spent on the `noise`. The `unjudged` are the `undecided`, and their like that the
+    user has named.
     """
 
     sizes: TableSizes
@@ -21,6 +22,7 @@ class Pool:
     free: frozenset[str]
     incumbents: frozenset[str]
     noise: frozenset[str]
+    unjudged: frozenset[str]
 
     @property
     def fixed(self) -> list[str]:

@@ -131,6 +131,7 @@ def _pool(
         incumbents=incumbents,
         # If all is noise, the selection is a best guess, and says so.
         noise=evidence.constant | (free - signal if signal else frozenset()),
+        unjudged=frozenset(undecided),
     )
 
 

@@ -26,9 +26,13 @@ _CURVE_POINTS = np.array([0, *reversed(ROW_SHARES), 1])
 
 
 def kept_by_rows(curve: RowCurve, hot_shares: Floats | float) -> Floats:
-    """The curve is concave, so a straight line between its points errs on the safe side."""
-    gains = (0, *reversed(curve), 1) if curve else _CURVE_POINTS
-    return np.asarray(np.interp(hot_shares, _CURVE_POINTS, gains))
+    """Interpolates the curve. Past its first point, it rises no more steeply than before that.
+
+    Any cut loses the IDs that training never saw, so the curve may jump at a share of 1.
+    """
+    half, quarter, *_ = curve = curve or ROW_SHARES
+    gains = 0, *reversed(curve), min(half + 2 * (half - quarter), 1)
+    return np.where(np.less(hot_shares, 1), np.interp(hot_shares, _CURVE_POINTS, gains), 1.0)
 
 
 def kept_by_width(shares: Floats | float, needed: Floats | float) -> Floats:
@@ -95,11 +99,12 @@ class Options:
         """[T, R × W × P]."""
         return np.rint(_outer(self.rows, self.dims, self.value_bytes)).astype(np.int64)
 
-    def values(self, by_rows: Floats) -> Floats:
-        """[T, R × W × P], from each table's gain at each number of rows."""
+    def values(self, of_vectors: Floats, of_matches: Floats) -> Floats:
+        """[T, R × W × P], from each table's two kinds of gain at each number of rows."""
         by_width = kept_by_width(self.dims / self.dims[:, :1], self.needed_widths)
         by_precision = kept_by_precision(self.value_bytes < self.value_bytes[:, :1])
-        return _outer(by_rows, by_width, by_precision)
+        repeated = np.repeat(of_matches, by_width.shape[1] * by_precision.shape[1], axis=1)
+        return np.asarray(_outer(of_vectors, by_width, by_precision) + repeated)
 
     def sizes(self, tables: Ints, options: Ints) -> list[Size]:
         measures = self.rows, self.dims, self.value_bytes

@@ -1,19 +1,21 @@
 """Gives each table the size at which all together keep the most gain within a byte limit."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lofar_spark.decision.estimate import Estimate, Part
 from lofar_spark.decision.shrinking.multiple_choice import MultipleChoice
 from lofar_spark.decision.shrinking.options import Options, kept_by_rows
-from lofar_spark.estimator.joint.results import ALONE_SHARE
+from lofar_spark.decision.signals import Signals
+from lofar_spark.estimator.joint.results import ALONE_SHARE, ROW_SHARES
 from lofar_spark.runs.plans import Size
 
 _PINNED_WORTH, _UNDECIDED_WORTH = 0.01, 1.0
 """An undecided feature may hold all the gain, so its table is the last to shrink."""
 _MAX_REPAIRS = 3
+_NEAR_COPY = 0.95
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,9 @@ class Planner:
         for label in [x for x in scores.labels if is_clear[x]] or scores.labels:
             parts = estimate.parts(label, order)
             if signals := estimate.signals.get(label):
-                alone = ((f, signals.gains[signals.own[f]]) for f in order if f in signals.own)
-                parts += [estimate.own_part(label, f, ALONE_SHARE * g) for f, g in alone if g > 0]
+                parts += _alone_parts(signals, order)
             total = sum(part.gain for part in parts)
-            yield from (Part(p.features, p.gain / total, p.row_curves) for p in parts)
+            yield from (replace(part, gain=part.gain / total) for part in parts)
 
     def _knapsack(self, parts: Sequence[Part]) -> MultipleChoice:
         """A pair counts in full for both its tables, since either can lose it.
@@ -86,14 +87,15 @@ class Planner:
         The last option is to drop the table. Where that is not allowed, it repeats the first.
         """
         hot_shares = self._options.hot_shares
-        by_rows = np.zeros(hot_shares.shape)
+        of_vectors, of_matches = np.zeros((2, *hot_shares.shape))
         for part in parts:
             for name, curve in self._estimate.curves_by_table(part).items():
-                index = self._index[name]
+                index, by_rows = self._index[name], of_matches if part.is_match else of_vectors
                 by_rows[index] += part.gain * kept_by_rows(curve, hot_shares[index])
         stays = np.array([not self._fixed.isdisjoint(table.features) for table in self._tables])
         sizes = np.column_stack([self._bytes, self._bytes[:, 0] * stays])
-        return MultipleChoice(sizes, np.pad(self._options.values(by_rows), [(0, 0), (0, 1)]))
+        values = self._options.values(of_vectors, of_matches)
+        return MultipleChoice(sizes, np.pad(values, [(0, 0), (0, 1)]))
 
     def _solved(self, parts: list[Part], knapsack: MultipleChoice, limit: int) -> Plan:
         """If a pair is split, its gain is given up, and the bytes are spent again."""
@@ -113,3 +115,15 @@ class Planner:
         resized = {t.name: s for i, s in sizes if s.bytes < (t := self._tables[i]).bytes}
         features = self._fixed.union(*(part.features for part in whole))
         return Plan(features, resized, self._estimate.gain_left(whole, resized) / total)
+
+
+def _alone_parts(signals: Signals, features: Sequence[str]) -> Iterator[Part]:
+    """A network gains a little from a feature that others cover, unless it is a copy of one.
+
+    That is not worth a table that has lost rows, so its row curve is 0.
+    """
+    gains = {f: float(signals.gains[signals.own[f]]) for f in features if f in signals.own}
+    for feature, gain in gains.items():
+        cover = signals.covers.get((feature,), "")
+        if 0 < gain < _NEAR_COPY * gains.get(cover, np.inf):
+            yield Part((feature,), ALONE_SHARE * gain, ((0.0,) * len(ROW_SHARES),))

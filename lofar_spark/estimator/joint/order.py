@@ -9,6 +9,7 @@ from lofar_spark.estimator.joint.results import (
     Entry,
     Gain,
     Interaction,
+    Kind,
     Name,
     RowCurve,
     Signal,
@@ -72,6 +73,7 @@ class Findings:
                 gain=gains[name].expected / self.base_loss,
                 overlaps=self.correlations.overlaps(name),
                 row_curves=curves.get(name, ()),
+                is_match=name.kind is Kind.MATCH,
             )
             for name in self.correlations.names
         )

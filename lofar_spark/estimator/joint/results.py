@@ -86,6 +86,7 @@ class Signal:
     gain: float
     overlaps: dict[int, float]
     row_curves: tuple[RowCurve, ...] = ()
+    is_match: bool = False
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def shuffle_importance(
 ) -> pd.DataFrame:
     """By what share the loss rises when each feature gets the values of other rows, best first.
 
-    `loss(model, batch)` gives the mean loss of a batch of held-out rows. The other rows come from
+    `loss(model, batch)` gives the mean loss of a batch of validation rows. The other rows come from
     the next batch, so that a batch of one user's rows does not hide that user's features. With 8
     batches or more, `ne_se` is the standard error over batches.
 
@@ -155,13 +155,15 @@ def _replaced(output: Output, donor: Output, key: str, seed: int) -> Output:
         result = KeyedTensor(output.keys(), output.length_per_key(), output.values().clone())
         result[key].copy_(donor[key][rows.to(donor[key].device)])
         return result
-    lists = donor[key]
-    rows = rows.to(lists.lengths().device)
-    lengths = lists.lengths()[rows]
-    shifts = (lists.offsets()[rows] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
-    places = shifts + torch.arange(len(shifts), device=shifts.device)
-    weights = None if lists.weights_or_none() is None else lists.weights()[places]
-    return output | {key: JaggedTensor(lists.values()[places], weights, lengths)}
+    # A list keeps its length, since a model may align it with another. The donor's is cycled.
+    own, lists = output[key], donor[key]
+    row_of = torch.repeat_interleave(own.lengths())
+    sources = rows.to(row_of.device)[row_of]
+    lengths = lists.lengths()[sources]
+    within = torch.arange(len(row_of), device=row_of.device) - own.offsets()[row_of]
+    places = (lists.offsets()[sources] + within % lengths.clamp(min=1)).where(lengths > 0, -1)
+    vectors = nn.functional.pad(lists.values(), (0, 0, 0, 1))[places]
+    return output | {key: JaggedTensor(vectors, own.weights_or_none(), own.lengths())}
 
 
 def _label_in(run: RunFolder, label: str | None) -> str:

@@ -167,7 +167,10 @@ def _carry_over(old: Tensor, counts: Tensor, table: PrunedTable) -> None:
         # The rows that the inputs missed count as one lookup together.
         counts = counts.float() + 1 / len(counts)
     if table.hot is not None:
-        order = counts.argsort(descending=True, stable=True)
+        # Among rows that are looked up equally often, training has moved the longer ones more.
+        lengths = torch.cat([block.float().norm(dim=1) for block in old.split(_ROWS_AT_ONCE)])
+        order = lengths.argsort(descending=True)
+        order = order[counts[order].argsort(descending=True, stable=True)]
         table.hot.copy_(order[: len(table.hot)].sort().values)
         sums = old.new_zeros(HASHED_ROWS, old.shape[1], dtype=torch.float32)
         masses = counts.new_full((HASHED_ROWS,), 1e-30)
@@ -189,10 +192,11 @@ def _carry_over(old: Tensor, counts: Tensor, table: PrunedTable) -> None:
 
 def _say_what_is_left_to_do(usages: Sequence[_Usage]) -> None:
     shrunk = [(usage, usage.plan) for usage in usages if usage.shrinks and usage.plan]
-    if blind := [plan.name for own, plan in shrunk if plan.hot_share < 1 and not own.counts.any()]:
+    seen = {plan: int(own.counts.count_nonzero()) / plan.before.rows for own, plan in shrunk}
+    if blind := [plan.name for plan, share in seen.items() if share < plan.hot_share < 1]:
         log.warning(
-            "%s lost rows, and no input has shown which IDs are hot. Give prune training inputs, "
-            "or load a checkpoint of the pruned model.",
+            "The inputs looked up fewer rows of %s than are kept, so not all hot IDs are known. "
+            "Give prune more training inputs, or load a checkpoint of the pruned model.",
             listed(blind),
         )
     changed = [

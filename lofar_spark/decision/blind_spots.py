@@ -22,6 +22,23 @@ def with_lost_ids(evidence: Evidence, retrained: RetrainedSet) -> list[str]:
     return [f for f in evidence.features if f in cut or f not in retrained.features]
 
 
+def unlearned(evidence: Evidence, retrained: RetrainedSet) -> list[str]:
+    """The features whose drop or shrinking this retrain had too few rows to show the cost of."""
+    narrowed = [
+        f for resize in retrained.resizes if resize.width_share < 1 for f in resize.features
+    ]
+    cut = dict.fromkeys([*with_lost_ids(evidence, retrained), *narrowed])
+    blind = blind_spots(evidence, cut, retrained.label)
+    if (shards := evidence.results.shards) and evidence.exposure.can_add_rows:
+        # Where most IDs were too rare for a row, a cut may have taken no row that was trained.
+        table_of = {f: table for table in shards.manifest.tables for f in table.features}
+        for resize in retrained.resizes:
+            table = table_of[resize.features[0]]
+            if resize.hot_share < 1 and resize.hot_share * table.vocabulary >= table.rows - 1:
+                blind += [feature for feature in resize.features if feature not in blind]
+    return blind
+
+
 def blind_spots(evidence: Evidence, features: Iterable[str], label: str) -> list[str]:
     """Those whose IDs were mostly unseen, or yield under half of what all rows would give.
 
