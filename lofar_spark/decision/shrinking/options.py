@@ -18,7 +18,7 @@ _HALF_PRECISION = 2.0
 
 # Assumptions, since no additive model can measure a width. docs/shrinking.md has their check.
 _MIN_ASSUMED_WIDTH = 1 / 4
-_ASSUMED_WIDTHS, _ASSUMED_GAINS = (1 / 4, 1 / 2, 1), (0.97, 0.99, 1)
+_ASSUMED_WIDTHS, _ASSUMED_GAINS = (1 / 4, 1 / 2, 1), (0.95, 0.98, 1)
 _KEPT_AT_HALF_PRECISION = 0.999
 _KEPT_AT_MEASURED_WIDTH = 0.998
 
