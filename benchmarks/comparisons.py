@@ -19,6 +19,7 @@ _SAME_SCORES = {
         *(Case.DUCKDB, Case.POLARS, Case.LITERAL),
         *(Case.ONE_EXECUTOR, Case.TWO_EXECUTORS, Case.ALL_THROUGH_SPARK),
     ),
+    Case.HASHED: (Case.HASHED_DUCKDB, Case.HASHED_POLARS),
     Case.BASE: (Case.THROUGH_SPARK, Case.STRINGS),
     Case.EVERY_ROW: (Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW_POLARS),
 }
@@ -34,7 +35,7 @@ def after_start(found: Measurement) -> float:
 
 def scoring(found: Measurement) -> float:
     """All of a floor's time stands against the stages in which we decode and score."""
-    return found.stages.get("score", found.wall) + found.stages.get("store", 0)
+    return found.stages.get("score", found.wall) + sum(found.stages.get(stage, 0) for stage in ("store", "count"))
 
 
 def worker_memory(found: Measurement) -> float:
@@ -74,15 +75,16 @@ class Target:
         ]
 
 
-_STRING_FLOORS = Case.STRINGS_BY_COLUMN, Case.BASE_BY_COLUMN
+_STRING_FLOORS = Case.STRINGS_FLOOR, Case.BASE_FLOOR
 # Memory counts as unchanged within a tenth.
 TARGETS = (
-    Target(Case.DIRECT, Case.BY_GROUP, whole, "≤", 2.5),
-    Target(Case.DIRECT, Case.BY_COLUMN, whole, "≤", 2.5),
-    Target(Case.DIRECT, Case.BY_GROUP, after_start, "≤", 1.6),
-    Target(Case.DIRECT, Case.BY_COLUMN, after_start, "≤", 1.6),
-    Target(Case.DUCKDB, Case.DIRECT, whole, "≥", 1.5),
-    Target(Case.POLARS, Case.DIRECT, whole, "≥", 1.5),
+    Target(Case.POLARS, Case.DIRECT, whole, "≥", 1.6),
+    Target(Case.DUCKDB, Case.DIRECT, whole, "≥", 2.5),
+    Target(Case.DIRECT, Case.FLOOR, scoring, "≤", 2.5),
+    Target(Case.HASHED_POLARS, Case.HASHED, whole, "≥", 1.6),
+    Target(Case.HASHED_DUCKDB, Case.HASHED, whole, "≥", 2.5),
+    Target(Case.HASHED, Case.HASHED_FLOOR, scoring, "≤", 2.5),
+    Target(Case.JOINT, Case.DIRECT, whole, "≤", 5),
     Target(Case.LITERAL, Case.DIRECT, whole, "≥", 15),
     Target(Case.THROUGH_SPARK, Case.SPARK_SCAN, whole, "≤", 1.6),
     Target(Case.THROUGH_SPARK, Case.NARROW_SCANS, whole, "≤", 1.6),
@@ -98,10 +100,9 @@ TARGETS = (
     Target(Case.DIRECT, Case.FEWER_FEATURES, scoring, "≤", 12),
     Target(Case.DIRECT, Case.FEWER_FEATURES, worker_memory, "≤", 1.1),
     Target(Case.LONG, Case.BASE, worker_memory, "≤", 1.1),
-    Target(Case.LONG, Case.LONG_BY_GROUP, whole, "≤", 2),
-    Target(Case.LONG, Case.LONG_BY_COLUMN, whole, "≤", 2),
-    Target(Case.MANY_FILES, Case.MANY_FILES_BY_GROUP, whole, "≤", 4, less=Case.FEW_FILES),
-    Target(Case.EVERY_ROW, Case.EVERY_ROW_BY_GROUP, whole, "≤", 7),
+    Target(Case.LONG, Case.LONG_FLOOR, whole, "≤", 2),
+    Target(Case.MANY_FILES, Case.MANY_FILES_FLOOR, whole, "≤", 4, less=Case.FEW_FILES),
+    Target(Case.EVERY_ROW, Case.EVERY_ROW_FLOOR, whole, "≤", 7),
     Target(Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW, whole, "≥", 1.5),
     Target(Case.EVERY_ROW_POLARS, Case.EVERY_ROW, whole, "≥", 1.5),
     Target(Case.EVERY_ROW_LONGER, Case.EVERY_ROW, whole, "≤", 11),

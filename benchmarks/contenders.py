@@ -82,10 +82,9 @@ def _first_ids(column: pa.ChunkedArray) -> pa.ChunkedArray:
 @dataclass(frozen=True)
 class Floor:
     logs: Logs
-    way: str
 
     def measure(self, work: Path) -> Measurement:
-        return measure([sys.executable, "-m", "benchmarks.floor", self.way, self.logs.folder(work)])
+        return measure([sys.executable, "-m", "benchmarks.floor", self.logs.folder(work)])
 
 
 @dataclass(frozen=True)

@@ -15,24 +15,28 @@ from lofar_spark.terminal import print_table
 
 FITTED = (
     *(Case.DIRECT, Case.TWO_LABELS, Case.FEWER_ROWS, Case.FEWER_FEATURES, Case.WIDE),
-    *(Case.BASE, Case.LONG),
+    *(Case.LONG, Case.LONG_EVERY_ROW),
 )
+HELD_OUT = (Case.BASE, Case.FEW_FILES, Case.HASHED, Case.EVERY_ROW)
 
 
 @dataclass(frozen=True)
 class Job:
-    """Rows are in millions."""
+    """Rows are in millions. `counted` are those outside the sample that are learned from."""
 
     source: float
     sample: float
     features: int
     labels: int = 1
     cores: int = 2
+    counted: float = 0
 
     @classmethod
     def of(cls, rank: Rank) -> "Job":
         logs = rank.logs
-        return cls(logs.rows * logs.links / 1e6, rank.sample / 1e6, logs.features, len(rank.labels))
+        source, sample = logs.rows * logs.links / 1e6, rank.sample / 1e6
+        counted = 0 if "--learn-from" in rank.options else source - sample
+        return cls(source, sample, logs.features, len(rank.labels), counted=counted)
 
     def around_scoring(self) -> dict[str, float]:
         return {
@@ -47,12 +51,13 @@ class Job:
         return {
             "turns": turns,
             "turns × source": turns * self.source,
+            "turns × counted": turns * self.counted,
             "turns × sample": turns * self.sample,
             "turns × sample × labels": turns * self.sample * self.labels,
         }
 
 
-PREDICTED = [Job(source, 1, 10_000, cores=200) for source in (1, 100, 1000)]
+PREDICTED = [Job(source, 1, 10_000, cores=200, counted=source - 1) for source in (1, 100, 1000)]
 
 
 @dataclass(frozen=True)
@@ -94,10 +99,15 @@ def print_cost_model(
             f"  {title} =", " + ".join(f"{r:.3g} × {t}" for r, t in zip(rates, terms, strict=True))
         )
     print_table(
-        ["", ">measured s", ">fitted s"],
+        ["", ">measured s", ">model s", ""],
         [
-            [case, f"{measured.wall:.1f}", f"{sum(model.seconds(job)):.1f}"]
-            for case, (job, measured) in zip(FITTED, runs, strict=True)
+            [
+                *(case, f"{found[case].wall:.1f}"),
+                f"{sum(model.seconds(Job.of(contenders[case]))):.1f}",
+                "fitted" if case in FITTED else "held out",
+            ]
+            for case in (*FITTED, *HELD_OUT)
+            if case in found
         ],
     )
     print(f"\nPredicted, not measured: {job.features:,} features on {job.cores} cores")

@@ -4,32 +4,20 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 THREADS = 2
+_VALUES_AT_ONCE = 250_000
 
 
-def by_row_group(files: list[Path]) -> None:
-    """The usual way: all columns of a row group at once."""
-    pa.set_cpu_count(THREADS)
-    for file in map(pq.ParquetFile, files):
-        for group in range(file.num_row_groups):
-            file.read_row_group(group)
-
-
-def by_column(files: list[Path]) -> None:
-    """The leanest way: one column at a time, so that the same few megabytes are used again."""
-
-    def decode(path: Path) -> None:
-        file = pq.ParquetFile(path)
-        for name in file.schema_arrow.names:
-            file.read([name], use_threads=False)
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(decode, files))
+def decode(path: Path) -> None:
+    """A column at a time, so that the same few megabytes are used again. Short ones go together."""
+    file = pq.ParquetFile(path)
+    names, step = file.schema_arrow.names, max(_VALUES_AT_ONCE // file.metadata.num_rows, 1)
+    for start in range(0, len(names), step):
+        file.read(names[start : start + step], use_threads=False)
 
 
 if __name__ == "__main__":
-    way, folder = sys.argv[1:]
-    {"row-groups": by_row_group, "columns": by_column}[way](sorted(Path(folder).glob("*.parquet")))
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(decode, sorted(Path(sys.argv[1]).glob("*.parquet"))))

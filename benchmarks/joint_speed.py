@@ -1,4 +1,4 @@
-"""What `joint` costs beside `lofar`, and how both take long lists.
+"""How much of `joint` is serial, and how it and `lofar` take long lists.
 
 python -m benchmarks.joint_speed
 """
@@ -25,23 +25,6 @@ _VOCABULARY = 10_000
 _MANY_FEATURES = 2000
 _ROWS_PER_FILE = 10_000
 _BASE_LOGIT, _SIGNAL = -1.5, 0.6
-
-
-def beside_lofar(rows: int, features: int, work: Path) -> None:
-    logs = Logs(rows, features)
-    alone, joint = (Rank(logs, rows, options=o).measure(work) for o in ((), _JOINT))
-    print_table(
-        ["", ">wall, s", ">CPU, s", ">peak GB", ">ratio"],
-        [
-            [name, f"{m.wall:.1f}", f"{m.cpu:.1f}", _peak(m), f"{m.wall / alone.wall:.1f}"]
-            for name, m in {"lofar": alone, "lofar,joint": joint}.items()
-        ],
-    )
-    ranking = RunFolder.at(work / "run").read_ranking("joint")
-    rank_of = ranking.of(LABEL).set_index("feature")["rank"]
-    pair = sorted(int(rank_of[f.name]) for f in logs.planted.truth() if f.kind == "pair")
-    notes = ranking.provenance.notes[LABEL]
-    print(f"{notes['rounds']} rounds, {notes['serial_share']:.1%} serial. The pair ranks {pair}.\n")
 
 
 def serial_share(rows: int, features: int, work: Path) -> None:
@@ -93,14 +76,9 @@ def _write_histories(folder: Path, rows: int, length: int) -> float:
     return ne_difference(next(losses), next(losses), outcomes)[0]
 
 
-def _peak(found: Measurement) -> str:
-    return f"{found.peak_bytes / 1e9:.1f}"
-
-
-def main(rows: int = 1_000_000, features: int = 475, work: Path = Path("runs/bench")) -> None:
+def main(rows: int = 1_000_000, work: Path = Path("runs/bench")) -> None:
     # The first run after an install also compiles the kernels.
     Rank(Logs(10_000, 8), 10_000, options=_JOINT).measure(work)
-    beside_lofar(rows, features, work)
     serial_share(rows // 10, _MANY_FEATURES, work)
     long_lists(rows // 10, _LENGTHS, work)
 

@@ -11,39 +11,42 @@ SCALE = 10
 
 
 class Case(StrEnum):
-    BY_GROUP = "PyArrow, by row group"
-    BY_COLUMN = "PyArrow, by column"
+    FLOOR = "PyArrow, only decoding"
     DIRECT = "lofar rank"
     TWO_LABELS = "lofar rank, two labels"
+    JOINT = "lofar rank --methods joint"
     NO_ARCHIVE = "lofar rank, no class archive"
     DUCKDB = "DuckDB"
     POLARS = "Polars"
     LITERAL = "Literal Spark"
+    HASHED_FLOOR = "Hashed IDs: PyArrow, only decoding"
+    HASHED = "Hashed IDs: lofar rank"
+    HASHED_DUCKDB = "Hashed IDs: DuckDB"
+    HASHED_POLARS = "Hashed IDs: Polars"
     ONE_EXECUTOR = "One executor"
     TWO_EXECUTORS = "Two executors"
     FEWER_ROWS = "A tenth of the rows"
     FEWER_FEATURES = "A tenth of the features"
     WIDE = "Few rows, many features"
     BASE = "Base: lofar rank"
-    BASE_BY_COLUMN = "Base: PyArrow, by column"
+    BASE_FLOOR = "Base: PyArrow, only decoding"
     THROUGH_SPARK = "Base: through Spark"
     SPARK_SCAN = "Base: Spark's own scan"
     NARROW_SCANS = "Base: Spark's scan, in slices"
     STRINGS = "Strings: lofar rank"
-    STRINGS_BY_COLUMN = "Strings: PyArrow, by column"
+    STRINGS_FLOOR = "Strings: PyArrow, only decoding"
     LONG = "Long: lofar rank"
+    LONG_EVERY_ROW = "Long: lofar rank, every row"
     LONG_ROW_GROUPS = "Long: lofar rank, by row group"
-    LONG_BY_GROUP = "Long: PyArrow, by row group"
-    LONG_BY_COLUMN = "Long: PyArrow, by column"
+    LONG_FLOOR = "Long: PyArrow, only decoding"
     ALL_THROUGH_SPARK = "lofar rank, through Spark"
     ALL_SPARK_SCAN = "Spark's own scan"
     ALL_NARROW_SCANS = "Spark's own scan, in slices"
     FEW_FILES = "Files: lofar rank, few"
     MANY_FILES = "Files: lofar rank, many"
-    MANY_FILES_BY_GROUP = "Files: PyArrow, many"
+    MANY_FILES_FLOOR = "Files: PyArrow, many"
     EVERY_ROW = "Every row: lofar rank"
-    EVERY_ROW_BY_GROUP = "Every row: PyArrow, by row group"
-    EVERY_ROW_BY_COLUMN = "Every row: PyArrow, by column"
+    EVERY_ROW_FLOOR = "Every row: PyArrow, only decoding"
     EVERY_ROW_DUCKDB = "Every row: DuckDB"
     EVERY_ROW_POLARS = "Every row: Polars"
     EVERY_ROW_LONGER = "Every row: lofar rank, 10× the source"
@@ -51,12 +54,11 @@ class Case(StrEnum):
 
 @dataclass(frozen=True)
 class Size:
-    """The slower comparisons take a base of `base_features`, and slow peers every nth feature."""
+    """The slower comparisons take a base of `base_features`, and literal Spark every nth feature."""
 
     rows: int
     features: int
     base_features: int
-    duckdb_step: int
     literal_step: int
     wide_features: int
     many_files: int
@@ -67,7 +69,6 @@ FULL = Size(
     1_000_000,
     475,
     base_features=95,
-    duckdb_step=3,
     literal_step=30,
     wide_features=2000,
     many_files=2000,
@@ -77,7 +78,6 @@ SHORT = Size(
     20_000,
     20,
     base_features=4,
-    duckdb_step=1,
     literal_step=5,
     wide_features=40,
     many_files=200,
@@ -88,7 +88,7 @@ _SLOWEST = Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN, Case.ALL_NARROW_SCANS, C
 FULL_CASES = tuple(case for case in Case if case not in _SLOWEST)
 # Each start of Spark takes seconds, so the short run leaves out all that differs only in size.
 SHORT_CASES = (
-    *(Case.BY_GROUP, Case.BY_COLUMN, Case.DIRECT, Case.DUCKDB, Case.POLARS, Case.LITERAL),
+    *(Case.FLOOR, Case.DIRECT, Case.DUCKDB, Case.POLARS, Case.LITERAL),
     *(Case.BASE, Case.THROUGH_SPARK, Case.SPARK_SCAN, Case.LONG_ROW_GROUPS, Case.TWO_EXECUTORS),
     *(Case.MANY_FILES, Case.EVERY_ROW, Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW_POLARS),
 )
@@ -99,6 +99,7 @@ def lineup(size: Size) -> dict[Case, Contender]:
     logs, base = Logs(size.rows, size.features), Logs(size.rows, size.base_features)
     strings, long = replace(base, string_ids=True), replace(base, links=SCALE)
     direct, on_base = Rank(logs, size.rows, run="direct"), Rank(base, size.rows, run="base")
+    hashed = Rank(replace(logs, hashed=True), size.rows, run="hashed")
 
     in_files = Logs(size.rows // 2, size.wide_features // 10, files=size.many_files)
     # Scalars are the quickest to decode, and so leave our other costs the least room to hide.
@@ -109,39 +110,42 @@ def lineup(size: Size) -> dict[Case, Contender]:
         return Rank(logs, min(size.rows, logs.rows), **changes)
 
     return {
-        Case.BY_GROUP: Floor(logs, "row-groups"),
-        Case.BY_COLUMN: Floor(logs, "columns"),
+        Case.FLOOR: Floor(logs),
         Case.DIRECT: direct,
         Case.TWO_LABELS: rank(logs, labels=LABELS),
+        Case.JOINT: rank(logs, options=("--methods", "joint")),
         Case.NO_ARCHIVE: rank(logs, environment=("LOFAR_CLASS_ARCHIVE=/dev/null",)),
-        Case.DUCKDB: Peer("duckdb_sql", direct, size.duckdb_step),
+        Case.DUCKDB: Peer("duckdb_sql", direct),
         Case.POLARS: Peer("polars_frames", direct),
         Case.LITERAL: Peer("literal_spark", direct, size.literal_step),
+        Case.HASHED_FLOOR: Floor(hashed.logs),
+        Case.HASHED: hashed,
+        Case.HASHED_DUCKDB: Peer("duckdb_sql", hashed),
+        Case.HASHED_POLARS: Peer("polars_frames", hashed),
         Case.ONE_EXECUTOR: rank(logs, master="local-cluster[1,1,2048]"),
         Case.TWO_EXECUTORS: rank(logs, master="local-cluster[2,1,2048]"),
         Case.FEWER_ROWS: rank(replace(logs, rows=size.rows // SCALE)),
         Case.FEWER_FEATURES: rank(replace(logs, features=round(size.features / SCALE))),
         Case.WIDE: rank(Logs(max(size.rows // 100, 2000), size.wide_features)),
         Case.BASE: on_base,
-        Case.BASE_BY_COLUMN: Floor(base, "columns"),
+        Case.BASE_FLOOR: Floor(base),
         Case.THROUGH_SPARK: rank(base, options=("--feeder", "spark")),
         Case.SPARK_SCAN: Peer("spark_scan", on_base),
         Case.NARROW_SCANS: Peer("spark_scan", on_base, options=(SCAN_WIDTH,)),
         Case.STRINGS: rank(strings),
-        Case.STRINGS_BY_COLUMN: Floor(strings, "columns"),
+        Case.STRINGS_FLOOR: Floor(strings),
         Case.LONG: rank(long, options=("--learn-from", "sample")),
+        Case.LONG_EVERY_ROW: rank(long),
         Case.LONG_ROW_GROUPS: rank(long, options=("--sample-by", "row_group")),
-        Case.LONG_BY_GROUP: Floor(long, "row-groups"),
-        Case.LONG_BY_COLUMN: Floor(long, "columns"),
+        Case.LONG_FLOOR: Floor(long),
         Case.ALL_THROUGH_SPARK: rank(logs, options=("--feeder", "spark")),
         Case.ALL_SPARK_SCAN: Peer("spark_scan", direct),
         Case.ALL_NARROW_SCANS: Peer("spark_scan", direct, options=(SCAN_WIDTH,)),
         Case.FEW_FILES: rank(replace(in_files, files=size.many_files // 100)),
         Case.MANY_FILES: rank(in_files),
-        Case.MANY_FILES_BY_GROUP: Floor(in_files, "row-groups"),
+        Case.MANY_FILES_FLOOR: Floor(in_files),
         Case.EVERY_ROW: every_row,
-        Case.EVERY_ROW_BY_GROUP: Floor(tall, "row-groups"),
-        Case.EVERY_ROW_BY_COLUMN: Floor(tall, "columns"),
+        Case.EVERY_ROW_FLOOR: Floor(tall),
         Case.EVERY_ROW_DUCKDB: Peer("duckdb_counts", every_row),
         Case.EVERY_ROW_POLARS: Peer("polars_counts", every_row),
         Case.EVERY_ROW_LONGER: replace(every_row, logs=replace(tall, links=SCALE), run="run"),

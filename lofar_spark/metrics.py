@@ -78,23 +78,33 @@ class Outcomes:
         rate = self.positive_rate
         return -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
 
+    @cached_property
+    def _scaled_weights(self) -> Floats:
+        """Squares of raw weights could overflow. A power of two changes no digit of a result."""
+        return self.weights / _power_of_two(self.total_weight)
+
+    @cached_property
+    def class_rows(self) -> tuple[Ints, Ints]:
+        """The places of the negative rows and of the positive ones, for a binary label."""
+        return np.flatnonzero(~self.positive), np.flatnonzero(self.positive)
+
     def losses(self, predictions: Floats | float) -> Floats:
         return log_losses(predictions, self.positive)
 
     def mean(self, values: Floats) -> float:
-        return float((values * self.weights).sum()) / self.total_weight
+        weighted = values if self.is_unweighted else values * self.weights
+        return float(weighted.sum(dtype=np.float64)) / self.total_weight
 
     def standard_error(self, values: Floats) -> float:
         """The standard error of `mean(values)`, from the sums of rows or of groups."""
-        # Squares of raw weights could overflow. A power of two changes no digit of the result.
         scale = _power_of_two(self.total_weight)
-        residuals = (values - self.mean(values)) * self.weights
-        residuals /= scale
+        residuals = np.subtract(values, self.mean(values), dtype=np.float64)
+        residuals *= self._scaled_weights
         if self.groups is not None:
             sums = np.bincount(self.groups, residuals)
             residuals = sums[np.bincount(self.groups) > 0].astype(np.float64)
         units = len(residuals)
-        variance = float(np.square(residuals).sum()) * units / max(units - 1, 1)
+        variance = float(np.square(residuals, out=residuals).sum()) * units / max(units - 1, 1)
         return math.sqrt(variance) / (self.total_weight / scale)
 
 
@@ -113,8 +123,9 @@ def log_losses(predictions: Floats | float, positive: np.ndarray) -> Floats:
     return np.asarray(-positive * np.log(predictions) - (1 - positive) * np.log1p(-predictions))
 
 
-def evaluate(predictions: Floats, outcomes: Outcomes) -> Quality:
-    log_loss = outcomes.mean(outcomes.losses(predictions))
+def evaluate(predictions: Floats, outcomes: Outcomes, losses: Floats | None = None) -> Quality:
+    """`losses` are those of the predictions, if the caller has them already."""
+    log_loss = outcomes.mean(outcomes.losses(predictions) if losses is None else losses)
     ne = log_loss / outcomes.entropy
     if not outcomes.is_binary:
         rows, outcomes = outcomes.expanded()
@@ -177,8 +188,8 @@ def _power_of_two(value: float) -> float:
 def _ordering(predictions: Floats, outcomes: Outcomes) -> tuple[float, float]:
     """AUC and average precision. Predictions that are equal as float32 tie."""
     rounded = predictions.astype(np.float32)
-    positives, positive_mass = _in_order(rounded, outcomes, outcomes.positive)
-    negatives, negative_mass = _in_order(rounded, outcomes, ~outcomes.positive)
+    positives, positive_mass = _in_order(rounded, outcomes, outcomes.class_rows[1])
+    negatives, negative_mass = _in_order(rounded, outcomes, outcomes.class_rows[0])
 
     # Both curves move up only at a positive row's prediction.
     starts = np.flatnonzero(np.append(True, positives[1:] != positives[:-1]))
@@ -193,12 +204,12 @@ def _ordering(predictions: Floats, outcomes: Outcomes) -> tuple[float, float]:
 
 
 def _in_order(
-    values: NDArray[np.float32], outcomes: Outcomes, chosen: Bools
+    values: NDArray[np.float32], outcomes: Outcomes, chosen: Ints
 ) -> tuple[NDArray[np.float32], Floats]:
     """The chosen values, sorted, and the weight that lies before each and after the last."""
-    values = values.compress(chosen)
+    values = values.take(chosen, mode="clip")
     if outcomes.is_unweighted:
         return np.sort(values), np.arange(len(values) + 1, dtype=np.float64)
     order = np.argsort(values, kind="stable")
-    weights = outcomes.weights.compress(chosen)[order] / _power_of_two(outcomes.total_weight)
+    weights = outcomes.weights[chosen[order]] / _power_of_two(outcomes.total_weight)
     return values[order], np.append(0.0, np.cumsum(weights))

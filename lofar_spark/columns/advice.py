@@ -33,11 +33,10 @@ def missing_settings(column: pa.ChunkedArray, lists: IdLists, format: ListFormat
     if looks_like_amounts(column):
         return {}
     texts, found = first_texts(column), {}
-    if not format.separator and (separator := apparent_separator(texts)):
+    if len(texts) and not format.separator and (separator := apparent_separator(texts)):
         found["separator"] = separator
-    if not format.weight_separator and _has_weights(
-        texts, found.get("separator", format.separator)
-    ):
+    separator = found.get("separator", format.separator)
+    if len(texts) and not format.weight_separator and _has_weights(texts, separator):
         found["weight_separator"] = ":"
     if format.padding is None and (padding := apparent_padding(lists)) is not None:
         found["padding"] = str(padding)

@@ -17,6 +17,8 @@ from lofar_spark.metrics import Floats
 # Near copies differ mostly by noise, which an exact regression would take for a signal.
 _RIDGE = 0.02
 MIN_NEW_SHARE = 0.05
+_NEGLIGIBLE = 0.002
+"""A partial correlation that is left out. One of 0.017 is already within chance of 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,8 @@ class Regression:
         for index in self._completed_by(features):
             if (gain := self._gain(index)) > 0:
                 added[index] = gain
-                known, scale = self._factor[: self._size], self._variances[index] ** 0.5
+                related = np.flatnonzero(np.abs(self._factor[: self._size, index]) > _NEGLIGIBLE)
+                known, scale = self._factor[related], self._variances[index] ** 0.5
                 row = (self._signals.correlations[index] - known[:, index] @ known) / scale
                 self._covariances -= row * self._covariances[index] / scale
                 self._variances = np.maximum(self._variances - row**2, _RIDGE)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.metrics import Floats, Ints
 
@@ -60,16 +61,24 @@ def distinct(counts: Ints, in_order: Ints) -> tuple[Ints, Ints]:
     return levels, index[counts]
 
 
+@compiled
 def _nearest_window(values: Ints, queries: Ints, k: int) -> Ints:
     """Where the k sorted values nearest to each query start.
 
     A window moves right while the query is past the midpoint of the value that would leave and
     the one that would enter.
     """
-    leaving, entering = values[: len(values) - k], values[k:]
-    # The plain sum could overflow 64 bits.
-    midpoints = (leaving & entering) + ((leaving ^ entering) >> 1)
-    return np.searchsorted(midpoints, queries)
+    firsts = np.empty(len(queries), np.int64)
+    for at, query in enumerate(queries):
+        low, high = 0, len(values) - k
+        while low < high:
+            middle = (low + high) // 2
+            leaving, entering = values[middle], values[middle + k]
+            # The plain sum could overflow 64 bits.
+            is_past = query > (leaving & entering) + ((leaving ^ entering) >> 1)
+            low, high = (middle + 1, high) if is_past else (low, middle)
+        firsts[at] = low
+    return firsts
 
 
 def _running_total(values: np.ndarray) -> Floats:

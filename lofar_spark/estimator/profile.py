@@ -1,6 +1,7 @@
 """What a feature looks like, whatever the label: coverage, vocabulary and list lengths."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
@@ -17,12 +18,10 @@ _MIN_SHIFT_Z = 4.0
 def profile(
     lists: CodedLists, fit: Exploded, rows: Rows, in_background: Bools | None = None
 ) -> Profile:
-    lengths = np.diff(lists.offsets_without_placeholder())
-    rows_by_length = _histogram(lengths, rows.fit)
-    plain_coverage = 1 - int(rows_by_length[0]) / len(rows.fit)
-    coverage = plain_coverage
+    lengths, empty_rows = _lengths(lists, fit, rows)
+    plain_coverage = coverage = 1 - empty_rows / len(rows.fit)
     if rows.fit_weights is not None:
-        coverage = float(np.average(lengths.take(rows.fit) > 0, weights=rows.fit_weights))
+        coverage = float(np.average(_all_lengths(lists)[rows.fit] > 0, weights=rows.fit_weights))
 
     occurrences, rows_with_id = fit.tally.occurrences.copy(), fit.tally.occurrences.copy()
     np.subtract.at(rows_with_id, fit.tally.repeat_codes, fit.tally.repeat_counts - 1)
@@ -37,10 +36,10 @@ def profile(
         coverage=coverage,
         vocabulary=len(seen),
         entropy=abs(float((shares * np.log(shares)).sum())),
-        p99_length=int(np.searchsorted(np.cumsum(rows_by_length) * 100, 99 * len(rows.fit))),
+        p99_length=0 if 100 * empty_rows >= 99 * len(lengths) else _percentile_99(lengths),
         single_row_share=int(np.count_nonzero(in_one_row)) / max(len(seen), 1),
         is_constant=_is_constant(fit, rows_with_id),
-        shift=_coverage_shift(lengths, plain_coverage, rows),
+        shift=_coverage_shift(_all_lengths(lists), plain_coverage, rows) if rows.later else None,
     )
 
 
@@ -56,7 +55,7 @@ def _is_constant(fit: Exploded, rows_with_id: Ints) -> bool:
 
 def _coverage_shift(lengths: Ints, before: float, rows: Rows) -> CoverageShift | None:
     for later in rows.later:
-        after = 1 - int(_histogram(lengths, later)[0]) / len(later)
+        after = 1 - int(np.count_nonzero(lengths[later] == 0)) / len(later)
         overall = (before * len(rows.fit) + after * len(later)) / (len(rows.fit) + len(later))
         error = math.sqrt(max(overall * (1 - overall), 0) * (1 / len(rows.fit) + 1 / len(later)))
         is_twofold = max(before, after) > 2 * min(before, after)
@@ -68,10 +67,25 @@ def _coverage_shift(lengths: Ints, before: float, rows: Rows) -> CoverageShift |
     return None
 
 
-@compiled
-def _histogram(values: Ints, chosen: Ints) -> Ints:
-    """`np.bincount(values[chosen])`, without the copies."""
-    counts = np.zeros(values.max() + 1, np.int64)
-    for row in chosen:
-        counts[np.uint32(values[np.uint32(row)])] += 1
-    return counts
+def _all_lengths(lists: CodedLists) -> Ints:
+    return np.diff(lists.offsets_without_placeholder())
+
+
+def _lengths(lists: CodedLists, fit: Exploded, rows: Rows) -> tuple[Ints, int]:
+    """The length of each `fit` row's list, where an empty one may count 1, and how many those are.
+
+    Unless the log itself holds the placeholder, the explosion has both already.
+    """
+    if lists.codes.all():
+        return np.diff(fit.offsets), int(fit.tally.occurrences[PLACEHOLDER_CODE])
+    lengths = _all_lengths(lists)[rows.fit]
+    return lengths, int(np.count_nonzero(lengths == 0))
+
+
+def _percentile_99(lengths: Ints) -> int:
+    """By bisection, since a few comparisons of all rows are quicker than a histogram."""
+
+    def holds_enough(length: int) -> bool:
+        return 100 * int(np.count_nonzero(lengths <= length)) >= 99 * len(lengths)
+
+    return bisect_left(range(int(lengths.max())), True, key=holds_enough)

@@ -140,7 +140,9 @@ def _with_background(
 def _label_score(
     predictions: Floats, target: Target, k: int, found: _Estimate, lists: Exploded, fit_labels: Ints
 ) -> LabelScore:
-    predictions, outcomes = predictions.compress(target.scored), target.outcomes
+    outcomes = target.outcomes
+    if len(outcomes.positive) < len(predictions):
+        predictions = predictions.compress(target.scored)
     losses = outcomes.losses(predictions)
     gain, error = ne_difference(target.reference_losses, losses, outcomes)
     error, rise = float(np.hypot(error, target.weight_error)), 0.0
@@ -154,7 +156,7 @@ def _label_score(
         score=gain,
         ne_se=error,
         k=k,
-        quality=evaluate(predictions, outcomes),
+        quality=evaluate(predictions, outcomes, losses),
         weight_error=target.weight_error,
         unseen_share=unseen_share(found.totals, found.fit),
         rise_on_doubling=rise,

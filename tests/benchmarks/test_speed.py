@@ -46,20 +46,19 @@ def test_a_peer_that_scores_otherwise_stops_the_benchmark(score):
 def test_targets_are_judged_in_their_own_direction_and_strings_over_their_floor(capsys):
     print_targets(
         {
-            Case.DIRECT: timed(20, start=5),
-            Case.BY_GROUP: timed(9),
+            Case.DIRECT: timed(20, score=15),
+            Case.FLOOR: timed(9),
             Case.POLARS: timed(25),
             Case.BASE: timed(9, score=2),
-            Case.BASE_BY_COLUMN: timed(1),
+            Case.BASE_FLOOR: timed(1),
             Case.STRINGS: timed(12, score=5),
-            Case.STRINGS_BY_COLUMN: timed(2),
+            Case.STRINGS_FLOOR: timed(2),
         }
     )
     verdicts = [" ".join(line.split()[-4:]) for line in capsys.readouterr().out.splitlines()[3:]]
     assert verdicts == [
-        "2.22 ≤ 2.5 met",
-        "1.67 ≤ 1.6 MISSED",
-        "1.25 ≥ 1.5 MISSED",
+        "1.25 ≥ 1.6 MISSED",
+        "1.67 ≤ 2.5 met",
         "1.25 ≤ 1.5 met",
     ]
 
@@ -67,13 +66,14 @@ def test_targets_are_judged_in_their_own_direction_and_strings_over_their_floor(
 def test_the_lineup_is_enough_to_find_every_cost(capsys):
     def seconds(job):
         each = 0.003 + 0.02 * job.source + job.sample * (0.01 + 0.012 * job.labels)
+        each += 0.03 * job.counted
         around = 5 + 0.002 * job.features + job.sample + 0.8 * job.source / job.cores
         return around, each * job.features / job.cores
 
     jobs = {case: Job.of(CONTENDERS[case]) for case in FITTED}
     found = {case: timed(sum(seconds(job)), score=seconds(job)[1]) for case, job in jobs.items()}
     model = CostModel.fit([(jobs[case], found[case]) for case in FITTED])
-    large = Job(source=100, sample=5, features=10_000, labels=3, cores=200)
+    large = Job(source=100, sample=5, features=10_000, labels=3, cores=200, counted=95)
     assert model.seconds(large) == pytest.approx(seconds(large))
     print_cost_model(CONTENDERS, found)
     assert "Predicted, not measured: 10,000 features on 200 cores" in capsys.readouterr().out

@@ -67,8 +67,8 @@ def split_typed_lists(texts: pa.Array, separator: str | None) -> pa.Array:
 
 def looks_like_amounts(column: pa.Array | pa.ChunkedArray) -> bool:
     """Whether most of a text column's first values are decimal numbers, perhaps with a unit."""
-    share = pc.mean(pc.match_substring_regex(first_texts(column), _AMOUNT)).as_py()
-    return share is not None and share > 0.5
+    texts = first_texts(column)
+    return len(texts) > 0 and pc.mean(pc.match_substring_regex(texts, _AMOUNT)).as_py() > 0.5
 
 
 def first_texts(column: pa.Array | pa.ChunkedArray) -> pa.Array:
