@@ -65,6 +65,7 @@ bench-more: setup
 	$(BIN)/python -m benchmarks.joint_speed
 	$(BIN)/python -m benchmarks.width
 	$(BIN)/python -m benchmarks.one_map
+	$(BIN)/python -m benchmarks.plan_speed
 	$(BIN)/python -m benchmarks.training_speed
 
 java:

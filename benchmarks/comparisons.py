@@ -35,7 +35,9 @@ def after_start(found: Measurement) -> float:
 
 def scoring(found: Measurement) -> float:
     """All of a floor's time stands against the stages in which we decode and score."""
-    return found.stages.get("score", found.wall) + sum(found.stages.get(stage, 0) for stage in ("store", "count"))
+    return found.stages.get("score", found.wall) + sum(
+        found.stages.get(stage, 0) for stage in ("store", "count")
+    )
 
 
 def worker_memory(found: Measurement) -> float:

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 import typer
 
 from benchmarks.contenders import LABEL, Logs, Rank
-from benchmarks.measure import Measurement
 from lofar_spark.metrics import Floats, Outcomes, ne_difference
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.terminal import print_table

@@ -54,7 +54,7 @@ class Case(StrEnum):
 
 @dataclass(frozen=True)
 class Size:
-    """The slower comparisons take a base of `base_features`, and literal Spark every nth feature."""
+    """The slower comparisons take a base of `base_features`. Literal Spark takes every nth."""
 
     rows: int
     features: int

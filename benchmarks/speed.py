@@ -1,6 +1,7 @@
 """`lofar rank` against the floor and its peers, and at other sizes. See docs/speed.md."""
 
 import math
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 
 import lofar_spark
 from benchmarks.comparisons import check_agreement, extrapolated, print_targets
-from benchmarks.contenders import LABEL, Contender, Peer
+from benchmarks.contenders import LABEL, Contender, Logs, Peer, Rank
 from benchmarks.cost_model import print_cost_model
 from benchmarks.lineup import FULL, FULL_CASES, SHORT, SHORT_CASES, Case, lineup
 from benchmarks.measure import Measurement, median
@@ -37,7 +38,12 @@ def main(
     contenders = _with_what_they_need(set(cases), lineup(size))
     if again:
         shutil.rmtree(work / "timings", ignore_errors=True)
-    print(f"Java's class archive: {'used' if class_archive().is_file() else 'none'}")
+    # As after pip install, a first run compiles the estimator and stores Java's classes.
+    if not short:
+        os.environ["LOFAR_CLASS_ARCHIVE"] = str(work / "lofar.jsa")
+    if not class_archive().exists():
+        first = Rank(Logs(20_000, 8), 20_000, options=("--methods", "joint")).measure(work)
+        print(f"The first run, on 20,000 rows, took {first.wall:.1f} s", flush=True)
     rounds = _rounds(contenders, repeats or size.repeats, work)
     found = {case: median([one[case] for one in rounds]) for case in contenders}
 

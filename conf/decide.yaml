@@ -10,6 +10,7 @@ select:
   # budget: 200
   # retain_gain: 0.99     # needs lofar-train retrain
 
+  # shrink: true          # also cut tables' rows, width and precision
   # method: lofar         # any ranking in the run
   # tables: conf/tables.yaml
   # keep: [user_id, ad_id]
@@ -30,4 +31,5 @@ costs:
 
 diff:
   fail_under: 0.7         # exit status 4 if the Jaccard similarity of the two tops is lower
+  # max_change: 10%       # exit status 4 if the selections' tables differ by more bytes
   # budget: 200           # the size of the top; by default that of the selection

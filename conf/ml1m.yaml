@@ -1,4 +1,4 @@
-# The ShuffleGate paper's comparison on MovieLens-1M. docs/comparison.md has the results, and says
+# The ShuffleGate paper's comparison on MovieLens-1M. benchmarks/comparison.md has the results, and says
 # how to make the input file.
 #   python -m benchmarks.comparison conf/ml1m.yaml --input ml1m.parquet
 

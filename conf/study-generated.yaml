@@ -1,4 +1,4 @@
-# Every ranking method on generated logs, for clicks and conversions. docs/study.md has the results.
+# Every ranking method on generated logs, for clicks and conversions. benchmarks/study.md has the results.
 #   python -m benchmarks.study conf/study-generated.yaml
 
 demo:

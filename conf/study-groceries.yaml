@@ -1,5 +1,5 @@
 # Products offered to households, with each household's histories, under the model and tuning of the
-# other studies. docs/joint.md has the results.
+# other studies. benchmarks/joint_study.md has the results.
 #   python -m benchmarks.study conf/study-groceries.yaml --input groceries.parquet
 
 rank:

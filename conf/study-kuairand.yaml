@@ -1,4 +1,4 @@
-# Every ranking method on KuaiRand-Pure, split by time. docs/study.md has the results, and says
+# Every ranking method on KuaiRand-Pure, split by time. benchmarks/study.md has the results, and says
 # what the input file holds.
 #   python -m benchmarks.study conf/study-kuairand.yaml --input kuairand_pure.parquet
 

@@ -1,4 +1,4 @@
-# MovieLens-1M under the model and tuning of the other studies. docs/joint.md has the results.
+# MovieLens-1M under the model and tuning of the other studies. benchmarks/joint_study.md has the results.
 # conf/ml1m.yaml follows the ShuffleGate paper's own protocol instead.
 #   python -m benchmarks.study conf/study-ml1m.yaml --input ml1m.parquet
 

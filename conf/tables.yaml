@@ -7,6 +7,7 @@ tables:
     dim: 64               # 16 if left out
     bytes_per_value: 2    # 4 if left out
     features: [user_id]
+    fixed: [dim]          # what --shrink may not change, of rows, dim and bytes_per_value
 
   - name: ad              # three features look up the same rows
     rows: 8_000_000

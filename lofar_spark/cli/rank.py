@@ -1,6 +1,8 @@
 """`lofar rank` and `lofar demo`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +12,9 @@ from lofar_spark.config.decision import Prices
 from lofar_spark.config.file import load_section
 from lofar_spark.config.rank import DemoConfig, RankConfig
 from lofar_spark.errors import Exit
+
+if TYPE_CHECKING:
+    from lofar_spark.ranking.job import Outcome
 
 Text = str | None
 Texts = list[str] | None
@@ -40,7 +45,7 @@ def rank(
     ] = None,
     seed: Annotated[Text, flag("N", "Of the sample and the split.  [default: 0]")] = None,
     methods: Annotated[
-        Text, flag("A,B", "Of lofar, coverage and joint.  [default: lofar,coverage]")
+        Text, flag("A,B", "joint is the best, and lofar the quickest.  [default: lofar,coverage]")
     ] = None,
     base_score: Annotated[
         Texts, flag("[LABEL=]COL", "Your model's probabilities. Ranks what to add to it.")
@@ -69,7 +74,13 @@ def rank(
     config: options.ConfigFile = None,
 ) -> None:
     """Rank features by how well they predict the label, each alone or all jointly."""
-    _rank_and_show(load_section(RankConfig, "rank", config, **options.flags_of(context)), config)
+    from lofar_spark.cli.summary import show_ranking
+    from lofar_spark.report.page import write_report
+
+    settings = load_section(RankConfig, "rank", config, **options.flags_of(context))
+    prices = load_section(Prices, "costs", config)
+    with _ranked(settings) as outcome:
+        show_ranking(outcome, write_report(outcome.context.run, prices))
 
 
 def demo(
@@ -80,25 +91,24 @@ def demo(
     seed: Annotated[Text, flag("N", "Of the generated logs.  [default: 0]")] = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Rank generated ad logs, and compare the result with what was planted in them."""
-    from lofar_spark.cli.summary import show_against_truth
+    """Rank generated ad logs, compare that with what was planted, and choose a plan."""
+    from lofar_spark.cli.demo_output import show_demo
     from lofar_spark.ranking.demo import demo_logs
 
-    truth, rank_config = demo_logs(
+    truth, settings = demo_logs(
         load_section(DemoConfig, "demo", config, **options.flags_of(context))
     )
-    _rank_and_show(rank_config, config)
-    show_against_truth(rank_config.out, truth)
+    prices = load_section(Prices, "costs", config)
+    with _ranked(settings) as outcome:
+        show_demo(outcome, truth, prices)
 
 
-def _rank_and_show(config: RankConfig, file: str | None) -> None:
-    from lofar_spark.cli.summary import show_ranking
+@contextmanager
+def _ranked(config: RankConfig) -> Iterator["Outcome"]:
     from lofar_spark.ranking.job import rank
-    from lofar_spark.report.page import write_report
-    from lofar_spark.runs.folder import RunFolder
+    from lofar_spark.spark.class_archive import recording_classes_once
 
-    run, prices = RunFolder.at(config.out), load_section(Prices, "costs", file)
-    outcome = rank(config)
-    show_ranking(run, outcome, write_report(run, prices))
+    with recording_classes_once(config.master):
+        yield (outcome := rank(config))
     if outcome.record.status == "partial":
         raise typer.Exit(Exit.PARTIAL)

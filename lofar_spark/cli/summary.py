@@ -1,5 +1,6 @@
-"""What `lofar rank` and `lofar demo` print."""
+"""What `lofar rank` prints."""
 
+import shlex
 from collections.abc import Sequence
 
 import pandas as pd
@@ -11,30 +12,22 @@ from lofar_spark.ranking.api import log_warnings
 from lofar_spark.ranking.job import Outcome
 from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.dense_inputs import dense_inputs_of
-from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.interactions import ListedInteraction, interactions_of
 from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
-from lofar_spark.sources.generated import USER_ID, VISITOR_ID, PlantedFeature
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table
 
 _SHOWN, _INTERACTIONS_SHOWN = 10, 5
-_PLANTED = {
-    "signal": "Features with signal",
-    "copy": "Copies of strong ones",
-    "pair": "A pair that matters only together",
-    "noise": "Noise",
-    USER_ID: "A rare ID with a strong effect",
-    VISITOR_ID: "One like it with none",
-}
 
 
-def show_ranking(run: RunFolder, outcome: Outcome, report: Location) -> None:
-    record, scores = outcome.record, outcome.scores
+def show_ranking(outcome: Outcome, report: Location) -> None:
+    run, record, scores = outcome.context.run, outcome.record, outcome.scores
     current = current_rankings(run, record)
-    methods = [m for m in ("lofar", JOINT, INCREMENTAL) if m in current] or ["coverage"]
+    # `joint` replaces `lofar`, whose scores of each feature alone would seem to contradict it.
+    methods = [next(m for m in (JOINT, "lofar", "coverage") if m in current)]
+    methods += [INCREMENTAL] * (INCREMENTAL in current)
     rankings = [current[method] for method in methods]
     for label in record.labels:
         print(printable(_heading(label)))
@@ -53,26 +46,12 @@ def show_ranking(run: RunFolder, outcome: Outcome, report: Location) -> None:
     for reason, names in by_reason.items():
         print(printable(f"Skipped {listed(names)}: {reason}"))
     print("{scored} features scored, {reused} reused, {failed} failed.".format(**scores.counts))
-    print(printable(f"Rankings: {run.root / 'rankings'}\nReport:   {report}"), flush=True)
+    print(printable(f"Rankings: {run.root / 'rankings'}\nReport:   {report}"))
+    print(
+        printable(f"Next:     lofar select {shlex.quote(str(run))} --max-bytes 25% --shrink"),
+        flush=True,
+    )
     log_warnings(outcome)
-
-
-def show_against_truth(out: str, truth: Sequence[PlantedFeature]) -> None:
-    run, by_name = RunFolder.at(out), {feature.name: feature for feature in truth}
-
-    def findings(method: str) -> list[str]:
-        order = run.read_ranking(method).top("click", len(truth))
-        ranks, seen = {kind: list[int]() for kind in _PLANTED}, dict[str, str]()
-        for rank, feature in enumerate(map(by_name.__getitem__, order), start=1):
-            # Nothing tells a copy from its original, so the copy is the one that comes later.
-            is_copy = seen.setdefault(feature.origin, feature.name) != feature.name
-            kind = "copy" if is_copy else by_name[feature.origin].kind
-            ranks[feature.name if feature.name in _PLANTED else kind].append(rank)
-        return [" to ".join(map(str, sorted({*own[:1], *own[-1:]}))) for own in ranks.values()]
-
-    print("\nThese logs are generated, so the truth is known. The ranks for 'click':")
-    rows = zip(_PLANTED.values(), findings("lofar"), findings(JOINT), strict=True)
-    print_table(["", ">lofar", f">{JOINT}"], list(rows))
 
 
 def _heading(label: LabelSummary) -> str:

@@ -5,7 +5,6 @@ from bisect import bisect_left
 
 import numpy as np
 
-from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded
 from lofar_spark.estimator.results import CoverageShift, Profile
 from lofar_spark.estimator.rows import Rows

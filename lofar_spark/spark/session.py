@@ -181,21 +181,20 @@ def shares_our_disk(spark: SparkSession) -> bool:
     return not _is_connect(spark) and str(spark.sparkContext.master).startswith("local")
 
 
-@contextmanager
-def recording_classes(archive: Path) -> Iterator[None]:
-    """Around a process's only use of Spark. Java writes the archive as it exits."""
-    others = os.environ.get("SPARK_SUBMIT_OPTS", "")
-    os.environ["SPARK_SUBMIT_OPTS"] = f'{others} "-XX:ArchiveClassesAtExit={archive}"'
-    yield
+def will_launch_locally(master: str | None) -> bool:
+    is_local = (master or "local").partition("[")[0] == "local"
+    return is_local and not (
+        "PYSPARK_GATEWAY_PORT" in os.environ or SparkSession.getActiveSession()
+    )
+
+
+def end_local_jvm() -> int:
+    """Ends the Java of this process's only session, and returns its exit status."""
     _stopping.pop().join()
     jvm = _local_jvms.pop()
     assert jvm.stdin is not None
     jvm.stdin.close()
-    if jvm.wait() or not archive.exists():
-        raise LofarError(
-            "Java stored no classes. It cannot if a folder with files in it, such as Spark's "
-            "conf, is on the class path.\nAll else works without them."
-        )
+    return jvm.wait()
 
 
 def name_stage(spark: SparkSession, title: str) -> None:

@@ -51,13 +51,13 @@ def test_a_failed_start_leaves_the_users_own_files(lofar, logs, tmp_path):
     assert list(tmp_path.iterdir()) == [logs]
 
 
-def test_the_demo_ranks_both_labels_and_runs_again(spark, lofar, tmp_path):
+def test_the_demo_ends_with_a_decision_for_both_labels_and_runs_again(spark, lofar, tmp_path):
     arguments = ["demo", "--rows", 30_000, "--features", 10, "--out", tmp_path / "demo"]
     ended = lofar(*arguments)
     assert ended.status == 0
-    assert "Label cvr" in ended.out
     assert "only together" in ended.out
-    assert "0 features scored, 10 reused" in lofar(*arguments).out
+    assert "For 'cvr', an estimated" in ended.out.partition("The decision")[2]
+    assert lofar(*arguments).out == ended.out
 
 
 def test_inspect_writes_a_config_that_ranks(lofar, logs, tmp_path, monkeypatch):

@@ -164,3 +164,7 @@ def test_retain_gain_takes_the_smallest_plan_that_kept_enough_on_validation_rows
 
 def test_a_gain_that_no_hot_id_holds_is_lost_with_any_cut():
     assert kept_by_rows((0.0,) * 6, np.array([0.75, 1])).tolist() == [0, 1]
+
+
+def test_room_to_spare_buys_neither_a_copy_nor_noise(run):
+    assert set(select(run, max_bytes="100%", shrink=True).drop) == {"noise", "same", "item_copy"}

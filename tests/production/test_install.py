@@ -16,7 +16,7 @@ def test_the_demo_runs_when_installed_from_the_wheel_and_from_git(tmp_path):
     for name, source in {"wheel": wheel, "git": f"git+file://{ROOT}"}.items():
         completed([env / "pip", "install", "--no-compile", source], log)
         demo = completed([env / "lofar", "demo", "--rows", 20_000, "--out", name], log)
-        assert "40 features scored" in demo
+        assert "of 40 tables, which frees" in demo
         refusal = completed([env / "lofar-train", "rank", name], log, status=1)
         assert "run: uv sync --extra cpu" in refusal
         completed([env / "pip", "uninstall", "--yes", "lofar-spark"], log)

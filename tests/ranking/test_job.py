@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -7,7 +8,14 @@ from lofar_spark.errors import InputError
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.sources.generated import LABELS, AdLogs, signal_held
 from lofar_spark.storage import Location
-from tests.ranked_runs import Run, assert_same_ranking, damage_column, small_logs, written
+from tests.ranked_runs import (
+    Run,
+    assert_same_ranking,
+    damage_column,
+    small_logs,
+    with_columns,
+    written,
+)
 
 
 @pytest.fixture
@@ -122,3 +130,34 @@ def test_jobs_are_named_in_sparks_ui(spark, ranked, logs):
     jobs = spark.sparkContext._jsc.sc().statusStore().jobsList(None)
     names = {jobs.apply(index).description().toString() for index in range(min(jobs.size(), 5))}
     assert {"Some(lofar: Drawing the sample)", "Some(lofar: Scoring features)"} <= names
+
+
+@pytest.mark.parametrize("feeder", ["direct", "spark"])
+def test_a_segment_gets_its_own_gain_and_its_column_stays_an_input(ranked, tmp_path, feeder):
+    random, logs = np.random.default_rng(0), small_logs(20_000)
+    days, niche = random.integers(1200, size=len(logs)), random.integers(4, size=len(logs))
+    click = np.where(days < 60, niche % 2 == (random.random(len(logs)) < 0.9), logs["click"])
+    file = written(with_columns(logs, days=days, niche=niche, click=click), tmp_path / "x.parquet")
+    segments = ["new=days < 60", "none=days < 0"]
+    run = ranked(file, segment=segments, dense="days", methods="joint", key="event", feeder=feeder)
+
+    assert "days" in run.record["columns"]["dense"]
+    assert "The segment 'none' has under 10" in run.warnings
+    for method in ("lofar", "joint"):
+        row = run.ranking(method).set_index("feature").loc["niche"]
+        [new] = row["segments"]
+        assert (new["name"], new["share"]) == ("new", pytest.approx(0.05, abs=0.01))
+        assert new["gain"] > max(5 * row["score"], 3 * new["error"])
+
+
+@pytest.mark.parametrize(
+    ("segment", "message"),
+    [
+        ("weak > 1", "needs a name"),
+        ("a=nope > 1", "cannot be computed"),
+        ("a=noise", "true or false"),
+    ],
+)
+def test_a_segment_that_is_no_named_condition_is_refused(ranked, tmp_path, segment, message):
+    with pytest.raises(InputError, match=message):
+        ranked(written(small_logs(), tmp_path / "x.parquet"), segment=segment)

@@ -9,6 +9,8 @@ from tests.made_runs import add_references, add_retrain_of, made_run, select
 from tests.report.pages import column, opened
 from tests.shop_logs import TABLES, shop_run
 
+pytestmark = pytest.mark.slow
+
 LONG = "a_very_long_name_of_a_feature_that_some_generator_made_" * 3
 CUT_OFF = """() => {
     // On a wide screen, the later columns of a long table are reached by scrolling it.

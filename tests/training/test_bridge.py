@@ -146,6 +146,7 @@ def test_weights_on_ids_still_count_at_half_precision(tmp_path):
     assert torch.allclose(pruned(sparse).values(), model(sparse).values(), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs_goes_from_a_model_to_a_pruned_one(
     spark, workers, model, training, held_out, tmp_path, monkeypatch
 ):

@@ -46,7 +46,7 @@ def sparse_keys(task: Task) -> list[str]:
 class Batches:
     """A split's labelled rows, with weights scaled to a mean of 1.
 
-    Workers divide each batch among them, so their number does not change what a step learns from.
+    Workers divide each batch among them, so a step has the same rows however many they are.
     """
 
     def __init__(self, task: Task, split: Split) -> None:

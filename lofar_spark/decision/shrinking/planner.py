@@ -118,12 +118,13 @@ class Planner:
 
 
 def _alone_parts(signals: Signals, features: Sequence[str]) -> Iterator[Part]:
-    """A network gains a little from a feature that others cover, unless it is a copy of one.
+    """A network gains a little from a feature that others cover, unless it copies an earlier one.
 
     That is not worth a table that has lost rows, so its row curve is 0.
     """
-    gains = {f: float(signals.gains[signals.own[f]]) for f in features if f in signals.own}
-    for feature, gain in gains.items():
-        cover = signals.covers.get((feature,), "")
-        if 0 < gain < _NEAR_COPY * gains.get(cover, np.inf):
-            yield Part((feature,), ALONE_SHARE * gain, ((0.0,) * len(ROW_SHARES),))
+    indexes = [signals.own[feature] for feature in features if feature in signals.own]
+    for place, index in enumerate(indexes):
+        is_copy = signals.correlations[index, indexes[:place]].max(initial=0) > _NEAR_COPY
+        if signals.gains[index] > 0 and not is_copy:
+            gain = ALONE_SHARE * float(signals.gains[index])
+            yield Part(signals.names[index], gain, ((0.0,) * len(ROW_SHARES),))
