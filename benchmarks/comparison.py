@@ -125,7 +125,7 @@ def show_sweep(task: Task, gate: ShuffleGate, tolerance: float) -> None:
         method = SELECTION if kept else DENSE_ONLY
         choice = Choice(label=task.label, method=method, seed=task.seed, features=kept)
         rows = Sweep(task.shards, task.workers, task.model).run([choice]).to_pylist()
-        row = next(row for row in rows if Choice.model_validate(row) == choice)
+        row = next(row for row in rows if Choice.model_validate(row).slot == choice.slot)
         figures = trial["validation_ne"], row["validation_ne"], row["auc"]
         lines.append(
             [

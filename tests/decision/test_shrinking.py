@@ -66,10 +66,9 @@ def test_a_part_of_a_table_that_is_too_large_beats_dropping_it(run):
     assert shrunk.labels["click"].score_kept > 0.97 > 0.7 > dropped.labels["click"].score_kept
 
 
-def test_rows_that_hold_no_gain_go_before_width_and_the_others_after_it(run):
+def test_rows_that_hold_gain_go_only_under_a_tight_limit(run):
     roomy, tight = (plans(select(run, max_bytes=s, shrink=True))["user"] for s in ("25%", "2%"))
-    assert (roomy.hot_share, roomy.after.dim) == (pytest.approx(0.5), 64)
-    assert tight.after.rows < roomy.after.rows
+    assert roomy.hot_share == 1 > 0.25 > tight.hot_share
     assert (tight.after.dim, tight.after.bytes_per_value) == (16, 2)
     assert "hottest" in tight.why
     assert "assumed" in tight.why

@@ -67,7 +67,7 @@ def decisions(lofar, run, baseline):
     assert named[0] == named[1] == named[2] | (named[0] & {"retrains.parquet"})
     page = (run / "report.html").read_text().partition("<main>")[2].partition("</main>")[0]
     given = {
-        "select": selected.out.partition("Wrote:")[0],
+        "select": selected.out.partition("\nWrote ")[0],
         "selection": json.loads((run / "selection.json").read_text()),
         "report": TIMED.sub("", re.sub(r"(?:lofar prepare RUN &amp;&amp; )", "", page)),
         "diff": compared.out,

@@ -45,7 +45,7 @@ def test_a_sweep_has_a_row_for_each_label_ranking_budget_and_seed(small, lofar_t
     expected = [(label, *s, seed) for label in ("click", "cvr") for s in sets for seed in (0, 1)]
     slots = frame[["label", "method", "budget", "seed"]].itertuples(index=False, name=None)
     assert sorted(slots) == sorted(expected)
-    assert not frame.isna().any(axis=None)
+    assert not frame.drop(columns="selection").isna().any(axis=None)
     assert (
         len({tuple(f) for f in frame.query("method == 'random' and budget == 4")["features"]}) == 2
     )

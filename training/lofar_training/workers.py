@@ -110,11 +110,14 @@ def started() -> Iterator[Workers]:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         store = dist.HashStore()  # type: ignore[attr-defined]
         dist.init_process_group(backend, store=store, rank=0, world_size=1)
+    # What is loaded by now stays, so `free_memory` need not walk it for every model.
+    gc.freeze()
     if dist.get_rank() > 0:
         log.setLevel(logging.ERROR)
     try:
         yield Workers(device, dist.get_rank(), dist.get_world_size())
     finally:
         if is_outermost:
+            gc.unfreeze()
             torch.set_flush_denormal(False)
             dist.destroy_process_group()
