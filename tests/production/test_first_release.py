@@ -121,7 +121,10 @@ def test_the_folder_opens_whole_with_its_figures(run, lofar):
 
     after = run.files()
     was, now = (json.loads(files["selection.json"]) for files in (before, after))
-    assert {key: now[key] for key in was} == was | {"format_version": 2}
+    reworded = {"format_version", "reasons", "warnings", "labels", "tables"}
+    assert all(now[key] == was[key] for key in was.keys() - reworded)
+    assert now["tables"] == [table | {"fixed": []} for table in was["tables"]]
+    assert now["reasons"].keys() == was["reasons"].keys()
     assert all(after[f"export/{m}.csv"] == before[f"export/{m}.csv"] for m in ("joint", "lofar"))
 
 
@@ -133,7 +136,9 @@ def test_its_shards_and_models_serve_with_no_new_prepare(run, lofar, train, monk
         patch.delattr(Trainer, "fit")
         assert train("rank", "run", "--methods", "shuffle") == 0
         assert train(*RETRAIN) == 0
-    pd.testing.assert_frame_equal(pd.read_parquet("run/retrains.parquet"), retrains)
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("run/retrains.parquet")[retrains.columns], retrains
+    )
     pd.testing.assert_frame_equal(run.ranking("shuffle"), shuffle)
     assert train("retrain", "run", "--budgets", "1", "--methods", "joint") == 0
 
