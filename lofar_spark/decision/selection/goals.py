@@ -1,6 +1,7 @@
 """Chooses features for any goal. The two simple ones are here: by count, and by signal alone."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lofar_spark.config.decision import SelectSettings
@@ -11,6 +12,7 @@ from lofar_spark.decision.selection.by_bytes import ByBytes
 from lofar_spark.decision.selection.by_retrains import by_retained_gain
 from lofar_spark.decision.selection.pool import Choice, Pool
 from lofar_spark.decision.units import counted
+from lofar_spark.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Chooser:
         if settings.budget is not None:
             return self._by_count(settings.budget)
         if settings.max_bytes is not None:
-            return self.by_bytes(settings.max_bytes)
+            return self._within(settings.max_bytes)
         if settings.retain_gain is not None:
             share, shrink = settings.retain_gain, settings.shrink
             return by_retained_gain(self.evidence, self._substituted, pool, share, shrink)
@@ -41,6 +43,20 @@ class Chooser:
         pool = self.pool
         favoured, allowed = pool.incumbents.union(pool.fixed), pool.free.union(pool.fixed)
         return self.scores.with_substitutes(favoured, allowed)
+
+    def _within(self, limit: str) -> Choice:
+        """If nothing with a clear gain fits, the choice is a best guess, and says so."""
+        try:
+            return self.by_bytes(limit)
+        except InputError:
+            hopeful = replace(self.by_bytes, pool=replace(self.pool, noise=self.evidence.constant))
+            doubt = (
+                f"The choice is inconclusive: nothing with a clear gain fits {limit}, so the gain "
+                "of what is kept could be chance. Raise the limit, or rank with a larger --sample."
+            )
+            with suppress(InputError):
+                return replace(hopeful(limit), doubts=[doubt])
+            raise
 
     def _by_count(self, budget: int) -> Choice:
         pool = self.pool
