@@ -128,8 +128,9 @@ def test_a_killed_count_goes_on_from_its_finished_tiles(ranked, tmp_path):
     command, log = [*arguments(logs, run), "--sample", 10_000], tmp_path / "log"
 
     def tiles():
-        is_counting = "Counting IDs" in log.read_text()
-        return list(run.path.glob("_lofar/tiles/*/[!.]*")) if is_counting else []
+        """A tile is finished once it has a file with no round's number."""
+        files = run.path.glob("_lofar/tiles/*/[!.]*") if "Counting IDs" in log.read_text() else []
+        return [file for file in files if not file.suffix]
 
     with started([BIN / "lofar", *command], log) as driver:
         wait_until(lambda: len(tiles()) >= 3)

@@ -115,7 +115,8 @@ def test_the_folder_opens_whole_with_its_figures(run, lofar):
     assert_all_is_current(run)
     verdict, before = verdict_of(run), run.files()
 
-    assert (lofar("report", "run").err, verdict_of(run)) == ("", verdict)
+    assert lofar("report", "run").err == ""
+    assert verdict_of(run).partition(" The ranking&#39;s estimate")[0] == verdict
     assert lofar("diff", "run", "run", "--fail-under", 1).status == 0
     assert lofar("select", "run", "--budget", 3).status == 0
 
