@@ -67,9 +67,12 @@ def plans(evidence: Evidence) -> Iterator[tuple[tuple[str, str], Plan]]:
 def study(
     config: str, input: str, out: str, tables: str = "", seeds: int = 3, on_test_rows: bool = False
 ) -> None:
-    label = load_section(RankConfig, "rank", config, input=input).label[0]
-    given = {"tables": tables, "features": "*"} if tables else {}
-    run = ranked(config, input, out, methods="lofar,joint", label=label, **given)
+    settings = load_section(RankConfig, "rank", config, input=input)
+    label, *others = settings.label
+    # The other labels are outcomes too, and would otherwise become features.
+    given = {"label": label, "exclude": [*settings.exclude, *others]}
+    given |= {"tables": tables, "features": "*"} if tables else {}
+    run = ranked(config, input, out, methods="lofar,joint", **given)
     shards, split = prepared(config, run), Split.TEST if on_test_rows else Split.VALIDATION
     model = load_section(ModelConfig, "model", config).model_copy(update={"dim": None})
 

@@ -142,9 +142,7 @@ def _hurt(selection: Selection, evidence: Evidence, check: verdict.Check) -> Ite
             else "No segment of the rows was looked at. Name some with --segment of lofar rank."
         )
     if cut := [table.name for table in selection.plan if 0 < table.hot_share < 1]:
-        yield (
-            f"The rarer IDs of {listed(cut, _NAMED)} lose their own rows, and share {HASHED_ROWS}."
-        )
+        yield (f"The rarer IDs of {listed(cut, _NAMED)} are hashed into {HASHED_ROWS} shared rows.")
     for label, share in selection.labels.items():
         if share.gives_up:
             yield f"{label!r} gives up {listed(share.gives_up, _NAMED)} for the other labels."

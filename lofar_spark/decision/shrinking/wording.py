@@ -20,7 +20,7 @@ def how_they_shrink(
                 parts.append(
                     f"The hottest {format_share(hot[table.name])} of its IDs keep their rows, and "
                     f"hold an estimated {format_share(by_rows[table.name])} of its gain."
-                    + " That takes its features to have the same hot IDs."
+                    + " That assumes that its features have the same hot IDs."
                     * (len(table.features) > 1)
                 )
             if after.dim < before.dim:
