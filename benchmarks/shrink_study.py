@@ -37,7 +37,7 @@ from lofar_training.retraining import Sweep  # noqa: E402
 from lofar_training.task import outcomes_of  # noqa: E402
 from lofar_training.workers import started  # noqa: E402
 
-LIMITS = ("25%", "10%")
+LIMITS = ("25%", "10%", "2%")
 SHRINK, DROP, ALIKE = "--shrink", "dropping alone", "every table alike"
 
 Plan = tuple[TablePlan, ...]
