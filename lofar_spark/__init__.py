@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lofar_spark.api import Run
     from lofar_spark.errors import InputError, LofarError
     from lofar_spark.ranking.api import rank_features
-    from lofar_spark.ranking.run import Run
     from lofar_spark.ranking.selector import LoFarSelector, LoFarSelectorModel
 
 __all__ = [
@@ -24,7 +24,7 @@ _MODULE_OF = {
     "LofarError": "errors",
     "LoFarSelector": "ranking.selector",
     "LoFarSelectorModel": "ranking.selector",
-    "Run": "ranking.run",
+    "Run": "api",
     "rank_features": "ranking.api",
 }
 

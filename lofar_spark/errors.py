@@ -14,6 +14,7 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     PARTIAL = 3
     DRIFT = 4
+    INCONCLUSIVE = 5
     INTERRUPTED = 130
 
 

@@ -91,7 +91,7 @@ class Outcomes:
     def losses(self, predictions: Floats | float) -> Floats:
         return log_losses(predictions, self.positive)
 
-    def mean(self, values: Floats) -> float:
+    def mean(self, values: Floats | Singles) -> float:
         weighted = values if self.is_unweighted else values * self.weights
         return float(weighted.sum(dtype=np.float64)) / self.total_weight
 

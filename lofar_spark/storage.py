@@ -3,8 +3,9 @@
 import errno
 import os
 import re
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ from lofar_spark.errors import InputError
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?P<host>[^/]*)(?P<path>.*)", re.DOTALL)
 _ARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs"}
 _BUCKET_SCHEMES = ("s3", "s3a", "gs")
+_ACL = "system.posix_acl_access"
 _LASTING = {errno.EACCES, errno.EISDIR, errno.ENOENT, errno.ENOSPC, errno.ENOTDIR, errno.EROFS}
 
 retry_io = retry(
@@ -140,6 +142,22 @@ class Location:
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, **parquet_options)
         self.write_bytes(sink.getvalue())
+
+    def make_private(self) -> None:
+        """Makes a local folder that is open to the group and the ACL of its parent, and no others.
+
+        Executors often run under another account, so the owner alone would be too few.
+        """
+        path = Path(self.url)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)
+        parent = path.parent.stat()
+        # Only a member can give a folder to a group, and only Linux keeps an ACL in this way.
+        with suppress(OSError):
+            os.chown(path, -1, parent.st_gid)
+        with suppress(OSError, AttributeError):
+            os.setxattr(path, _ACL, os.getxattr(path.parent, _ACL))
+        path.chmod(parent.st_mode & (stat.S_ISGID | stat.S_IRWXG) | stat.S_IRWXU)
 
     def delete(self) -> None:
         """Removes this file or folder, if there is one."""

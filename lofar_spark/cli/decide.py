@@ -8,10 +8,10 @@ from lofar_spark.cli.options import ConfigFile, Run, flag, flags_of
 from lofar_spark.config.decision import (
     DiffConfig,
     ExplainConfig,
-    Goal,
     Prices,
     ReportConfig,
     SelectConfig,
+    as_only_goal,
 )
 from lofar_spark.config.file import load_section
 from lofar_spark.progress import log, printable
@@ -44,23 +44,11 @@ def select(
 ) -> None:
     """Choose the tables to keep, shrink or drop, and export that plan."""
     from lofar_spark.cli.selection_output import show_selection
-    from lofar_spark.decision.evidence import Evidence
-    from lofar_spark.decision.selection.export import export_selection
-    from lofar_spark.decision.selection.select import select_features
+    from lofar_spark.decision.selection.export import select_and_export
     from lofar_spark.runs.folder import RunFolder
 
-    flags = flags_of(context)
-    if budget or max_bytes or retain_gain:
-        # A goal given as a flag replaces the file's goal, even one of another kind.
-        flags |= {goal: flags[goal] or "" for goal in Goal.model_fields}
-    settings = load_section(SelectConfig, "select", config, **flags)
-    evidence = Evidence.read(RunFolder.at(settings.run))
-    selection = select_features(evidence, settings)
-    for result in evidence.left_out:
-        log.warning("%s", result.sentence(evidence.run))
-    for warning in selection.warnings:
-        log.warning("%s", warning)
-    show_selection(selection, evidence, export_selection(evidence, selection))
+    settings = load_section(SelectConfig, "select", config, **as_only_goal(flags_of(context)))
+    show_selection(*select_and_export(RunFolder.at(settings.run), settings))
 
 
 def explain(

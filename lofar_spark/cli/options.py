@@ -4,6 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+BORROWED = "lofar.borrowed"
+"""Where a context holds the values of options that its command took over from another."""
+
 ConfigFile = Annotated[
     str | None,
     typer.Option("--config", metavar="FILE", help="YAML with a section for each command."),
@@ -28,6 +31,17 @@ Input = Annotated[
         show_default=False,
     ),
 ]
+Label = Annotated[
+    list[str] | None, flag("LABEL", "A column, NAME=SQL, NAME=share(A, B) or NAME=amount(A).")
+]
+Out = Annotated[str | None, flag("RUN", "The run folder. Running again resumes.")]
+Tables = Annotated[str | None, flag("FILE", "Your embedding tables and their features.")]
+Exclude = Annotated[list[str] | None, flag("A,B*", "Columns that are no input.")]
+Where = Annotated[str | None, flag("SQL", "Which rows to use.")]
+Time = Annotated[
+    str | None, flag("COL|none", "Split by this time.  [default: the event's, if it is plain]")
+]
+Group = Annotated[str | None, flag("COL", "Keep rows with one value together.")]
 Master = Annotated[str | None, flag("URL", "Spark master or sc:// address.  [default: local[*]]")]
 ListSeparator = Annotated[str | None, flag("TEXT", "Splits text such as a|b into a list.")]
 Query = Annotated[str | None, flag("SQL", "Rank this SELECT's rows. It calls INPUT `input`.")]
@@ -47,4 +61,5 @@ DecimalMark = Annotated[str | None, flag(".|,", "Of the numbers in a text file."
 
 def flags_of(context: typer.Context) -> dict[str, object]:
     """A command's arguments, each of which is also a key in its section of the config."""
-    return {name: value for name, value in context.params.items() if name != "config"}
+    given = context.params | context.meta.get(BORROWED, {})
+    return {name: value for name, value in given.items() if name != "config"}

@@ -44,5 +44,3 @@ def prepare(
         log.warning("%s", lack)
     else:
         print(printable(f"Next: lofar-train retrain {shlex.quote(settings.run)} --budgets 25%,50%"))
-    for warning in manifest.warnings:
-        log.warning("%s", warning)

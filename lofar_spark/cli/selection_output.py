@@ -1,22 +1,21 @@
 """A selection, as the terminal shows it."""
 
 import shlex
-from collections.abc import Sequence
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.summary import TERMS, Proposal, measured_harm
+from lofar_spark.decision.proposal.summary import Proposal, measured_harm
 from lofar_spark.decision.proposal.verdict import Check
 from lofar_spark.decision.units import format_bytes, format_share
 from lofar_spark.errors import listed
 from lofar_spark.progress import log, printable
+from lofar_spark.report.first_screen import show_proposal
 from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.record import lack_for_retrain
 from lofar_spark.runs.selection import Cause, Selection, selection_file
-from lofar_spark.storage import Location
 from lofar_spark.terminal import print_prose, print_table
 
 
-def show_selection(selection: Selection, evidence: Evidence, written: Sequence[Location]) -> None:
+def show_selection(selection: Selection, evidence: Evidence) -> None:
     proposal = Proposal.of(selection, evidence)
     for warning in measured_harm(proposal.check):
         log.warning("%s", warning)
@@ -25,25 +24,8 @@ def show_selection(selection: Selection, evidence: Evidence, written: Sequence[L
         if names:
             print_prose("", f"{title}: {listed(names)}")
     _show_frontier(selection)
-    print_prose("", f"Wrote {written[0]}, and its exports in {written[-1].parent}. Next:")
+    print_prose("", f"Wrote {selection_file(evidence.run)}, and its exports. Next:")
     _show_next_steps(selection, evidence, proposal.check)
-
-
-def show_proposal(proposal: Proposal) -> None:
-    print_prose(*proposal.alarms, proposal.headline, proposal.basis, TERMS)
-    print_prose(*[""] * bool(proposal.changes))
-    for table in proposal.changes:
-        sizes = f"{format_bytes(table.before.bytes)}"
-        if table.after:
-            sizes = f"from {sizes} to {format_bytes(table.after.bytes)}"
-        print_prose(f"  {table.action.title()} {table.name!r}, {sizes}. {table.why}")
-    print_prose(*[f"  {proposal.rest}"] * bool(proposal.rest))
-    for title, sentences in (
-        ("What it costs", proposal.cost),
-        ("Who is hurt", proposal.hurt),
-        ("How sure we are", proposal.certainty),
-    ):
-        print_prose("", f"{title}:", *(f"  {sentence}" for sentence in sentences))
 
 
 def _show_frontier(selection: Selection) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from lofar_spark.decision.proposal.findings import how_it_was_read
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import printable
@@ -17,7 +18,7 @@ from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.storage import Location
-from lofar_spark.terminal import print_table
+from lofar_spark.terminal import print_prose, print_table
 
 _SHOWN, _INTERACTIONS_SHOWN = 10, 5
 
@@ -45,6 +46,7 @@ def show_ranking(outcome: Outcome, report: Location) -> None:
         print(printable(f"Dense inputs, not ranked: {listed(record.columns.dense)}"))
     for reason, names in by_reason.items():
         print(printable(f"Skipped {listed(names)}: {reason}"))
+    print_prose(*how_it_was_read(record))
     print("{scored} features scored, {reused} reused, {failed} failed.".format(**scores.counts))
     print(printable(f"Rankings: {run.root / 'rankings'}\nReport:   {report}"))
     print(

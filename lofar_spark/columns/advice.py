@@ -1,13 +1,10 @@
 """Finds the settings that a column seems to need. They are proposed, and never applied unasked."""
 
-import math
 import re
-from collections.abc import Mapping
 from statistics import fmean
 
 import numpy as np
 import pyarrow as pa
-import yaml
 
 from lofar_spark.config.columns import ListFormat
 from lofar_spark.estimator.lists import IdLists
@@ -41,11 +38,6 @@ def missing_settings(column: pa.ChunkedArray, lists: IdLists, format: ListFormat
     if format.padding is None and (padding := apparent_padding(lists)) is not None:
         found["padding"] = str(padding)
     return found
-
-
-def as_entry(name: str, settings: Mapping[str, object]) -> str:
-    """An entry of `rank.columns`, as YAML on one line."""
-    return yaml.safe_dump({name: settings}, default_flow_style=True, width=math.inf).strip()
 
 
 def apparent_separator(texts: pa.Array) -> str | None:

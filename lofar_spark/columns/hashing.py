@@ -11,14 +11,19 @@ from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import PLACEHOLDER
 from lofar_spark.metrics import Ints
 
-_ZERO, _MINUS = b"0-"
+_ZERO, _MINUS, _POINT = b"0-."
+_MISSING = tuple(
+    np.uint64(int.from_bytes(word, "little"))
+    for word in (b"", b"\\N", b"None", b"NULL", b"null", b"nan", b"NaN")
+)
+"""How Hive, Python, SQL and pandas print that there is no value. `NA` may be Namibia."""
 MAX_DIGITS = 19
 
 
 def hash_texts(texts: pa.LargeBinaryArray) -> Ints:
-    """An integer's plain spelling is that integer, so that `7` and `"7"` can share a table.
+    """An integer's plain spelling is that integer, so that `7`, `"7"` and `"7.0"` are one ID.
 
-    `007`, `+7` and `7.0` are other IDs. An empty text is the placeholder.
+    `007` and `+7` are other IDs. An empty text, or a word for no value, is the placeholder.
     """
     _, offset_buffer, data = texts.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64)[texts.offset : texts.offset + len(texts) + 1]
@@ -47,7 +52,14 @@ def _mix(state: np.uint64, word: np.uint64) -> np.uint64:
 
 
 @compiled
+def _first_bytes(word: np.uint64, count: int) -> np.uint64:
+    return word & ((np.uint64(1) << np.uint64(8 * count)) - np.uint64(1))
+
+
+@compiled
 def _plain_integer(text: NDArray[np.uint8], start: int, end: int) -> tuple[bool, int]:
+    if end - start > 2 and text[end - 2] == _POINT and text[end - 1] == _ZERO:
+        end -= 2
     is_negative = text[start] == _MINUS
     first = start + is_negative
     if not 0 < end - first <= MAX_DIGITS or (text[first] == _ZERO and end - start > 1):
@@ -68,15 +80,14 @@ def _hash_texts(offsets: Ints, text: NDArray[np.uint8], words: NDArray[np.uint64
     for i in range(len(hashes)):
         at, end = offsets[i], offsets[i + 1]
         is_integer, value = _plain_integer(text, at, end)
-        if is_integer or at == end:
+        if is_integer or (end - at <= 4 and _first_bytes(words[at], end - at) in _MISSING):
             hashes[i] = value if is_integer else PLACEHOLDER
             continue
         state = np.uint64(end - at) * np.uint64(0x9E3779B97F4A7C15)
         while end - at >= 8:
             state = _mix(state, words[at])
             at += 8
-        tail = words[at] & ((np.uint64(1) << np.uint64(8 * (end - at))) - np.uint64(1))
-        hashes[i] = np.int64(_mix(state, tail))
+        hashes[i] = np.int64(_mix(state, _first_bytes(words[at], end - at)))
     return hashes
 
 

@@ -7,7 +7,7 @@ from lofar_spark.columns.types import is_vector
 from lofar_spark.config.columns import ListFormat
 from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.estimator.joint.results import Kind
-from lofar_spark.sources.source import quoted
+from lofar_spark.sources.source import sql_name, sql_text
 
 
 def interaction_sql(kind: Kind, one: Field, other: Field, settings: ColumnSettings) -> str | None:
@@ -46,7 +46,7 @@ def _ids(field: Field, format: ListFormat) -> tuple[str, bool]:
     elif not isinstance(kind, T.ArrayType):
         return ids, False
     if format.padding is not None:
-        ids = f"filter({ids}, a_ -> string(a_) != {_text(format.padding)})"
+        ids = f"filter({ids}, a_ -> string(a_) != {sql_text(format.padding)})"
     if (cap := format.cap) is None:
         return ids, True
     return (f"slice({ids}, 1, {cap})" if cap > 0 else f"slice(reverse({ids}), 1, {-cap})"), True
@@ -57,9 +57,5 @@ def _value(field: Field) -> str:
         assert isinstance(field.type, T.ArrayType)
         cast = field.type.elementType.simpleString()
         return f"array_compact(array({', '.join(f'{cast}({_value(m)})' for m in field.members)}))"
-    stored = ".".join(p if p.isascii() and p.isidentifier() else quoted(p) for p in field.path)
-    return stored if field.key is None else f"{stored}[{_text(field.key)}]"
-
-
-def _text(value: str) -> str:
-    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+    stored = sql_name(field.path)
+    return stored if field.key is None else f"{stored}[{sql_text(field.key)}]"

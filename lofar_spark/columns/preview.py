@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from lofar_spark.columns.advice import missing_settings
 from lofar_spark.columns.id_lists import dense_values, id_lists
+from lofar_spark.columns.name_words import is_outcome, may_be_time
 from lofar_spark.config.columns import ListFormat
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.lists import encode
@@ -18,11 +19,6 @@ from lofar_spark.sources.text.typed_text import looks_like_amounts
 
 Guess = Literal["outcome", "binary", "time", "split", "row ID", "constant", "amounts"]
 
-_OUTCOME_NAME = re.compile(
-    r"label|target|click|^clk$|conver|purchas|buy|bought|order|trade|install|like|follow|comment"
-    r"|forward|share|hate|hide|view|enter|^y$|^is_ad$"
-)
-_TIME_NAME = re.compile(r"time|date|hour|day|(^|_)(ts|dt|ds|at)($|_)")
 _TIME_VALUE = re.compile(r"\d{8,19}|\d{4}[-/.]\d\d?[-/.]\d.*")
 _BINARY_VALUES = ({"0", "1"}, {"-1", "1"}, {"true", "false"}, {"yes", "no"})
 _ENOUGH_ROWS = 100
@@ -43,7 +39,7 @@ class ColumnPreview:
 def preview_column(
     name: str, column: pa.ChunkedArray, is_ids: bool, format: ListFormat
 ) -> ColumnPreview:
-    guess = None if pa.types.is_nested(column.type) else _guess(name.lower(), column)
+    guess = None if pa.types.is_nested(column.type) else _guess(name, column)
     if not is_ids:
         present = len(column) - column.null_count
         if pa.types.is_floating(column.type):
@@ -83,9 +79,9 @@ def _guess(name: str, column: pa.ChunkedArray) -> Guess | None:
         return "time"
     values = {str(value).strip().lower().removesuffix(".0") for value in distinct[:50].to_pylist()}
     if values in _BINARY_VALUES:
-        return "outcome" if _OUTCOME_NAME.search(name) else "binary"
+        return "outcome" if is_outcome(name) else "binary"
     if values <= set(SPLIT_NAMES):
         return "split"
-    if _TIME_NAME.search(name) and all(map(_TIME_VALUE.fullmatch, values)):
+    if may_be_time(name) and all(map(_TIME_VALUE.fullmatch, values)):
         return "time"
     return "amounts" if looks_like_amounts(column) else None

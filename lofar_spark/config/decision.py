@@ -1,6 +1,7 @@
 """Settings of the commands that read a run and decide: `select` and those after it."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Self
 
@@ -72,6 +73,13 @@ class SelectConfig(SelectSettings):
         if self.shrink and self.budget:
             raise ValueError("--shrink needs --max-bytes or --retain-gain, and not --budget.")
         return self
+
+
+def as_only_goal(flags: Mapping[str, object]) -> dict[str, object]:
+    """A goal among these flags replaces the file's goal, even one of another kind."""
+    if any(map(flags.get, Goal.model_fields)):
+        return {**flags, **{goal: flags.get(goal) or "" for goal in Goal.model_fields}}
+    return dict(flags)
 
 
 class Prices(Section):

@@ -1,6 +1,6 @@
 """Reads a command's section from a YAML file, and lays its flags over it."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
@@ -11,7 +11,7 @@ from lofar_spark.errors import InputError, suggestion
 from lofar_spark.storage import Location
 
 SECTIONS = (
-    *("demo", "inspect", "rank", "prepare"),
+    *("plan", "demo", "inspect", "rank", "prepare"),
     *("model", "train_rank", "retrain"),
     *("select", "explain", "costs", "report", "diff"),
 )
@@ -48,7 +48,14 @@ CommaSeparated = BeforeValidator(_comma_separated)
 
 
 def load_section(model: type[S], section: str, file: str | None, **flags: object) -> S:
-    """A command's settings. A flag that is None, or an empty list, was not given."""
+    """A command's settings."""
+    return validated(model, section_keys(model.model_fields, section, file, flags), section)
+
+
+def section_keys(
+    known: Container[str], section: str, file: str | None, flags: Mapping[str, object]
+) -> dict[str, Any]:
+    """A section's keys under its flags. A flag that is None, or an empty list, was not given."""
     document = read_yaml(file) if file else None
     document = {} if document is None else document
     if not isinstance(document, dict):
@@ -56,15 +63,14 @@ def load_section(model: type[S], section: str, file: str | None, **flags: object
     for name in map(str, document):
         if name not in SECTIONS:
             hint = suggestion(name, SECTIONS) or f" The sections are {', '.join(SECTIONS)}."
-            if name in model.model_fields:
+            if name in known:
                 hint = f" Indent it below '{section}:'."
             raise InputError(f"{file} has an unknown section {name!r}.{hint}")
     keys = document.get(section) or {}
     if not isinstance(keys, dict):
         raise InputError(f"section {section!r} of {file} must hold keys and their values.")
-    keys = {name: v for name, v in keys.items() if v is not None or name not in model.model_fields}
-    given = {name: value for name, value in flags.items() if value not in (None, [], ())}
-    return validated(model, keys | given, section)
+    keys = {name: value for name, value in keys.items() if value is not None or name not in known}
+    return keys | {name: value for name, value in flags.items() if value not in (None, [], ())}
 
 
 def validated(model: type[S], values: Mapping[str, Any], place: str) -> S:

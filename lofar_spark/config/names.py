@@ -15,6 +15,12 @@ def matches(pattern: str, name: str) -> bool:
     return bool(_compiled(pattern).match(name))
 
 
+def is_among(name: str, entries: Iterable[str]) -> bool:
+    """Whether a user's names and patterns cover this one. It needs no list of the known names."""
+    parts = (part.strip() for entry in entries for part in (entry, *entry.split(",")))
+    return any(matches(part, name) for part in parts)
+
+
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)), re.IGNORECASE)

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PlainValidator, field_validator, mod
 
 from lofar_spark.config.columns import Cap, ListFormat, Mark
 from lofar_spark.config.file import CommaSeparated, Entries, Section
-from lofar_spark.config.names import matches
+from lofar_spark.config.names import is_among, matches
 from lofar_spark.config.tables import TablesSource
 from lofar_spark.errors import listed
 
@@ -16,6 +16,8 @@ MAX_SAMPLE_ROWS = 50_000_000
 MAX_LABELS = 16
 MAX_SEGMENTS = 16
 MAX_FOLDS = 20
+NO_TIME = "none"
+"""As the value of `--time`, it says that no column is to be taken for the time."""
 QUERY = "--query"
 """Stands for the input, where a query names all its own tables."""
 
@@ -98,14 +100,16 @@ class SampleSettings(Section):
     """All that makes the sample. A run folder is bound to these.
 
     A run records the `learn_from` that it chose. Format 1 has none, and learned from the sample.
+    It also records a `time`, a `time_format` or a `key` that it found in the data.
     """
 
     label: Entries = Field(min_length=1)
     segment: Entries = Field((), max_length=MAX_SEGMENTS)
     where: str | None = None
-    key: str | None = None
+    key: str | tuple[str, ...] | None = None
     weight: str | None = None
     time: str | None = None
+    time_format: str | None = None
     group: str | None = None
     split: str | None = None
     sample: Annotated[int | Literal["all"], count_or(MAX_SAMPLE_ROWS, "all")] = 1_000_000
@@ -113,6 +117,10 @@ class SampleSettings(Section):
     learn_from: LearnFrom | None = None
     seed: NonNegativeInt = Field(0, lt=2**63)
     shares: Shares = Shares()
+
+    @property
+    def time_column(self) -> str | None:
+        return None if self.time == NO_TIME else self.time
 
     @field_validator("label")
     @classmethod
@@ -126,13 +134,16 @@ class SampleSettings(Section):
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
-        if sum(column is not None for column in (self.time, self.group, self.split)) > 1:
+        if sum(column is not None for column in (self.time_column, self.group, self.split)) > 1:
             raise ValueError("give only one of time, group and split")
         return self
 
 
 class ColumnSettings(ListSettings):
-    """Which columns are candidates, and how their values become ID lists."""
+    """Which columns are candidates, and how their values become ID lists.
+
+    The columns in `trust` are taken as they are, even if they seem misread, leaking or changed.
+    """
 
     features: Entries = ()
     exclude: Entries = ()
@@ -141,6 +152,16 @@ class ColumnSettings(ListSettings):
     list_cap: Cap | None = None
     padding: Mark | None = None
     columns: dict[str, ListFormat] = Field(default_factory=dict)
+    trust: Entries = ()
+
+    @property
+    def joins_columns(self) -> bool:
+        return any(entry.from_ for entry in self.columns.values())
+
+    def goes_by_type(self, name: str) -> bool:
+        """Whether this column would be a feature only because no setting says anything of it."""
+        is_named = is_among(name, (*self.exclude, *self.dense, *self.trust))
+        return not (self.features or self.tables or is_named)
 
     def format_of(self, name: str) -> ListFormat:
         """How to read a feature: by the flags, then by the `columns` that match it or its parent.
@@ -173,7 +194,7 @@ class RankSettings(SampleSettings, ColumnSettings, EstimatorSettings):
 
     @model_validator(mode="after")
     def _folds_would_mix_times(self) -> Self:
-        if self.folds and self.time:
+        if self.folds and self.time_column:
             raise ValueError("give only one of folds and time: folds would learn from the future")
         return self
 
@@ -182,7 +203,7 @@ class RankConfig(RankSettings, InputSettings):
     """The `rank` section: the settings, and where to read, run and write."""
 
     out: str = Field(min_length=1)
-    methods: Annotated[tuple[str, ...], CommaSeparated] = Field(("lofar", "coverage"), min_length=1)
+    methods: Annotated[tuple[str, ...], CommaSeparated] = ()
     base_score: Entries = ()
     feeder: Literal["auto", "direct", "spark"] = "auto"
     master: str | None = None

@@ -1,13 +1,19 @@
 """The features that a retrain could not have learned, for lack of rows or of a match input."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.estimator.flags import Flag
 from lofar_spark.estimator.joint.results import Kind
+from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.interactions import interactions_of
+from lofar_spark.runs.plans import Resize, resizes_of
 from lofar_spark.runs.searches import JOINT
-from lofar_spark.runs.shards import CountShares
+from lofar_spark.runs.selection import Selection
+from lofar_spark.runs.shards import CountShares, Shards
 
 _AS_GOOD_AS_UNSEEN = 3
 """The ranking's `unseen_ids` flag draws the same line."""
@@ -16,35 +22,67 @@ _PRIOR_COUNT = 50.0
 _MOST = 0.5
 
 
-def with_lost_ids(evidence: Evidence, retrained: RetrainedSet) -> list[str]:
+@dataclass(frozen=True)
+class Planned:
+    """A model that has not been trained yet."""
+
+    label: str
+    features: frozenset[str]
+    resizes: tuple[Resize, ...]
+
+
+def rows_for_a_check(
+    evidence: Evidence, selection: Selection, shards: Shards
+) -> int | Literal["all"] | None:
+    """How many training rows would leave a retrain of this plan no blind spot, if these do not."""
+    features, exposure = frozenset(selection.keep) & {*evidence.trainable}, Exposure.of(shards)
+    resizes = resizes_of(selection.plan, features)
+    models = [Planned(label, features, resizes) for label in evidence.record.label_names]
+    times = 1
+    while times * exposure.rows < exposure.available:
+        # More rows raise each ID's count as more epochs would.
+        longer = exposure.model_copy(update={"epochs": times})
+        if not any(unlearned(evidence, model, longer) for model in models):
+            break
+        times *= 2
+    if times == 1:
+        return None
+    return times * exposure.rows if times * exposure.rows < exposure.available else "all"
+
+
+def with_lost_ids(evidence: Evidence, retrained: RetrainedSet | Planned) -> list[str]:
     """The features that this model does without, and those whose tables lose rows."""
     cut = {f for resize in retrained.resizes if resize.hot_share < 1 for f in resize.features}
-    return [f for f in evidence.features if f in cut or f not in retrained.features]
+    return [f for f in evidence.trainable if f in cut or f not in retrained.features]
 
 
-def unlearned(evidence: Evidence, retrained: RetrainedSet) -> list[str]:
+def unlearned(
+    evidence: Evidence, retrained: RetrainedSet | Planned, exposure: Exposure | None = None
+) -> list[str]:
     """The features whose drop or shrinking this retrain had too few rows to show the cost of."""
     narrowed = [
         f for resize in retrained.resizes if resize.width_share < 1 for f in resize.features
     ]
     cut = dict.fromkeys([*with_lost_ids(evidence, retrained), *narrowed])
-    blind = blind_spots(evidence, cut, retrained.label)
-    if (shards := evidence.results.shards) and evidence.exposure.can_add_rows:
+    exposure = exposure or evidence.exposure
+    blind = blind_spots(evidence, cut, retrained.label, exposure)
+    if (shards := evidence.results.shards) and exposure.can_add_rows:
         # Where most IDs were too rare for a row, a cut may have taken no row that was trained.
         table_of = {f: table for table in shards.manifest.tables for f in table.features}
         for resize in retrained.resizes:
             table = table_of[resize.features[0]]
-            if resize.hot_share < 1 and resize.hot_share * table.vocabulary >= table.rows - 1:
+            if resize.hot_share < 1 and resize.hot_share * table.vocabulary >= table.rows - 2:
                 blind += [feature for feature in resize.features if feature not in blind]
     return blind
 
 
-def blind_spots(evidence: Evidence, features: Iterable[str], label: str) -> list[str]:
+def blind_spots(
+    evidence: Evidence, features: Iterable[str], label: str, exposure: Exposure
+) -> list[str]:
     """Those whose IDs were mostly unseen, or yield under half of what all rows would give.
 
     An ID that was seen `n` times yields `n / (n + k)` of what its true effect would.
     """
-    exposure = evidence.exposure
     if not exposure.can_add_rows and exposure.epochs == 1:
         return []
     with_label = exposure.label_rows.get(label, 0) / max(exposure.rows, 1)
@@ -55,17 +93,18 @@ def blind_spots(evidence: Evidence, features: Iterable[str], label: str) -> list
         unseen = sum(share for count, share in shares.items() if count * now <= _AS_GOOD_AS_UNSEEN)
         return unseen > _MOST or _yield(shares, now) < _MOST * _yield(shares, with_all_rows)
 
-    known = set(evidence.features)
-    return [f for f in features if f in known and is_blind(_count_shares(evidence, f))]
+    # No number of rows would teach a model IDs that never come again.
+    known = set(evidence.trainable).difference(evidence.flagged(Flag.ROW_ID))
+    return [f for f in features if f in known and is_blind(_count_shares(evidence, f, exposure))]
 
 
-def _count_shares(evidence: Evidence, feature: str) -> CountShares:
+def _count_shares(evidence: Evidence, feature: str, exposure: Exposure) -> CountShares:
     """Shards of an earlier release have no counts, so there all IDs are taken as equally common."""
-    if feature in evidence.exposure.seen:
-        return evidence.exposure.seen[feature]
+    if feature in exposure.seen:
+        return exposure.seen[feature]
     if not (ids := evidence.vocabulary.get(feature)):
         return {}
-    return {round(evidence.exposure.rows * evidence.coverage.get(feature, 1) / ids): 1.0}
+    return {round(exposure.rows * evidence.coverage.get(feature, 1) / ids): 1.0}
 
 
 def _yield(shares: CountShares, scale: float) -> float:

@@ -61,7 +61,7 @@ def recurring_costs(
         plan: Sequence[TablePlan] = (),
     ) -> Cost:
         kept_bytes = sum(t.bytes_kept for t in plan) if plan else sizes.bytes_of(features)
-        trainable = set(features).intersection(evidence.features)
+        trainable = set(features).intersection(evidence.trainable)
         retrained = evidence.retrains.exactly(trainable, label, resizes_of(plan, trainable))
         seconds = retrained.seconds if retrained else None
         train_hours = None if seconds is None else seconds * prices.train_scale / _HOUR
@@ -81,12 +81,12 @@ def recurring_costs(
 
     costs, budgets = [], _budgets(evidence)
     for label in evidence.record.label_names:
-        costs.append(cost(label, ALL_FEATURES, evidence.features, Timing()))
+        costs.append(cost(label, ALL_FEATURES, evidence.trainable, Timing()))
         if selection:
             timing = evidence.scores(selection.method).provenance.timing
             costs.append(cost(label, SELECTION, selection.keep, timing, selection.plan))
         for method, scores in evidence.all_scores.items():
-            order = evidence.rankings[method].orders.get(label, []) if method != INCREMENTAL else []
+            order = evidence.results.trainable_order(method, label) if method != INCREMENTAL else []
             timing = scores.provenance.timing
             costs += [cost(label, method, order[:n], timing) for n in budgets if n <= len(order)]
     return costs

@@ -119,7 +119,7 @@ def compare_runs(a: Evidence, b: Evidence, method: str | None, budget: int | Non
         removed=sorted(set(a.features) - set(b.features)),
         warnings=[
             *dict.fromkeys(left_out),
-            *_warnings(a, b, {*before.labels} ^ {*after.labels}, sorted(after.failed)),
+            *_warnings(a, b, {*before.labels} ^ {*after.labels}, sorted(b.failures)),
         ],
         selection=SelectionChange.between(in_a, in_b) if in_a and in_b else None,
     )

@@ -88,7 +88,7 @@ class Estimate:
         blind = {
             f
             for x in self.evidence.record.label_names
-            for f in blind_spots(self.evidence, needed, x)
+            for f in blind_spots(self.evidence, needed, x, self.evidence.exposure)
         }
         return {
             table.name: most

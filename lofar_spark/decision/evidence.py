@@ -8,7 +8,7 @@ from typing import Any
 from lofar_spark.decision.retrained import Retrains
 from lofar_spark.decision.scores import SIGNIFICANT, Scores
 from lofar_spark.errors import InputError, listed, suggestion
-from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.flags import UNDECIDED, Flag
 from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results, without_selection
 from lofar_spark.runs.dense_inputs import DenseInput, dense_inputs_of
@@ -21,7 +21,7 @@ from lofar_spark.runs.rankings import (
     entries_by_feature,
     segment_gains_in,
 )
-from lofar_spark.runs.record import RunRecord
+from lofar_spark.runs.record import Doubt, RunRecord
 from lofar_spark.runs.searches import JOINT, searches_behind
 from lofar_spark.runs.selection import Selection
 
@@ -113,6 +113,23 @@ class Evidence:
     @cached_property
     def features(self) -> list[str]:
         return list(self.record.columns.features)
+
+    @cached_property
+    def trainable(self) -> list[str]:
+        """The features that a retrain on all of them has."""
+        return self.record.trainable
+
+    @cached_property
+    def doubts(self) -> dict[str, Doubt]:
+        """The columns that the run could not judge. A flag alone stands for a doubt too."""
+        flagged = {f: Doubt(flag=flag) for flag in reversed(UNDECIDED) for f in self.flagged(flag)}
+        return flagged | self.record.audit.doubts
+
+    @cached_property
+    def leaks_in_models(self) -> list[str]:
+        """The suspected leaks that `joint` and retrains did see, as in an earlier release."""
+        seen = (*self.record.columns.dense, *self.trainable)
+        return [n for n in seen if n in self.doubts and self.doubts[n].flag is Flag.LEAK]
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:

@@ -62,6 +62,7 @@ class RetrainedSet:
     features: frozenset[str]
     resizes: tuple[Resize, ...]
     gains: tuple[float, ...]
+    ne: float
     seconds: float
     validation: Loss | None
     test: Loss | None
@@ -106,6 +107,7 @@ class Retrains:
                 features=features,
                 resizes=resizes,
                 gains=tuple(-_number(seeds[seed]["delta_ne"]) for seed in sorted(seeds)),
+                ne=_mean(row["ne"] for row in seeds.values()),
                 seconds=float(np.mean([row["seconds"] or 0 for row in seeds.values()])),
                 validation=_loss(seeds, dense, full, "validation_ne"),
                 test=_loss(seeds, dense, full, "ne"),

@@ -16,11 +16,18 @@ SIGNIFICANT = 2
 
 ROUNDING = 1e-9
 _BEYOND_CHANCE = 3
+_NEGLIGIBLE = 1e-4
+"""Half the least change of NE on which users decide. A feature with no effect has a tiny error."""
 
 
 def chance_level(tests: int) -> float:
     """About the largest of so many standard normal errors, and at least 3."""
     return max(_BEYOND_CHANCE, float(np.sqrt(2 * np.log(max(tests, 1)))))
+
+
+def stands_out(in_segment: float, in_all: float, margin: float) -> bool:
+    """Whether a change of NE in a segment is twice that in all rows, beyond chance and rounding."""
+    return in_segment > max(2 * in_all, max(in_all, 0) + margin, _NEGLIGIBLE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +99,11 @@ class Scores:
         ranks, scores, errors = (frame[[label]] for frame in (self.ranks, self.scores, self.errors))
         relations = {name: own for name, own in self.relations.items() if name == label}
         return replace(self, ranks=ranks, scores=scores, errors=errors, relations=relations)
+
+    def without(self, features: Collection[str]) -> "Scores":
+        """These features keep their ranks, but their scores count for nothing."""
+        is_other = ~self.scores.index.isin(list(features))
+        return replace(self, scores=self.scores.mul(is_other, axis=0))
 
     def with_substitutes(self, favoured: Collection[str], allowed: Collection[str]) -> "Scores":
         """Swaps a covered feature with the one that covers it, where it should take that place.

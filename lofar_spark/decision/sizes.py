@@ -72,7 +72,7 @@ class TableSizes:
         Retrains use the tables given to `lofar rank`. Any other feature gets a default table of
         its own, with a row for each ID.
         """
-        trained, features = TableSizes(evidence.record.tables).table_of, set(evidence.features)
+        trained, features = TableSizes(evidence.record.tables).table_of, set(evidence.trainable)
 
         def is_alike(table: Table, feature: str) -> bool:
             rows = max(table.rows, evidence.vocabulary.get(feature, 0))

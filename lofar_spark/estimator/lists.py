@@ -28,6 +28,10 @@ class IdLists:
     weights: Singles | None = None
     peaks: Floats | None = None
 
+    @cached_property
+    def coded(self) -> "CodedLists":
+        return encode(self)
+
 
 @dataclass(frozen=True)
 class Tally:

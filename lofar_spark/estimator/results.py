@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lofar_spark.estimator.segments import SegmentGain
 from lofar_spark.metrics import Quality
 
-ESTIMATOR_VERSION = 3
+ESTIMATOR_VERSION = 4
 """Part of every stored score's key. Raise it with any change that alters a result."""
 
 

@@ -16,7 +16,7 @@ from lofar_spark.estimator.background_rates import LearnedCounts, rates_with_bac
 from lofar_spark.estimator.counts import IdCounts, count_ids
 from lofar_spark.estimator.fractional_k import k_for_fractions
 from lofar_spark.estimator.learning_curve import rise_on_doubling, unseen_share
-from lofar_spark.estimator.lists import CodedLists, Exploded, IdLists, encode
+from lofar_spark.estimator.lists import CodedLists, Exploded, IdLists
 from lofar_spark.estimator.neighbors import pooled_by_frequency, pooled_by_id
 from lofar_spark.estimator.profile import profile
 from lofar_spark.estimator.rates import backed_off_rates, choose_k
@@ -45,7 +45,7 @@ def score_feature(
     """How well each label can be predicted from this feature alone. Labels share the explosion."""
     if settings.neighbors == "id" and lists.hashed:
         raise InputError("'neighbors: id' needs IDs that are signed 64-bit integers.")
-    coded = encode(lists)
+    coded = lists.coded
     fit = coded.explode(rows.fit)
     background = background and background.in_order_of(coded.ids)
     described = profile(coded, fit, rows, None if background is None else background.occurs())

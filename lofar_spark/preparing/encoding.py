@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pyarrow as pa
 from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists, IdLists
 from lofar_spark.metrics import Floats, Ints, Singles
 from lofar_spark.runs.column_files import read_shard, write_column
+from lofar_spark.runs.sample import Role, Sample
 from lofar_spark.runs.shards import RARE_ROW, CountShares, Scaling
 from lofar_spark.storage import Location
 
@@ -20,9 +23,28 @@ VOCABULARY_BATCHES = 2
 _MAX_DEVIATIONS = 6.0
 
 
+class Stage(IntEnum):
+    """What a row does with an ID that is new to it.
+
+    Rare IDs can be very unlike new ones, as when negatives were drawn by popularity. So new IDs
+    have an embedding row of their own. It is trained by a rehearsal: half of the `score` rows treat
+    as unseen the IDs that the other training rows would have given no row.
+    """
+
+    TRAINING = 0
+    REHEARSAL = 1
+    HELD_OUT = 2
+
+
+@lru_cache(maxsize=1)
+def stages_of(sample: Sample) -> Ints:
+    is_rehearsal = (sample.roles == Role.SCORE) & ((sample.roles == Role.SCORE).cumsum() % 2 == 0)
+    return np.where(sample.roles > Role.SCORE, Stage.HELD_OUT, is_rehearsal).astype(np.int8)
+
+
 @dataclass(frozen=True)
 class Vocabulary:
-    """The IDs that have an embedding row of their own, in order, after the row for all others.
+    """The IDs with an embedding row of their own, in order, between the rare and the unseen row.
 
     An empty list holds the placeholder, so a model can learn what absence means.
     """
@@ -43,14 +65,24 @@ class Vocabulary:
         write_column(file, pa.int64(), [pa.array(self.ids), pa.array(self.counts)])
 
     @property
-    def rows(self) -> int:
+    def unseen_row(self) -> int:
         return len(self.ids) + 1
 
-    def encode(self, lists: CodedLists, shards: Sequence[Ints]) -> list[pa.Array]:
-        """For each shard's rows, their lists of embedding rows."""
-        row_of_code = self._rows_of(lists.ids)
-        exploded = (lists.explode(rows) for rows in shards)
-        return [pa.ListArray.from_arrays(e.offsets, row_of_code[e.codes]) for e in exploded]
+    def newcomers(self, features: Sequence[CodedLists], score: Ints, min_count: int) -> Ints:
+        """The IDs that owe their row to the `score` rows, which are the newest training rows."""
+        ids, counts = occurrences(features, score)
+        rows = self._rows_of(ids)
+        earlier = np.append(0, self.counts)[rows] - counts
+        return ids.compress((rows != RARE_ROW) & (earlier < min_count))
+
+    def encode(self, lists: CodedLists, rows: Ints, stages: Ints, newcomers: Ints) -> pa.Array:
+        """These rows' lists of embedding rows. `stages` has the `Stage` of each."""
+        own, exploded = self._rows_of(lists.ids), lists.explode(rows)
+        is_rare = own == RARE_ROW
+        is_new = is_rare | np.isin(lists.ids, newcomers)
+        by_stage = np.stack([own, *(np.where(x, self.unseen_row, own) for x in (is_new, is_rare))])
+        values = by_stage[stages[exploded.rows], exploded.codes].astype(np.int32)
+        return pa.ListArray.from_arrays(exploded.offsets, values)
 
     def count_shares(self, lists: CodedLists, rows: Ints) -> CountShares:
         """How often training saw the IDs in these rows. One with no row of its own counts 0."""

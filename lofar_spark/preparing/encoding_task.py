@@ -23,13 +23,14 @@ from lofar_spark.preparing.encoding import (
     input_weights,
     scaled,
     scaling_of,
+    stages_of,
     usual_weight,
 )
-from lofar_spark.ranking.dense_leaks import score_dense
+from lofar_spark.preparing.row_choice import STAGE
 from lofar_spark.runs.column_files import read_shard, write_column
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.keys import ColumnKeys
-from lofar_spark.runs.parts import Parts
+from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.sample import Role, SampleRef
 from lofar_spark.runs.shards import (
     EncodedDense,
@@ -92,6 +93,8 @@ class EncodingTask:
         for unit, own in files.items():
             if self.needs_vocabularies and unit[0] not in self.dense:
                 own.append((self.vocabulary_file(unit), VOCABULARY_BATCHES))
+            if self.has_mixed_rows and unit[0] not in self.dense:
+                own.append((self._newcomers_file(unit), 1))
         broken = damage.broken(files)
         return [unit for unit in units if unit not in files or unit in broken]
 
@@ -142,11 +145,13 @@ class EncodingTask:
             return lambda read: [pa.array(scaled(self.numbers(column.name, read), column.scaling))]
         vocabulary = Vocabulary.read(self.vocabulary_file(unit))
         (table,) = self.tables.read([self.key(unit)]).values()
+        newcomers = read_shard(self._newcomers_file(unit), 0).to_numpy()
 
         def encoded(read: Read) -> list[pa.Array]:
             raw = {name: self.raw_lists(name, read) for name in unit}
             rows = [np.arange(len(raw[unit[0]].offsets) - 1, dtype=np.int32)]
-            ids = [vocabulary.encode(encode(lists), rows)[0] for lists in raw.values()]
+            stages = read(STAGE).to_numpy()
+            ids = [vocabulary.encode(own.coded, rows[0], stages, newcomers) for own in raw.values()]
             return ids + [
                 input_weights(raw[n], usual, rows)[0] for n, usual in table.weighted.items()
             ]
@@ -156,6 +161,9 @@ class EncodingTask:
     def _file(self, unit: Unit, name: str) -> Location:
         return column_file(self.run, column_key(self.key(unit), name))
 
+    def _newcomers_file(self, unit: Unit) -> Location:
+        return vocabulary_file(self.run, part_key(self.key(unit), "newcomers"))
+
     def _write_table(self, unit: Unit, read: Read) -> None:
         sample, features = self.sample.load(), [self.lists(name, read) for name in unit]
         if self.has_mixed_rows:
@@ -164,8 +172,12 @@ class EncodingTask:
             vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
             vocabulary.write(self.vocabulary_file(unit))
         shards = shard_rows(self.run, self.order)
+        stages = stages_of(sample)
+        newcomers = vocabulary.newcomers(features, sample.rows(Role.SCORE), self.min_count)
+        write_column(self._newcomers_file(unit), pa.int64(), [pa.array(newcomers)])
         for name, lists in zip(unit, features, strict=True):
-            write_column(self._file(unit, name), ROW_LISTS, vocabulary.encode(lists, shards))
+            encoded = (vocabulary.encode(lists, rows, stages[rows], newcomers) for rows in shards)
+            write_column(self._file(unit, name), ROW_LISTS, encoded)
         train, weighted = Split.TRAIN.rows(sample), {}
         for name in filter(self.weighted.__contains__, unit):
             raw = self.raw_lists(name, read)
@@ -180,7 +192,8 @@ class EncodingTask:
             },
             key=self.key(unit),
             features=unit,
-            rows=vocabulary.rows,
+            rows=vocabulary.unseen_row + 1,
+            unseen_row=vocabulary.unseen_row,
             vocabulary=distinct_ids(features, sample.rows(Role.FIT)),
             ids_in_a_row=sum(len(lists.codes) for lists in features) / len(sample),
             seen={
@@ -204,7 +217,6 @@ class EncodingTask:
             name=name,
             scaling=scaling,
             has_missing=bool(np.isnan(inputs[train]).any()),
-            alone=score_dense(values, sample),
         )
         self.dense_columns.write(column.key, column)
 
@@ -213,6 +225,8 @@ def column_in(batch: Batch) -> Read:
     """Reads from a batch of a scan as a task reads from the store."""
 
     def read(name: str) -> pa.ChunkedArray:
+        if name == STAGE:
+            return batch.rows[STAGE]
         if isinstance(column := batch.columns[name], Failure):
             raise InputError(column.message)
         return column

@@ -1,6 +1,6 @@
 """`lofar prepare`: writes a run's sample, and any rows added to it, as training shards."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 
@@ -16,17 +16,14 @@ from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.preparing.match_task import MatchTask, matched_pairs
 from lofar_spark.preparing.mixing import Mixing, mixing_key
 from lofar_spark.progress import log
-from lofar_spark.ranking.dense_leaks import dense_leak_warnings
 from lofar_spark.runs.column_files import is_whole, write_column
 from lofar_spark.runs.current import Results, current_rankings
 from lofar_spark.runs.fingerprints import vocabulary_groups
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.keys import ColumnKeys, order_key
-from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
 from lofar_spark.runs.shards import (
-    EncodedDense,
     Manifest,
     RowOrder,
     Split,
@@ -105,8 +102,7 @@ def _encode(
         mixing.write_columns(mixed, task, unmixed)
         mixing.write_columns(mixed, matches, mixing.missing(matches, pairs))
         more["layouts"] = mixing.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
-    warnings = _leak_warnings(rankings.get("lofar"), record, columns)
-    return Manifest.of(record, task.order, tables, columns, warnings).model_copy(update=more)
+    return Manifest.of(record, task.order, tables, columns).model_copy(update=more)
 
 
 def _encode_sample(
@@ -136,13 +132,3 @@ def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder
     if not is_whole(column_file(run, order.key), order.count):
         write_column(column_file(run, order.key), pa.int32(), map(pa.array, shards))
     return order
-
-
-def _leak_warnings(
-    ranking: Ranking | None, record: RunRecord, dense: Sequence[EncodedDense]
-) -> Iterator[str]:
-    scores = {
-        label: ranking.of(label)["score"].dropna().tolist() if ranking else []
-        for label in record.label_names
-    }
-    return dense_leak_warnings({column.name: column.alone for column in dense}, scores)

@@ -31,7 +31,7 @@ from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import Sample
 from lofar_spark.runs.shards import Split
-from lofar_spark.sources.listing import CHANGED, DATAFRAME, InputChangedError
+from lofar_spark.sources.listing import CHANGED, InputChangedError
 from lofar_spark.store.background_rows import BACKGROUND_VERSION, BackgroundRows
 from lofar_spark.store.columns import ColumnStore, Read, Unit
 from lofar_spark.store.pieces import Batch
@@ -69,11 +69,6 @@ def mixing_key(record: RunRecord, sample: Sample, wanted: Wanted, shard_rows: in
     if wanted != "all" and wanted <= (own := len(Split.TRAIN.rows(sample))):
         log.warning("--rows %d adds nothing to the sample's %d training rows.", wanted, own)
         return None
-    if record.input.format == DATAFRAME:
-        raise InputError(
-            "--rows reads the source again, but this run ranked a DataFrame.\n"
-            "Write that to files, and rank those into a new folder."
-        )
     if record.config.group and sample.group_hashes is None:
         raise InputError(
             "--rows cannot keep the held-out groups out of training: an earlier release drew this "

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.metrics import Floats, Ints
+from lofar_spark.preparing.encoding import Stage, stages_of
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample, SampleRef
 from lofar_spark.sampling.background import class_column, fractions_of, labels_of
 from lofar_spark.sampling.strata import Strata
 
 NOT_SAMPLED = -1
-ORDER, WEIGHT = "order", "weight"
+ORDER, WEIGHT, STAGE = "order", "weight", "__lofar_stage"
 
 
 def label_field(index: int) -> str:
@@ -41,7 +42,7 @@ class RowChoice:
         return int(part_key(self.seed, name)[:15], 16)
 
     def chosen(self, classes: pa.Table, places: Ints, hashes: Ints) -> tuple[Ints, pa.Table]:
-        """The indexes of the chosen rows, and their `ORDER`, `WEIGHT` and labels.
+        """The indexes of the chosen rows, and their `ORDER`, `WEIGHT`, `STAGE` and labels.
 
         `classes` come from `BackgroundRule`, and `places` say where each row is in the sample.
         """
@@ -62,6 +63,8 @@ class RowChoice:
             # The sum of a billion raw weights could overflow.
             weights /= _largest_weight(sample)
         columns = {ORDER: (_mixed(draws) >> np.uint64(1)).astype(np.int64), WEIGHT: weights}
+        columns[STAGE] = np.full(len(places), Stage.TRAINING, np.int8)
+        columns[STAGE][sampled] = stages_of(sample)[own]
         for index, (label, values) in enumerate(zip(self.labels, labels, strict=True)):
             values[sampled] = sample.labels[label][own]
             columns[label_field(index)] = values.astype(np.int8)

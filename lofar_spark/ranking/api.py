@@ -2,26 +2,31 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from tempfile import TemporaryDirectory
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from tempfile import mkdtemp
 from typing import Any, Literal, TypedDict, Unpack
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from lofar_spark.config.file import validated
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
+from lofar_spark.decision.proposal.findings import undecided_sentences
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
-from lofar_spark.ranking.job import Outcome, rank_frame
+from lofar_spark.ranking.job import Outcome, ranked_frame
 from lofar_spark.ranking.methods import METHODS
 from lofar_spark.runs.rankings import Ranking
 from lofar_spark.sources.listing import DATAFRAME
-from lofar_spark.spark.session import shares_our_disk
+from lofar_spark.spark.folders import shared_scratch, shares_our_disk
+from lofar_spark.storage import Location
 
 Names = str | Sequence[str]
 Folder = str | os.PathLike[str]
+
+_NAME_A_FOLDER = "Name one with out=, or give Spark a checkpoint directory on shared storage."
 
 
 class RankOptions(TypedDict, total=False):
@@ -35,11 +40,13 @@ class RankOptions(TypedDict, total=False):
     list_cap: int | None
     padding: int | str | None
     columns: Mapping[str, Mapping[str, object]]
+    trust: Names
     segment: Names
     where: str | None
     key: str | None
     weight: str | None
     time: str | None
+    time_format: str | None
     group: str | None
     split: str | None
     sample: int | Literal["all"]
@@ -68,52 +75,79 @@ def rank_features(
     label and feature, as `rankings/<method>.parquet` does. Warnings go to the `lofar` logger, and
     bad input raises `InputError`. `df` is read several times, and must always give the same rows.
 
-    `out` keeps the run in that folder. On a cluster, `joint` and learning from every row need it,
-    on storage that the executors share.
+    `out` keeps the run in that folder, which the executors must share.
     """
     with ranked_by(df, method, out, {"label": label, **settings}) as (ranking, _):
         rows = [tuple(row.values()) for row in ranking.table.to_pylist()]
     return df.sparkSession.createDataFrame(rows, from_arrow_schema(ranking.table.schema))
 
 
+@dataclass(frozen=True)
+class Workplace:
+    """The folder of a run on a DataFrame. One that is not kept has to be deleted by its user."""
+
+    folder: Location
+    is_kept: bool
+    is_shared: bool
+
+    @classmethod
+    def of(cls, spark: SparkSession | None, out: Folder | None) -> "Workplace":
+        if out is not None:
+            return cls(Location.parse(out), is_kept=True, is_shared=True)
+        is_shared = spark is None or shares_our_disk(spark)
+        if spark and not is_shared and (scratch := shared_scratch(spark)):
+            return cls(scratch, is_kept=False, is_shared=True)
+        return cls(Location.parse(mkdtemp(prefix="lofar-")), is_kept=False, is_shared=is_shared)
+
+    def clear(self) -> None:
+        if not self.is_kept:
+            self.folder.delete()
+
+
 @contextmanager
 def ranked_by(
-    df: DataFrame, method: str, out: Folder | None, values: Mapping[str, Any]
+    df: DataFrame, method: str | None, out: Folder | None, values: Mapping[str, Any]
 ) -> Iterator[tuple[Ranking, Outcome]]:
     """The ranking, for as long as its folder lasts. If the method failed, its error is raised."""
-    with ExitStack() as stack:
-        folder = out or stack.enter_context(TemporaryDirectory(prefix="lofar-"))
-        outcome = rank_into(df, folder, out is not None, {**values, "methods": [method]})
-        if method in outcome.failed_methods:
-            raise outcome.failed_methods[method]
-        yield outcome.context.run.read_ranking(method), outcome
+    place = Workplace.of(df.sparkSession, out)
+    given = {"input": DATAFRAME, "out": str(place.folder), "methods": [method] if method else []}
+    try:
+        with ranked_at(
+            df, place, validated(RankConfig, {**values, **given}, "rank_features")
+        ) as outcome:
+            method = method or outcome.record.config.methods[0]
+            if method in outcome.failed_methods:
+                raise outcome.failed_methods[method]
+            log_warnings(outcome)
+            yield outcome.context.run.read_ranking(method), outcome
+    finally:
+        place.clear()
 
 
-def rank_into(df: DataFrame, folder: Folder, is_kept: bool, values: Mapping[str, Any]) -> Outcome:
-    """A folder that is not kept is a temporary one, which only a local Spark's workers can see."""
-    place = {"input": DATAFRAME, "out": os.fspath(folder)}
-    config = validated(RankConfig, {**values, **place}, "rank_features")
-    is_shared = is_kept or shares_our_disk(df.sparkSession)
-    if not is_shared:
+def ranked_at(
+    df: DataFrame, place: Workplace, config: RankConfig
+) -> AbstractContextManager[Outcome]:
+    """With no folder that executors share, only `lofar` can rank, and only from the sample."""
+    if not place.is_shared:
         searches = any(METHODS[name].is_search for name in config.methods if name in METHODS)
         if searches or config.base_score or config.learn_from not in (None, "sample"):
             raise InputError(
                 "a joint ranking, and learning from every row, need a folder that the executors "
-                "share.\nName one with out=, on a shared disk or in an object store."
+                f"share.\n{_NAME_A_FOLDER}"
             )
-    settled = config if is_shared else config.model_copy(update={"learn_from": "sample"})
-    outcome = rank_frame(df, settled, is_kept, is_shared)
-    log_warnings(outcome)
-    if not is_shared and config.learn_from is None and outcome.record.unread_rows:
         log.warning(
-            "Only the sample was learned from, which underrates features with many IDs. To learn "
-            "from every row, name a folder that the executors share with out=."
+            "The executors share no folder with the driver, so the features are ranked by lofar, "
+            "each alone and from the sample only. That underrates histories and features with "
+            "many IDs. %s",
+            _NAME_A_FOLDER,
         )
-    return outcome
+        methods = config.methods or ("lofar", "coverage")
+        config = config.model_copy(update={"learn_from": "sample", "methods": methods})
+    return ranked_frame(df, config, place.is_kept, place.is_shared)
 
 
 def log_warnings(outcome: Outcome) -> None:
-    for warning in outcome.record.warnings:
+    for warning in (*outcome.record.warnings, *undecided_sentences(outcome.record.audit.doubts)):
         log.warning("%s", warning)
     for name, error in outcome.scores.failed.items():
         log.warning("Feature %r failed, and is tried again on a rerun: %s", name, error)

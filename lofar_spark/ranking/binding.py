@@ -8,7 +8,7 @@ from lofar_spark.progress import log
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity, RunRecord
-from lofar_spark.runs.searches import INCREMENTAL
+from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.sources.conversion import reading_settings
 from lofar_spark.sources.listing import Listing, list_input
 from lofar_spark.storage import Location
@@ -23,10 +23,17 @@ def sample_id(config: RankConfig, identity: InputIdentity) -> str:
 def resolved(run: RunFolder, previous: RunRecord | None, config: RankConfig) -> RankConfig:
     """Fills in what was left unsaid: from the folder if it has a run, and else by default."""
     if previous is None:
-        usual = "all" if config.sample_by == "row" else "sample"
-        return config.model_copy(update={"learn_from": config.learn_from or usual})
+        learn_from = config.learn_from or ("all" if config.sample_by == "row" else "sample")
+        return config.model_copy(
+            update={"learn_from": learn_from, "methods": config.methods or (JOINT,)}
+        )
+    before, splits_otherwise = previous.config, config.group or config.split or config.folds
     remembered: dict[str, object] = {
-        "learn_from": config.learn_from or _learn_from(previous.config)
+        "learn_from": config.learn_from or _learn_from(before),
+        "methods": config.methods or before.methods,
+        "time": config.time_column if config.time or splits_otherwise else before.time,
+        "time_format": config.time_format or before.time_format,
+        "key": config.key or (before.key if previous.audit.repeats else None),
     }
     if config.table_version is None:
         remembered["table_version"] = previous.input.version

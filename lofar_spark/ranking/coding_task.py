@@ -11,6 +11,7 @@ from lofar_spark.estimator.joint.inputs import put_column
 from lofar_spark.estimator.lists import IdLists, binned
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import Role, Sample, SampleRef
+from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.store.columns import Read, Unit
 from lofar_spark.store.counting import Counting
 
@@ -44,7 +45,8 @@ class CodingTask:
         else:
             lists = id_lists(read(name), self.settings.format_of(name))
             background = self.counts.read(name)[0] if self.counts else None
-        return put_column(self.store, name, lists, rows, fit_rows, background)
+        is_late = rows_and_targets(self.sample.load())[0].is_late
+        return put_column(self.store, name, lists, rows, fit_rows, background, is_late)
 
 
 @dataclass(frozen=True)

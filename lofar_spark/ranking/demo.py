@@ -24,11 +24,8 @@ def demo_logs(
             raise InputError(f"{run} holds another run. Give a new folder with --out.")
         with_users = USER_ID in run.read_record().columns.features
 
-    logs, methods = (
-        AdLogs(config.rows, config.features, config.seed),
-        ("lofar", "coverage", "joint"),
-    )
-    ranking = RankConfig(input=str(folder), out=config.out, label=LABELS, methods=methods)
+    logs = AdLogs(config.rows, config.features, config.seed)
+    ranking = RankConfig(input=str(folder), out=config.out, label=LABELS)
     if with_users:
         logs = replace(logs, features=config.features - 2, users=config.rows // _ROWS_PER_USER)
         sample = max(config.rows // _ROWS_PER_SAMPLED_ROW, _MIN_SAMPLE)

@@ -1,7 +1,7 @@
 """`lofar rank`: from an input to the rankings in a run folder."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,13 +10,14 @@ from pyspark.sql import DataFrame, SparkSession
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.ranking import binding, diagnostics
+from lofar_spark.ranking.auditing import find_repeats, settled, with_doubts, with_float_ids
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.history import history_table, merge_history
 from lofar_spark.ranking.methods import METHODS
 from lofar_spark.ranking.scoring import Scores, score_columns
-from lofar_spark.ranking.setup import Opened, fill_store, set_up
+from lofar_spark.ranking.setup import Opened, fill_store, set_up, with_repeats_together
 from lofar_spark.runs.fingerprints import Fingerprint
-from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.folder import SCORES, RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.searches import INCREMENTAL
@@ -26,7 +27,12 @@ from lofar_spark.spark.failures import explained
 from lofar_spark.spark.local import start_workers_early
 from lofar_spark.spark.session import Needs, query_settings, spark_session
 from lofar_spark.spark.stages import Stages, time_of
-from lofar_spark.store.reopening import check_same_input, input_changed, lazy_source
+from lofar_spark.store.reopening import (
+    check_same_input,
+    forget_converted_input,
+    input_changed,
+    lazy_source,
+)
 from lofar_spark.store.snapshot import LazySource, Snapshot
 
 
@@ -41,9 +47,17 @@ class Outcome:
 
 
 def rank(config: RankConfig) -> Outcome:
+    with ranked(config) as outcome:
+        return outcome
+
+
+@contextmanager
+def ranked(config: RankConfig) -> Iterator[Outcome]:
+    """Spark and the outcome's store stay open, so that a later step can use them."""
     run = RunFolder.at(config.out)
     _check_methods(config)
     with run.started(), explained(), ExitStack() as stack:
+        stack.callback(forget_converted_input, run, config)
         previous = run.read_record() if run.exists() else None
         config = binding.resolved(run, previous, config)
         listing, snapshot = binding.bound_input(run, previous, config)
@@ -60,10 +74,13 @@ def rank(config: RankConfig) -> Outcome:
             stages.spark = spark = stack.enter_context(spark_session(config.master, needs))
             start_workers_early(spark)
         opener = partial(_open, spark, run, previous, config, listing, snapshot)
-        return _rank(set_up(spark, run, config, previous, stages, opener))
+        yield _rank(set_up(spark, run, config, previous, stages, opener))
 
 
-def rank_frame(frame: DataFrame, config: RankConfig, is_kept: bool, is_shared: bool) -> Outcome:
+@contextmanager
+def ranked_frame(
+    frame: DataFrame, config: RankConfig, is_kept: bool, is_shared: bool
+) -> Iterator[Outcome]:
     """The same job on a DataFrame, whose run folder may be a temporary one."""
     run, spark = RunFolder.at(config.out), frame.sparkSession
     _check_methods(config)
@@ -79,15 +96,15 @@ def rank_frame(frame: DataFrame, config: RankConfig, is_kept: bool, is_shared: b
 
         stages = Stages(previous.stages if previous else {})
         stages.spark = spark
-        return _rank(set_up(spark, run, config, previous, stages, open_source, is_shared))
+        yield _rank(set_up(spark, run, config, previous, stages, open_source, is_shared))
 
 
 def _rank(context: Context) -> Outcome:
     run, config, spark = context.run, context.record.config, context.store.spark
     history = config.history and history_table(spark, config.history)
     names = _methods_to_run(run, config)
-    fill_store(context, needs_copy=any(METHODS[name].is_search for name in names))
-    scores = score_columns(context)
+    context = _stored_and_audited(context, any(METHODS[name].is_search for name in names))
+    context, scores = settled(context, score_columns(context))
 
     failed: dict[str, Exception] = {}
     for name in names:
@@ -98,7 +115,7 @@ def _rank(context: Context) -> Outcome:
         _write_record(context, scores, "running", failed)
         try:
             with explained():
-                _write_ranking(context, scores, name)
+                context = _write_ranking(context, scores, name)
         except Exception as error:
             failed[name] = error
     record = _write_record(
@@ -108,6 +125,17 @@ def _rank(context: Context) -> Outcome:
         with context.stages.timed("history"):
             merge_history(spark, history, run, record)
     return Outcome(context, record, scores, failed)
+
+
+def _stored_and_audited(context: Context, needs_copy: bool) -> Context:
+    """A run that has scores has passed the audit of its rows."""
+    fill_store(context, needs_copy)
+    with context.stages.timed("audit"):
+        context = with_float_ids(context)
+        repeats = None if context.run.private(SCORES).files() else find_repeats(context)
+    if repeats:
+        return _stored_and_audited(with_repeats_together(context, repeats), needs_copy)
+    return context
 
 
 def _check_methods(config: RankConfig) -> None:
@@ -146,11 +174,12 @@ def _methods_to_run(run: RunFolder, config: RankConfig) -> Sequence[str]:
     names = {*config.methods, *run.methods(), *[INCREMENTAL] * bool(config.base_score)}
     if any(METHODS[name].is_search for name in names if name in METHODS):
         # Decisions take flags and vocabularies from `lofar`, which a search has paid for anyway.
-        names.add("lofar")
+        names |= {"lofar", "coverage"}
     return [name for name in METHODS if name in names]
 
 
-def _write_ranking(context: Context, scores: Scores, name: str) -> None:
+def _write_ranking(context: Context, scores: Scores, name: str) -> Context:
+    """Returns the context with any doubts that the method has raised."""
     method = METHODS[name]
     fingerprint = Fingerprint.of(context.record, method.inputs, name, method.version)
     ranked = method.rank(context, scores, fingerprint)
@@ -173,6 +202,7 @@ def _write_ranking(context: Context, scores: Scores, name: str) -> None:
     rows = {label: [*own, *failed] for label, own in ranked.rows.items()}
     _check_still_ours(context)
     context.run.write_ranking(Ranking.in_order(provenance, rows, method.columns))
+    return with_doubts(context, ranked.doubts)
 
 
 def _write_record(

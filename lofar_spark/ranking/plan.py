@@ -14,7 +14,7 @@ from lofar_spark.columns.value_checks import Check, value_checks
 from lofar_spark.config.rank import ColumnSettings, RankConfig, RankSettings
 from lofar_spark.config.tables import load_tables
 from lofar_spark.errors import InputError, Problems, listed
-from lofar_spark.runs.record import Columns, FeederChoice
+from lofar_spark.runs.record import Audit, Columns, FeederChoice
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sources.source import Source
 from lofar_spark.store.survey import MAX_KEYS, Survey
@@ -38,10 +38,12 @@ class Plan:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return *self.keys.source.warnings, *self.choice.warnings
+        return self.choice.warnings
 
 
-def make_plan(source: Source, settings: RankConfig, surveys: Mapping[str, Survey]) -> Plan:
+def make_plan(
+    source: Source, settings: RankConfig, surveys: Mapping[str, Survey], audit: Audit
+) -> Plan:
     """`surveys` are those of the source's maps of features and of its vectors."""
     fields, problems, reserved = fields_of(source, settings, surveys), Problems(), {}
     base_score = settings.base_score
@@ -52,7 +54,8 @@ def make_plan(source: Source, settings: RankConfig, surveys: Mapping[str, Survey
         base_scores = resolve_base_scores(base_score, [label.name for label in keys.labels], fields)
         reserved |= dict.fromkeys(base_scores.values(), "it is the base score")
     with problems.collecting():
-        choice = choose_columns(fields, reserved, tables, embeddings_in(surveys))
+        restating = dict.fromkeys(audit.restating_time, "it only restates the time")
+        choice = choose_columns(fields, reserved, tables, embeddings_in(surveys) | restating)
         _check_candidates(choice.columns, fields, settings)
     try:
         problems.raise_any()

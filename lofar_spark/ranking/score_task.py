@@ -15,12 +15,11 @@ from lofar_spark.config.rank import RankSettings
 from lofar_spark.estimator.results import FeatureScore, has_signal
 from lofar_spark.metrics import Floats
 from lofar_spark.runs.parts import Parts
-from lofar_spark.runs.record import Record
+from lofar_spark.runs.record import Doubt, Record
 from lofar_spark.runs.sample import LostSampleError, Sample, SampleFacts, SampleRef
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sources.listing import InputChangedError
-from lofar_spark.sources.text.typed_text import looks_like_amounts
 from lofar_spark.store.columns import Read, Unit
 from lofar_spark.store.pieces import Failure
 
@@ -32,16 +31,16 @@ class Scored(Record):
     """A column's `result`, or the `error` that stopped it. Only results are stored.
 
     `by_weight_size` has, for each label, any clear gain from the size of a row's weights alone.
+    `as_amount` is its result as a dense input, if it does better as one.
     """
 
     feature: str
     result: FeatureScore | None = None
     error: str | None = None
     source_vocabulary: int | None = None
-    missing_settings: dict[str, str] = Field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
+    as_amount: "Scored | None" = None
     by_weight_size: dict[str, float] = Field(default_factory=dict)
-    looks_like_amounts: bool = False
-    is_whole_numbers: bool = False
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     worker: str = ""
@@ -82,10 +81,9 @@ class ScoreTask:
 
     def _score_feature(self, name: str, column: pa.ChunkedArray, sample: Sample) -> dict[str, Any]:
         # Imported here, since the driver has no use for the compiler.
-        from lofar_spark.columns.advice import missing_settings
+        from lofar_spark.audit.doubts import as_amount, doubts_about, score_dense
         from lofar_spark.columns.id_lists import id_lists
         from lofar_spark.estimator.score import score_feature
-        from lofar_spark.ranking.dense_leaks import score_dense
 
         settings, format = self.settings, self.settings.format_of(name)
         rows, targets = rows_and_targets(sample, bool(settings.time or settings.split))
@@ -93,27 +91,26 @@ class ScoreTask:
         lists = id_lists(column, format)
         background, distinct = self.counts.read(name) if self.counts else (None, None)
         result = score_feature(lists, rows, folds or targets, settings, background)
-        sizes = {} if lists.peaks is None else score_dense(_filled(lists.peaks), sample).labels
+        sizes = (
+            {} if lists.peaks is None else score_dense("", _filled(lists.peaks), sample)[0].labels
+        )
+        amount = as_amount(name, column, result, sample)
         return {
             "result": result,
             "by_weight_size": {
                 x: s.score for x, s in sizes.items() if has_signal(s.score, s.ne_se)
             },
             "source_vocabulary": distinct if sample.unsampled_rows else result.sample_vocabulary,
-            "missing_settings": missing_settings(column, lists, format),
-            "looks_like_amounts": looks_like_amounts(column),
+            "doubts": tuple(doubts_about(name, column, lists, format, result, sample)),
+            "as_amount": amount and Scored(feature=name, result=amount[0], doubts=amount[1]),
         }
 
     def _score_dense(self, name: str, column: pa.ChunkedArray, sample: Sample) -> dict[str, Any]:
+        from lofar_spark.audit.doubts import score_dense
         from lofar_spark.columns.id_lists import dense_values
-        from lofar_spark.ranking.dense_leaks import score_dense
 
-        values = dense_values(column)
-        known = values[~np.isnan(values)]
-        is_whole = (
-            pa.types.is_float64(column.type) and len(known) and (known == known.round()).all()
-        )
-        return {"result": score_dense(values, sample), "is_whole_numbers": bool(is_whole)}
+        result, doubts = score_dense(name, dense_values(column), sample)
+        return {"result": result, "doubts": doubts}
 
 
 def _filled(peaks: Floats) -> Floats:

@@ -120,7 +120,9 @@ def _training(context: Context, label: str) -> Training:
     groups = None if sample.groups is None else sample.groups[rows]
     labels, weights = sample.truth(label, rows), sample.loss_weights(label, rows)
     training = Training.of(labels, weights, groups, fit_rows)
-    return replace(training, members=sample.members(rows[fit_rows:]))
+    return replace(
+        training, members=sample.members(rows[fit_rows:]), is_by_time=sample.times is not None
+    )
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,12 @@ from pyspark.sql import types as T
 
 from lofar_spark.columns.types import is_list_of_lists, is_vector
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.flags import UNDECIDED
 from lofar_spark.ranking.api import ranked_by
 from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL
 from lofar_spark.sources.source import column_at
-
-_DOUBTS = frozenset({Flag.COVERAGE_SHIFT, Flag.UNSEEN_IDS, Flag.WEIGHT_SIZE})
 
 
 def _param(name: str, doc: str, convert: Any) -> Param[Any]:
@@ -81,7 +79,7 @@ class LoFarSelector(
     """
 
     budget = _param("budget", "how many features to keep", TypeConverters.toInt)
-    method = _param("method", "lofar, joint or coverage", TypeConverters.toString)
+    method = _param("method", "joint (the default), lofar or coverage", TypeConverters.toString)
     options = _param("options", "more settings of rank_features", dict)
 
     @keyword_only
@@ -96,7 +94,7 @@ class LoFarSelector(
         method: str | None = None,
     ) -> None:
         super().__init__()
-        self._setDefault(options={}, method="lofar")
+        self._setDefault(options={})
         self.setParams(**self._input_kwargs)  # type: ignore[attr-defined]
 
     def setParams(self, **params: Any) -> Self:
@@ -110,15 +108,18 @@ class LoFarSelector(
         settings = self.getOrDefault(self.options) | settings
         if not (settings.get("features") or settings.get("tables")):
             settings["exclude"] = _left_alone(dataset, settings.get("exclude", ()))
-        if (method := self.getOrDefault(self.method)) == INCREMENTAL:
+        # A stage of format 1 had no other method than `lofar`. One of format 2 stored its default.
+        method = self.getOrDefault(self.method) if self.isDefined(self.method) else None
+        method = method or ("lofar" if self.getOrDefault(self.formatVersion) == 1 else None)
+        if method == INCREMENTAL:
             raise InputError(f"{INCREMENTAL} says only what is worth adding, and cannot prune.")
         with ranked_by(dataset, method, settings.pop("out", None), settings) as (ranking, outcome):
             best_first = list(dict.fromkeys(ranking.table["feature"].to_pylist()))
 
-        plan, scores = outcome.context.plan, outcome.scores
-        rows = lofar_rows(outcome.context, scores, outcome.record.label_names[0])
-        unjudged = {plan.columns.group, *scores.failed}
-        unjudged |= {row["feature"] for row in rows if _DOUBTS.intersection(row["flags"])}
+            rows = lofar_rows(outcome.context, outcome.scores, outcome.record.label_names[0])
+        plan = outcome.context.plan
+        unjudged = {plan.columns.group, *outcome.scores.failed, *outcome.record.audit.doubts}
+        unjudged |= {row["feature"] for row in rows if set(UNDECIDED).intersection(row["flags"])}
         places = budget - len(unjudged.intersection(best_first))
         dropped = [name for name in best_first if name not in unjudged][max(places, 0) :]
         if any(len(plan.fields[name].path) > 1 or plan.fields[name].members for name in dropped):

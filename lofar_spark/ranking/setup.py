@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
@@ -12,7 +13,9 @@ from pyspark.sql import SparkSession
 from lofar_spark.columns.fields import Field, Fields
 from lofar_spark.columns.types import is_vector
 from lofar_spark.columns.value_checks import faults_in_first_rows
-from lofar_spark.config.rank import RankConfig
+from lofar_spark.config.names import is_among
+from lofar_spark.config.rank import NO_TIME, RankConfig
+from lofar_spark.config.tables import load_tables
 from lofar_spark.errors import InputError, Problems
 from lofar_spark.progress import log
 from lofar_spark.ranking import binding
@@ -20,14 +23,17 @@ from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.plan import Plan, choose_feeder, make_plan
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.record import InputIdentity, RunRecord
+from lofar_spark.runs.record import Audit, InputIdentity, Repeats, RunRecord
 from lofar_spark.runs.sample import LostSampleError, Sample, SampleRef, read_sample
 from lofar_spark.sampling.checks import sample_warnings, summarize_labels
 from lofar_spark.sampling.draw import draw_sample
+from lofar_spark.sampling.event_time import find_event_time
 from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sampling.row_groups import sampled_rows
 from lofar_spark.sources.listing import InputChangedError
+from lofar_spark.sources.source import Source
+from lofar_spark.spark.folders import close_to_others
 from lofar_spark.spark.stages import Stages
 from lofar_spark.store.columns import ColumnStore, Read, Unit, extraction_of
 from lofar_spark.store.shuffled import ShuffledColumns
@@ -47,12 +53,16 @@ def set_up(
     is_shared: bool = True,
 ) -> Context:
     """`is_shared` says that the executors can see the run folder."""
+    if not previous:
+        close_to_others(spark, run.private_root)
     with stages.timed("check"):
         origin, identity = open_source()
         source = origin.described(spark)
         fields = Fields(source, config)
+        config, audit = (config, previous.audit) if previous else _with_time(source, fields, config)
+        origin = replace(origin, settings=config)
         # Which features a map holds is known only from the sample, so its plan has to wait.
-        plan = None if (unknown := to_survey(fields)) else make_plan(source, config, {})
+        plan = None if (unknown := to_survey(fields)) else make_plan(source, config, {}, audit)
         keys = plan.keys if plan else RowKeys.resolve(source, fields, config)
         feeder = choose_feeder(source, config.feeder)
     with stages.timed("sample"):
@@ -67,7 +77,7 @@ def set_up(
     if plan is None:
         with stages.timed("survey"):
             survey = partial(_survey, run, sample_id, origin, where, feeder.name == "direct")
-            plan = make_plan(source, config, {field.name: survey(field) for field in unknown})
+            plan = make_plan(source, config, {f.name: survey(f) for f in unknown}, audit)
 
     resolved = {
         "input": identity.location,
@@ -87,12 +97,15 @@ def set_up(
         columns=plan.columns,
         tables=plan.choice.tables,
         feeder=feeder,
-        warnings=(*plan.warnings, *sample_warnings(sample, labels, config.folds)),
+        audit=audit,
+        warnings=(*plan.warnings, *sample_warnings(sample, labels, config)),
         versions=_versions(),
         **({"created_at": previous.created_at, "stages": previous.stages} if previous else {}),
     )
     if not previous:
         run.write_record(record)
+    if audit.found_time:
+        log.info("Splitting by the time %r", config.time)
     log.info(
         "%s of %s rows; %s features by the %s feeder, since %s",
         *(f"{n:,}" for n in (len(sample), record.input_rows, len(plan.columns.features))),
@@ -102,6 +115,41 @@ def set_up(
     kind = ColumnStore if is_shared else ShuffledColumns
     store = kind(spark, extraction_of(run, record, where), origin, feeder.name == "direct")
     return Context(run, record, plan, store, stages)
+
+
+def _with_time(source: Source, fields: Fields, config: RankConfig) -> tuple[RankConfig, Audit]:
+    """The settings of a new run, with the time of the event if there plainly is one."""
+    if config.time == NO_TIME or config.group or config.split or config.folds:
+        return config.model_copy(update={"time": config.time_column}), Audit(moves_columns=True)
+    tables = load_tables(config.tables) if config.tables else ()
+    named = [feature for table in tables for feature in table.features]
+    named += [*config.features, *config.dense, *config.exclude, *config.trust, *config.label]
+    named += [own for own in (config.key, config.weight) if isinstance(own, str)]
+    found = find_event_time(source, fields, config, lambda name: is_among(name, named))
+    audit = Audit(
+        found_time=bool(found.column and not config.time),
+        other_times=found.passed_over,
+        restating_time=found.restating,
+        moves_columns=True,
+    )
+    return config.model_copy(update={"time": found.column, "time_format": found.format}), audit
+
+
+def with_repeats_together(context: Context, repeats: Repeats) -> Context:
+    """Draws the sample again, by a key under which repeated rows share a role."""
+    run, record, store = context.run, context.record, context.store
+    log.info("Some rows are repeated, so the sample is drawn again with those kept together")
+    config = record.config.model_copy(update={"key": repeats.key})
+    audit = record.audit.model_copy(update={"repeats": repeats})
+    sample_id = binding.sample_id(config, record.input)
+    record = record.model_copy(update={"config": config, "audit": audit, "sample_id": sample_id})
+    origin = replace(store.origin, settings=config)
+    origin.snapshot.write(run, sample_id)
+    run.write_record(record)
+    store.extraction.folder.delete()
+    run.sample_file(context.record.sample_id).delete()
+    opened, is_shared = (origin, record.input), not isinstance(store, ShuffledColumns)
+    return set_up(store.spark, run, config, record, context.stages, lambda: opened, is_shared)
 
 
 def _sample(

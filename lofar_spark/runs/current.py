@@ -140,8 +140,13 @@ class Results:
         """Whether these are the best features of a current ranking, if the method has rankings."""
         if method in UNRANKED_METHODS:
             return True
-        chosen, order = set(features or ()), self._orders.get(method, {}).get(label)
-        return order is not None and chosen == set(order[: len(chosen)])
+        chosen, order = set(features or ()), self.trainable_order(method, label)
+        return bool(order) and chosen == set(order[: len(chosen)])
+
+    def trainable_order(self, method: str, label: str) -> list[str]:
+        """A current ranking's features, best first, without those that may leak."""
+        ranking, leaks = self.rankings.current.get(method), set(self.record.leaks)
+        return [f for f in (ranking.orders.get(label, []) if ranking else []) if f not in leaks]
 
     def ranking_fingerprint(self, ranking: Ranking) -> Fingerprint | None:
         """A ranking that was written with no fingerprint depends on no input."""
@@ -165,10 +170,6 @@ class Results:
     def _format_1(self) -> Format1 | None:
         return Format1.of(self.run)
 
-    @cached_property
-    def _orders(self) -> dict[str, dict[str, list[str]]]:
-        return {method: ranking.orders for method, ranking in self.rankings.current.items()}
-
     def _problem(self, fingerprint: Fingerprint | None) -> str | None:
         if fingerprint is None:
             return _SETTINGS_ARE_LOST
@@ -186,7 +187,8 @@ class Results:
         if stage := Stage.of(ranking.method):
             first = current[stage.first].orders if stage.first in current else {}
             for label, order in ranking.orders.items():
-                if set(order) != set(first.get(label, [])[: stage.count]):
+                allowed = [f for f in first.get(label, []) if f not in self.record.leaks]
+                if set(order) != set(allowed[: stage.count]):
                     return f"took its candidates from an earlier {stage.first} ranking"
         return None
 

@@ -1,15 +1,12 @@
 """The ranking of the dense inputs, which a ranking of the features holds in its provenance."""
 
 from collections.abc import Iterable
-from itertools import product
 from typing import Any
 
 from lofar_spark.runs.rankings import Provenance
-from lofar_spark.runs.record import Record, RunRecord
+from lofar_spark.runs.record import Record
 
 _NOTE = "dense"
-LEAK_WARNING = "The dense input {name!r} may leak label {label!r}"
-"""How the run's warning about such an input starts."""
 
 
 class DenseInput(Record):
@@ -19,13 +16,6 @@ class DenseInput(Record):
     score: float
     ne_se: float
     alone: float
-
-
-def dense_leaks(record: RunRecord) -> list[tuple[str, str]]:
-    """Each dense input that `lofar rank` warned of, with its label."""
-    starts = {warning.partition(": alone it scores")[0] for warning in record.warnings}
-    pairs = product(record.columns.dense, record.label_names)
-    return [(n, label) for n, label in pairs if LEAK_WARNING.format(name=n, label=label) in starts]
 
 
 def dense_note(best_first: Iterable[DenseInput]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class Input(StrEnum):
     SHARING = "sharing of tables"
     ESTIMATOR = "estimator settings"
     BASE_SCORE = "base score"
+    LEAKS = "suspected leaks"
 
     def hash_in(self, record: RunRecord) -> str:
         return part_key(*self.values_in(record))
@@ -50,19 +51,21 @@ class Input(StrEnum):
                 return (config.model_dump(include=names, exclude_defaults=True),)
             case Input.BASE_SCORE:
                 return (sorted(config.base_score),)
+            case Input.LEAKS:
+                return (sorted(set(record.columns.features).difference(record.trainable)),)
 
 
-SHARD_INPUTS = (Input.SAMPLE, Input.FEATURES, Input.DENSE, Input.LISTS, Input.SHARING)
+SHARD_INPUTS = (Input.SAMPLE, Input.FEATURES, Input.DENSE, Input.LISTS, Input.SHARING, Input.LEAKS)
 NETWORK_INPUTS = (*SHARD_INPUTS, Input.TABLES)
 SELECTION_INPUTS = (Input.SAMPLE, Input.FEATURES, Input.LISTS, Input.ESTIMATOR)
 """Whichever ranking a selection follows, its flags and vocabularies depend on these."""
 
 
 def vocabulary_groups(record: RunRecord) -> list[tuple[str, ...]]:
-    """The run's features, with those that share a table together."""
+    """The features that a network may see, with those that share a table together."""
     table_of = {feature: table.name for table in record.tables for feature in table.features}
     groups: dict[tuple[bool, str], list[str]] = {}
-    for feature in sorted(record.columns.features):
+    for feature in sorted(record.trainable):
         groups.setdefault((feature in table_of, table_of.get(feature, feature)), []).append(feature)
     return [tuple(group) for group in groups.values()]
 

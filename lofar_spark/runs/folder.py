@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Fingerprint
+from lofar_spark.runs.migrations.records import upgraded
 from lofar_spark.runs.parts import Parts, R
 from lofar_spark.runs.rankings import Ranking, ranking_command
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, RunRecord, read_versioned
@@ -56,7 +57,7 @@ class RunFolder:
                 f"{self} is not a run folder: it has no run.json.\n"
                 f"Make one with: lofar rank INPUT --label LABEL --out {self}"
             )
-        return read_versioned(file, RunRecord, "Rank into a new folder with --out.")
+        return upgraded(read_versioned(file, RunRecord, "Rank into a new folder with --out."))
 
     def write_record(self, record: RunRecord) -> None:
         record = record.model_copy(update={"format_version": FORMAT_VERSION})
@@ -109,7 +110,11 @@ class RunFolder:
 
     def private(self, name: str) -> Location:
         """A file or folder that only this package reads."""
-        return self.root / _PRIVATE / name
+        return self.private_root / name
+
+    @property
+    def private_root(self) -> Location:
+        return self.root / _PRIVATE
 
     def sample_file(self, sample_id: str) -> Location:
         return self.private(f"sample-{sample_id}.parquet")
@@ -123,6 +128,8 @@ class RunFolder:
         if not self.root.is_local:
             yield
             return
+        if not self.private_root.exists():
+            self.private_root.make_private()
         try:
             held = FileLock(str(self.private(f"{command}.lock"))).acquire(blocking=False)
         except Timeout:
@@ -140,7 +147,7 @@ class RunFolder:
             raise InputError(f"--out names {self}, which is a file. Give a folder.")
         with self.exclusive("rank"):
             # Where there is no lock, private files may be those of another command.
-            is_ours = self.root.is_local or not (self.root / _PRIVATE).files(recursive=True)
+            is_ours = self.root.is_local or not self.private_root.files(recursive=True)
             is_new = is_ours and not self.exists()
             try:
                 yield
@@ -148,7 +155,7 @@ class RunFolder:
                 can_resume = self.exists() and not isinstance(error, InputError)
                 if is_new and not can_resume and not self.private(SCORES).files():
                     self.record_file.delete()
-                    (self.root / _PRIVATE).delete()
+                    self.private_root.delete()
                     if was_missing and not self.root.files(recursive=True):
                         self.root.delete()
                 raise

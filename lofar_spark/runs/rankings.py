@@ -148,14 +148,14 @@ class Ranking:
         rows_by_label: Mapping[str, Iterable[Mapping[str, Any]]],
         extra_columns: Mapping[str, pa.DataType] | None = None,
     ) -> "Ranking":
-        """Numbers each label's rows, best first. A row has `feature`, and `score` or `error`."""
+        """Numbers each label's rows, best first. One with no `score` or `error` is undecided."""
         rows = [
             {
                 **row,
                 "label": label,
                 "method": provenance.method,
                 "rank": rank,
-                "status": "failed" if row.get("error") else "ok",
+                "status": "failed" if row.get("error") else "ok" if "score" in row else "undecided",
             }
             for label, label_rows in rows_by_label.items()
             for rank, row in enumerate(label_rows, start=1)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
+from lofar_spark.estimator.flags import Flag
 from lofar_spark.storage import Location
 from lofar_spark.timing import Timing
 
@@ -102,6 +103,50 @@ class FeederChoice(Record):
     reason: str
 
 
+class Doubt(Record):
+    """Why a feature cannot be judged. It is then undecided, and no plan drops it.
+
+    `label` is the one that it may leak. `settings` are what `rank.columns` seems to lack for it.
+    `time` is that of a change, `when` the same as people read it, and `where` a condition that
+    takes the rows on the side of it that is fair to the feature.
+    """
+
+    flag: Flag
+    label: str | None = None
+    settings: dict[str, str] = {}
+    time: float | None = None
+    is_fair_after: bool = True
+    when: str | None = None
+    where: str | None = None
+
+
+class Repeats(Record):
+    """The `key` columns tell apart all rows but the repeats, which are `share` of the source's."""
+
+    key: tuple[str, ...]
+    share: float
+
+
+class Audit(Record):
+    """What the run found out about the log, beyond its settings.
+
+    `other_times` hold times, though not plainly the event's. `amounts` are integers that became
+    dense inputs, and `float_ids` floats that became features.
+    Without `moves_columns`, as in a folder of an earlier release, none does.
+    `unripe` has, for a label whose newest rows lack positives, the condition that leaves them out.
+    """
+
+    found_time: bool = False
+    other_times: tuple[str, ...] = ()
+    restating_time: tuple[str, ...] = ()
+    repeats: Repeats | None = None
+    moves_columns: bool = False
+    amounts: tuple[str, ...] = ()
+    float_ids: tuple[str, ...] = ()
+    unripe: dict[str, str] = {}
+    doubts: dict[str, Doubt] = {}
+
+
 class RunRecord(Record):
     """`sample_id` hashes all that the folder is bound to, and goes into every part's key."""
 
@@ -118,6 +163,7 @@ class RunRecord(Record):
     columns: Columns
     tables: tuple[Table, ...] = ()
     feeder: FeederChoice
+    audit: Audit = Audit()
     warnings: tuple[str, ...] = ()
     versions: dict[str, str]
     stages: dict[str, Timing] = {}
@@ -125,3 +171,13 @@ class RunRecord(Record):
     @property
     def label_names(self) -> list[str]:
         return [label.name for label in self.labels]
+
+    @property
+    def leaks(self) -> list[str]:
+        """The columns that may leak a label. They enter no model."""
+        return sorted(n for n, doubt in self.audit.doubts.items() if doubt.flag is Flag.LEAK)
+
+    @property
+    def trainable(self) -> list[str]:
+        leaks = set(self.leaks)
+        return [feature for feature in self.columns.features if feature not in leaks]

@@ -68,8 +68,8 @@ class Selection(Record):
     """`keep` and `drop` are in order, best first, and `undecided` is a part of `keep`.
 
     `tables` are all the tables before pruning. `doubts` and `hurt` repeat the warnings that make
-    it inconclusive, and those about segments. Whether a retrain has checked the selection is not
-    stored, since that changes while the selection does not.
+    it inconclusive, and those about segments. `failed_checks` say why its retrain is no check,
+    which makes it inconclusive too. Each retrain brings them up to date.
     """
 
     format_version: int = FORMAT_VERSION
@@ -94,6 +94,7 @@ class Selection(Record):
     plan: tuple[TablePlan, ...] = ()
     causes: dict[str, Cause] = Field(default_factory=dict)
     doubts: tuple[str, ...] = ()
+    failed_checks: tuple[str, ...] = ()
     hurt: tuple[str, ...] = ()
     frontier: tuple[FrontierPoint, ...] = ()
 

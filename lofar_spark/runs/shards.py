@@ -19,7 +19,6 @@ from pydantic import Field
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.id_space import IdSpace
-from lofar_spark.estimator.results import FeatureScore
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.column_files import read_shard
 from lofar_spark.runs.fingerprints import (
@@ -37,7 +36,7 @@ from lofar_spark.runs.sample import Role, Sample, read_sample
 from lofar_spark.storage import Location
 
 RARE_ROW = 0
-"""The embedding row that rare and unseen IDs share."""
+"""The embedding row that the rare IDs of the training rows share."""
 
 CountShares = dict[int, float]
 """Shares of a feature's validation IDs, by their training count, rounded to a power of two."""
@@ -75,6 +74,7 @@ class EncodedTable(Record):
 
     `rows` counts those rows. `vocabulary` counts the distinct IDs of `fit` rows, rare ones too.
     The `weighted` features have a second column, of weights, and here the usual size of those.
+    A held-out ID with no row of its own takes the `unseen_row`, which is the last.
     """
 
     key: str
@@ -85,6 +85,7 @@ class EncodedTable(Record):
     seen: dict[str, CountShares] = Field(default_factory=dict)
     spaces: dict[str, IdSpace] = Field(default_factory=dict)
     weighted: dict[str, float] = Field(default_factory=dict)
+    unseen_row: int = RARE_ROW
 
 
 class EncodedMatch(Record):
@@ -101,12 +102,11 @@ class Scaling(Record):
 
 
 class EncodedDense(Record):
-    """A scaled dense column, with NaN where a value is missing, and how well it predicts alone."""
+    """A scaled dense column, with NaN where a value is missing."""
 
     key: str
     name: str
     has_missing: bool
-    alone: FeatureScore
     scaling: Scaling | None = None
 
 
@@ -122,7 +122,6 @@ class Manifest(Record):
     order: RowOrder
     tables: tuple[EncodedTable, ...]
     dense: tuple[EncodedDense, ...]
-    warnings: tuple[str, ...] = ()
     matches: tuple[EncodedMatch, ...] = ()
     mixed: MixedRows | None = None
     layouts: dict[str, Layout] = Field(default_factory=dict)
@@ -161,7 +160,6 @@ class Manifest(Record):
         order: RowOrder,
         tables: Iterable[EncodedTable],
         dense: Iterable[EncodedDense],
-        warnings: Iterable[str],
     ) -> Self:
         return cls(
             columns_id=_columns_id(record, vocabulary_groups(record), sorted(record.columns.dense)),
@@ -169,7 +167,6 @@ class Manifest(Record):
             order=order,
             tables=tuple(tables),
             dense=tuple(dense),
-            warnings=tuple(warnings),
         )
 
     def write(self, run: RunFolder) -> None:
@@ -229,7 +226,7 @@ class Shards:
 
     @cached_property
     def features(self) -> tuple[str, ...]:
-        return tuple(sorted(self.record.columns.features))
+        return tuple(sorted(self.record.trainable))
 
     def tables_of(
         self, features: Iterable[str], estimated_rows: Mapping[str, int] | None = None

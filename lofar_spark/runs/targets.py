@@ -11,7 +11,7 @@ from lofar_spark.metrics import Floats, Ints, Outcomes, bounded, effective_rows,
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def rows_and_targets(sample: Sample, may_drift: bool = False) -> tuple[Rows, dict[str, Target]]:
     """`may_drift` says that the roles may follow time. Cached, as it serves every feature."""
     fit, score, *others = (sample.rows(role) for role in Role)

@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 
 from lofar_spark.columns.labels import Label
+from lofar_spark.columns.times import check_one_unit
+from lofar_spark.config.rank import RankSettings
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.segments import MIN_ROWS, segments_of
 from lofar_spark.runs.record import LabelSummary, lack_for_retrain
@@ -30,6 +32,8 @@ def summarize_labels(sample: Sample, keys: RowKeys) -> tuple[LabelSummary, ...]:
                 _check_varies(sample, label, role)
     if sample.times is not None and sample.times.min() == sample.times.max():
         problems.add(f"--time {keys.named['time'].name!r} has one value, so it orders nothing.")
+    if sample.times is not None and not sample.facts.times_are_dates:
+        check_one_unit(keys.named["time"].name, sample.times)
     problems.raise_any()
     return summaries
 
@@ -71,8 +75,9 @@ def _check_varies(sample: Sample, label: LabelSummary, role: Role) -> None:
 
 
 def sample_warnings(
-    sample: Sample, labels: Sequence[LabelSummary], folds: int | None
+    sample: Sample, labels: Sequence[LabelSummary], settings: RankSettings
 ) -> Iterator[str]:
+    folds, has_found_key = settings.folds, isinstance(settings.key, tuple)
     scored = (Role.FIT, Role.SCORE) if folds else (Role.SCORE,)
     advice = "" if folds or sample.times is not None else " --folds 5 scores more of the rows."
     for label in labels:
@@ -109,7 +114,7 @@ def sample_warnings(
             "of input rows are theirs. If the logs are stored in order of time or user, it is "
             "narrower than they are: see whether another --seed gives the same ranking."
         )
-    if sample.facts.repeated_share > _MANY_REPEATS:
+    if sample.facts.repeated_share > _MANY_REPEATS and not has_found_key:
         yield (
             f"{sample.facts.repeated_share:.0%} of the rows repeat another's identity, and share "
             "its role. If they are separate events, give a key that tells them apart."

@@ -79,7 +79,7 @@ def _quotas(keys: RowKeys, counts: StratumCounts, size: int, settings: SampleSet
 
 def _has_repeated_key(keys: RowKeys, rows: pa.Table) -> bool:
     """Without `--key`, rows of one identity are alike in all columns, and so share a stratum."""
-    return "key" in keys.named and len(rows["identity"].unique()) < len(rows)
+    return bool(keys.key) and len(rows["identity"].unique()) < len(rows)
 
 
 def _keyed(keys: RowKeys, chosen: Column, extra: dict[str, Column]) -> DataFrame:
@@ -159,7 +159,7 @@ def _as_sample(
     cutoffs: dict[int, int],
     quotas: Quotas,
 ) -> Sample:
-    is_in_place = keys.source.is_located and "key" not in keys.named
+    is_in_place = keys.source.is_located and not keys.key
     order = [] if is_in_place else list(keys.sample_columns())
     files: list[str] = []
     if keys.source.is_located:

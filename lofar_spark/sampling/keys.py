@@ -12,12 +12,12 @@ from pyspark.sql import types as T
 from lofar_spark.columns.fields import Field, Fields
 from lofar_spark.columns.labels import Label, Spelling, parse_label
 from lofar_spark.columns.segments import parse_segments
+from lofar_spark.columns.times import DATE_TYPES, as_number, time_columns
 from lofar_spark.config.rank import SampleSettings
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.sample import SPLIT_NAMES, UNLABELLED, segment_column
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.sources.source import FILE, POSITION, Source, content_hash
-from lofar_spark.sources.text.typed_text import number_pattern
 
 _OPTIONS = ("key", "weight", "time", "group", "split")
 _VALUES = dict.fromkeys(Spelling, UNLABELLED) | {
@@ -40,13 +40,18 @@ class Mark(IntFlag):
 
 @dataclass(frozen=True)
 class RowKeys:
-    """`labels` are in name order, and `named` holds the column given for each option."""
+    """`labels` are in name order, and `named` holds the column given for each option.
+
+    The `key` is the user's one column, or several that were found to tell repeated rows apart.
+    """
 
     source: Source
     seed: int
     labels: tuple[Label, ...]
     named: Mapping[str, Field]
     segments: Mapping[str, Column]
+    key: tuple[Field, ...] = ()
+    time_format: str | None = None
 
     @classmethod
     def resolve(cls, source: Source, fields: Fields, settings: SampleSettings) -> "RowKeys":
@@ -57,14 +62,16 @@ class RowKeys:
         if repeated := [n for n, count in Counter(x.name for x in labels).items() if count > 1]:
             problems.add(f"two labels are called {listed(repeated)}.")
         for option in _OPTIONS:
-            if (name := getattr(settings, option)) is not None:
+            if isinstance(name := getattr(settings, option), str):
                 with problems.collecting():
                     named[option] = _scalar(fields.named(name, f"--{option}"), option)
         with problems.collecting():
             segments = parse_segments(settings.segment, source.frame)
         problems.raise_any()
         labels.sort(key=lambda label: label.name)
-        return cls(source, settings.seed, tuple(labels), named, segments)
+        found = settings.key if isinstance(settings.key, tuple) else ()
+        key = (named["key"],) if "key" in named else tuple(fields.named(n, "--key") for n in found)
+        return cls(source, settings.seed, tuple(labels), named, segments, key, settings.time_format)
 
     @property
     def strata(self) -> Strata:
@@ -136,6 +143,8 @@ class RowKeys:
         if "key" in self.named:
             # As text, since Spark hashes an int and a long of one value differently.
             return self._hash(self.named["key"].column.cast("string"))
+        if self.key:
+            return self._hash(F.struct(*(field.column for field in self.key)).cast("string"))
         if self.source.is_located:
             return self._hash(F.col(FILE), F.col(POSITION))
         return self._hash(content_hash(self.source))
@@ -157,30 +166,13 @@ class RowKeys:
         return as_number(self.named["weight"])
 
     def _time(self) -> tuple[Column, Column]:
-        """The time as a number and as seconds since 1970. At most the first that is set counts."""
-        field, nothing = self.named["time"], F.lit(None).cast("double")
-        if isinstance(field.type, T.NumericType):
-            return as_number(field), nothing
-        if not isinstance(field.type, T.StringType):
-            return nothing, field.column.cast("timestamp").cast("double")
-        # Only dates that start with the year are read: 01/02/2024 could be either of two days.
-        iso = F.regexp_replace(F.trim(field.column), r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
-        dated = F.when(iso.rlike(r"^\d{4}-"), iso)
-        return as_number(field), F.try_to_timestamp(dated).cast("double")
-
-
-def as_number(field: Field) -> Column:
-    """Null for a text that is not a number, whether or not the session is in ANSI mode."""
-    if not isinstance(field.type, T.StringType):
-        return field.column.cast("double")
-    text = F.trim(field.column)
-    return F.when(text.rlike(number_pattern(".")), text).cast("double")
+        return time_columns(self.named["time"], self.time_format)
 
 
 def _scalar(field: Field, option: str) -> Field:
     allowed: tuple[type[T.DataType], ...] = (T.NumericType, T.StringType)
     if option == "time":
-        allowed += (T.DateType, T.TimestampType, T.TimestampNTZType)
+        allowed += DATE_TYPES
     elif option in ("key", "group"):
         allowed = (T.AtomicType, T.StructType)
     if not isinstance(field.type, allowed):

@@ -18,7 +18,7 @@ _FAULTS = {
     Mark.BAD_TIME: (
         "time",
         "is missing, or is neither a number nor a date",
-        " A date must start with its year, as in 2026-01-31: 01/02/2026 could be either of two.",
+        " To split at random instead, give --time none.",
     ),
     Mark.BAD_SPLIT: ("split", f"is not one of {listed(SPLIT_NAMES)}", ""),
     Mark.NO_KEY: ("key", "is missing", ""),

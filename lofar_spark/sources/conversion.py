@@ -1,20 +1,23 @@
 """Converts other formats to Parquet, once, so that all files are then read one way."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import PurePosixPath
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import orc
 
-from lofar_spark.config.rank import InputSettings
+from lofar_spark.config.names import is_among
+from lofar_spark.config.rank import InputSettings, RankConfig, SampleSettings
 from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.parts import part_key
 from lofar_spark.sources.listing import Listing, StoredFile
 from lofar_spark.sources.text.csv_files import dialect_of, misread, open_text, read_texts
-from lofar_spark.sources.text.csv_numbers import NumberColumns
+from lofar_spark.sources.text.csv_numbers import NumberColumns, is_stray
 from lofar_spark.sources.text.json_files import read_json_lines
 from lofar_spark.storage import Location
 
@@ -26,7 +29,10 @@ _BLANK_BYTES = 1 << 16
 def converted(
     listing: Listing, settings: InputSettings, scratch: Location
 ) -> dict[str, StoredFile]:
-    """The Parquet twin of each file, under the same partition folders."""
+    """The Parquet twin of each file, under the same partition folders.
+
+    Excluded columns are left empty, unless a setting reads them.
+    """
     files = listing.files
     if listing.format == "tfrecord":
         files = {path: file for path, file in files.items() if file.size}
@@ -37,8 +43,9 @@ def converted(
         raise InputError(f"{listing.name} is empty.")
 
     commas_split = settings.list_separator == ","
+    excluded = [settings.exclude] if isinstance(settings, RankConfig) and settings.exclude else []
     folder = scratch / part_key(
-        listing.identity.fingerprint, reading_settings(settings), commas_split
+        listing.identity.fingerprint, reading_settings(settings), commas_split, *excluded
     )
     twins = {
         path: str(PurePosixPath(path).parent / f"part-{index:05}.parquet")
@@ -48,7 +55,7 @@ def converted(
         read = _reader(listing.format, list(files.values()), settings)
         for path, file in files.items():
             with _reading(file, settings):
-                parquet = _as_parquet(read(file))
+                parquet = _as_parquet(_without_excluded(table, settings) for table in read(file))
             file.check_unchanged()
             (folder / twins[path]).write_bytes(parquet)
     stored = folder.files(recursive=True)
@@ -79,7 +86,23 @@ def _reader(kind: str, files: Sequence[StoredFile], settings: InputSettings) -> 
         )
     numbers = NumberColumns.of(_csv_blocks(files, settings), settings.decimal_mark)
     _refuse_ambiguous_commas(numbers, files[0], settings)
+    for name in sorted(numbers.spoiled):
+        if isinstance(settings, RankConfig) and settings.goes_by_type(name):
+            raise _stray_cell(name, files, settings)
     return lambda file: map(numbers.convert, _csv_blocks([file], settings))
+
+
+def _without_excluded(table: pa.Table, settings: InputSettings) -> pa.Table:
+    """A query or a joined list may read any column, and an expression any whose name it holds."""
+    if not isinstance(settings, RankConfig) or settings.query or settings.joins_columns:
+        return table
+    values = (getattr(settings, name) for name in (*SampleSettings.model_fields, "base_score"))
+    readers = " ".join(map(str, values))
+    for place, name in enumerate(table.column_names):
+        is_read = re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", readers)
+        if is_among(name, settings.exclude) and not is_read:
+            table = table.set_column(place, name, pa.nulls(len(table), table.field(place).type))
+    return table
 
 
 def _as_parquet(tables: Iterator[pa.Table]) -> pa.Buffer:
@@ -133,6 +156,22 @@ def _refuse_ambiguous_commas(
             f"in {listed(with_comma)}, a comma may mark decimals (give decimal_mark ',') or "
             "belong to the IDs (give decimal_mark '.')",
         )
+
+
+def _stray_cell(name: str, files: Sequence[StoredFile], settings: InputSettings) -> InputError:
+    def strays() -> Iterator[str]:
+        for file in files:
+            row = 1
+            for block in _csv_blocks([file], settings):
+                is_there = name in block.column_names
+                if is_there and (place := pc.index(is_stray(block[name]), True).as_py()) >= 0:
+                    yield f"data row {row + place:,} of {file.location}"
+                row += len(block)
+
+    return InputError(
+        f"column {name!r} holds amounts, but its cell in {next(strays())} is no number.\n"
+        "Mend or empty that cell. If the column holds IDs, list it in rank.trust."
+    )
 
 
 def _orc_stripes(file: StoredFile) -> Iterator[pa.Table]:

@@ -6,6 +6,7 @@ from uuid import uuid4
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from lofar_spark.config.rank import QUERY, InputSettings
 from lofar_spark.errors import InputError
@@ -87,11 +88,11 @@ def _open(
         raise InputError(f"{listing.name} cannot be read: {spark_message(error)}") from None
 
     files = listing.files if listing.format == "parquet" else converted(listing, settings, scratch)
-    source = replace(
-        ParquetTable.of(files).source(spark),
-        was_text=listing.format in ("csv", "json"),
-        reading_hint=READING_HINT if listing.format == "csv" else "",
-    )
+    source = ParquetTable.of(files).source(spark)
+    if listing.format in ("csv", "json"):
+        floats = tuple(c.name for c in source.schema if c.dataType == T.DoubleType())
+        hint = READING_HINT if listing.format == "csv" else ""
+        source = replace(source, maybe_ids=floats, reading_hint=hint)
     return source.where(where), listing.identity
 
 

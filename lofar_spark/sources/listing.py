@@ -10,7 +10,6 @@ from pyarrow import fs
 
 from lofar_spark.config.rank import QUERY, InputSettings
 from lofar_spark.errors import InputError, listed
-from lofar_spark.progress import log
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity
 from lofar_spark.sources.tables.markers import (
@@ -39,6 +38,8 @@ _FORMAT_OF_SUFFIX = {
     ".orc": "orc",
 }
 _COMPRESSION_OF_SUFFIX = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_NO_DATA = re.compile(r"(?i).*(\$folder\$|\.crc)|(readme|license|success|manifest)(\.(md|txt))?")
+"""What writers and people leave beside the data."""
 _TABLE_NAME = re.compile(r"(\w+|`[^`/]+`)(\.(\w+|`[^`/]+`)){1,2}")
 
 
@@ -186,12 +187,8 @@ def _files_below(
                 raise marker.refusal(location, Location("/".join([root.url, *table])))
         is_hidden = any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in parts)
         is_live = committed is None or parts[-1] in committed
-        if (
-            _matches(parts, patterns)
-            and is_live
-            and not is_hidden
-            and not path.endswith("$folder$")
-        ):
+        is_data = not (is_hidden or _NO_DATA.fullmatch(parts[-1]))
+        if is_data and is_live and _matches(parts, patterns):
             files[path] = StoredFile.of(root / path, info)
     if not files:
         raise InputError(f"there are no data files at {location}.")
@@ -199,16 +196,21 @@ def _files_below(
 
 
 def format_of(name: str) -> str | None:
+    return _FORMAT_OF_SUFFIX.get(_suffix(name))
+
+
+def _suffix(name: str) -> str:
     path = PurePosixPath(name.lower())
     if path.suffix in _COMPRESSION_OF_SUFFIX:
         path = path.with_suffix("")
     # TensorFlow names its shards like `train.tfrecord-00001-of-00016`.
-    return _FORMAT_OF_SUFFIX.get(re.sub(r"-\d+-of-\d+$", "", path.suffix))
+    return re.sub(r"-\d+-of-\d+$", "", path.suffix)
 
 
 def _one_format(
     location: Location, files: dict[str, StoredFile], wanted: str | None
 ) -> tuple[str, dict[str, StoredFile]]:
+    """A file with no suffix, as Hive writes them, has the format of its neighbours."""
     formats = {path: format_of(file.location.name) for path, file in files.items()}
     known = sorted({kind for kind in formats.values() if kind})
     if wanted is None and len(known) > 1:
@@ -216,6 +218,11 @@ def _one_format(
     kind = wanted or next(iter(known), "parquet")
     if kind not in known:
         return kind, files
-    if others := [path for path in files if formats[path] != kind]:
-        log.warning("Only the %s files are read, and not %s.", kind, listed(others))
-    return kind, {path: file for path, file in files.items() if formats[path] == kind}
+    unknown = [path for path, file in files.items() if not formats[path] and file.size]
+    if not wanted and (strange := [path for path in unknown if _suffix(path)]):
+        raise InputError(
+            f"{location} holds {listed(strange)} beside its {kind} files.\n"
+            f"To read those too, give --format {kind}. To leave them out, give a glob."
+        )
+    chosen = {*unknown, *(path for path in files if formats[path] == kind)}
+    return kind, {path: file for path, file in files.items() if path in chosen}

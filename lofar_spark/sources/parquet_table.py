@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
-from lofar_spark.errors import InputError, Problems, listed
+from lofar_spark.errors import InputError, Problems
 from lofar_spark.sources.arrow_types import common_type, plain_type
 from lofar_spark.sources.listing import StoredFile, format_of
 from lofar_spark.sources.parquet_files import DataFile, open_parquet
@@ -64,12 +64,22 @@ class ParquetTable:
                     alike.setdefault(kind, []).append(file.location)
         problems.raise_any()
         shapes: dict[_Shape, list[Location]] = defaultdict(list)
+        spellings: dict[str, str] = {}
+
+        def spelled(name: str) -> str:
+            """As in Spark, letter case does not tell columns apart. The first spelling stands."""
+            return spellings.setdefault(name.casefold(), name)
+
         for (schema, keys, base, depth), locations in alike.items():
             fields = pa.ipc.read_schema(pa.py_buffer(schema))
-            columns = [(c.name, plain_type(c.type)) for c in fields if c.name not in keys]
-            columns += [(key, partition_types[key]) for key in keys]
+            types = {spelled(key): partition_types[key] for key in keys}
+            columns = [(spelled(c.name), plain_type(c.type)) for c in fields]
+            columns = [column for column in columns if column[0] not in types] + [*types.items()]
             shapes[_Shape(tuple(columns), keys, base, depth)] += locations
-        files = {path: DataFile(file, partitions[path]) for path, file in stored.items()}
+        files = {
+            path: DataFile(file, {spelled(key): value for key, value in partitions[path].items()})
+            for path, file in stored.items()
+        }
         return cls(files, dict(shapes), *_unify(list(shapes)), rows)
 
     def source(self, spark: SparkSession) -> Source:
@@ -80,21 +90,17 @@ class ParquetTable:
             files=self.files,
             max_rows=self.rows,
             unreadable=self.unreadable,
-            warnings=tuple(self._integers_turned_floats()),
+            maybe_ids=self._integers_turned_floats(),
         )
 
-    def _integers_turned_floats(self) -> Iterator[str]:
-        turned = dict.fromkeys(
+    def _integers_turned_floats(self) -> tuple[str, ...]:
+        turned = (
             name
             for shape in self.shapes
             for name, kind in shape.columns
             if pa.types.is_integer(kind) and pa.types.is_floating(self.types.get(name, kind))
         )
-        if turned:
-            yield (
-                f"Some files hold integers in {listed(turned)} and others floats, as pandas writes "
-                "IDs beside a null. Floats are dense inputs unless --features names them."
-            )
+        return tuple(dict.fromkeys(turned))
 
     def _scan(self, spark: SparkSession, shape: _Shape, files: list[Location]) -> DataFrame:
         stored = {name: kind for name, kind in shape.columns if name in self.types}
@@ -193,12 +199,11 @@ def _unify(shapes: list[_Shape]) -> tuple[dict[str, pa.DataType], dict[str, str]
             if kind not in kinds[name]:
                 kinds[name].append(kind)
     check_width(len(kinds), "the input")
-    spellings = Counter(name.casefold() for name in kinds)
 
     types, unreadable = {}, {}
     for name, found in kinds.items():
         kind = found[0] if len(found) == 1 else common_type(found)
-        if name in repeated or spellings[name.casefold()] > 1:
+        if name in repeated:
             unreadable[name] = "another column has the same name, apart from letter case"
         elif kind is None:
             unreadable[name] = f"its type differs between files ({', '.join(map(str, found))})"

@@ -28,4 +28,5 @@ def queried(spark: SparkSession, query: str, source: Source | None) -> Source:
             f"--query gives two columns the name {listed(repeated)}. Rename one with AS."
         )
     check_width(len(names), "--query")
-    return Source(frame, "the rows come from --query", was_text=bool(source and source.was_text))
+    maybe_ids = tuple(name for name in names if source and name in source.maybe_ids)
+    return Source(frame, "the rows come from --query", maybe_ids=maybe_ids)

@@ -24,6 +24,7 @@ class Source:
     `files` gives those files by their `FILE`, where Python workers can read them as they are.
     `reason` says why they can, or cannot. `unreadable` gives the cause for each column that is
     not in `frame`, and `reading_hint` says how a file that was misread can be read properly.
+    `maybe_ids` are floats only in some files, or only in text, as pandas writes IDs beside a null.
     """
 
     frame: DataFrame
@@ -32,8 +33,7 @@ class Source:
     max_rows: int | None = None
     unreadable: Mapping[str, str] = field(default_factory=dict)
     reading_hint: str = ""
-    was_text: bool = False
-    warnings: tuple[str, ...] = ()
+    maybe_ids: tuple[str, ...] = ()
 
     @property
     def is_located(self) -> bool:
@@ -61,6 +61,14 @@ def column_at(path: FieldPath) -> Column:
 
 def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
+
+
+def sql_name(path: FieldPath) -> str:
+    return ".".join(p if p.isascii() and p.isidentifier() else quoted(p) for p in path)
+
+
+def sql_text(value: str) -> str:
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 def file_metadata(frame: DataFrame) -> str:

@@ -43,6 +43,8 @@ DELTA_SETTINGS = {
 _QUERY_SETTINGS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.session.timeZone": "UTC",
+    # Spark 3.5 would raise an error on a date that only its old parser reads.
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     # Under any lower limit, Spark 4 adds up the sizes of all columns after every row.
     "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
@@ -129,7 +131,7 @@ def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
     is_local, on_interrupt = False, signal.getsignal(signal.SIGINT)
     if master and master.startswith("sc://"):
         spark = SparkSession.builder.remote(master).getOrCreate()
-    elif "PYSPARK_GATEWAY_PORT" in os.environ:
+    elif is_submitted():
         spark = _submitted(master, needs)
     else:
         spark = _launched(master or "local[*]", needs)
@@ -176,16 +178,14 @@ def _set_for_now(spark: SparkSession, settings: dict[str, str]) -> Iterator[None
                     spark.conf.set(key, own)
 
 
-def shares_our_disk(spark: SparkSession) -> bool:
-    """Whether the executors are sure to see this process's temporary files."""
-    return not _is_connect(spark) and str(spark.sparkContext.master).startswith("local")
-
-
 def will_launch_locally(master: str | None) -> bool:
     is_local = (master or "local").partition("[")[0] == "local"
-    return is_local and not (
-        "PYSPARK_GATEWAY_PORT" in os.environ or SparkSession.getActiveSession()
-    )
+    return is_local and not (is_submitted() or SparkSession.getActiveSession())
+
+
+def is_submitted() -> bool:
+    """Whether this process is the driver that spark-submit started."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def end_local_jvm() -> int:
@@ -199,11 +199,11 @@ def end_local_jvm() -> int:
 
 def name_stage(spark: SparkSession, title: str) -> None:
     """Labels the jobs that follow in Spark's UI. Spark Connect has no such label."""
-    if not _is_connect(spark):
+    if not is_connect(spark):
         spark.sparkContext.setJobDescription(f"lofar: {title}")
 
 
-def _is_connect(spark: SparkSession) -> bool:
+def is_connect(spark: SparkSession) -> bool:
     return type(spark).__module__.startswith("pyspark.sql.connect")
 
 

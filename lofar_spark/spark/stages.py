@@ -19,13 +19,14 @@ _TITLES = {
     "sample": "Drawing the sample",
     "survey": "Looking into maps and vectors",
     "store": "Storing the sampled columns",
+    "audit": "Looking for repeated rows",
     "count": "Counting IDs in the other rows",
     "score": "Scoring features",
     JOINT: "Searching for the joint ranking",
     INCREMENTAL: "Searching for what adds to the base score",
     "history": "Updating the history table",
 }
-_SHARED_STAGES = ("start", "check", "sample", "survey", "store", "count", "score")
+_SHARED_STAGES = ("start", "check", "sample", "survey", "store", "audit", "count", "score")
 
 
 class Stages:

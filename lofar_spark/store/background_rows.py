@@ -145,7 +145,7 @@ class BackgroundRows:
         columns = keys.columns()
         if self.store.is_direct:
             columns |= {"file": F.col(FILE), "position": F.col(POSITION)}
-            if "key" not in keys.named:
+            if not keys.key:
                 del columns["identity"]
         query = self._frame(files).select([column.alias(name) for name, column in columns.items()])
         with long_batches(self.store.spark):

@@ -66,6 +66,7 @@ class ColumnStore:
         files = snapshot.listing.files.values()
         return (
             self.is_direct
+            and snapshot.listing.format == "parquet"
             and len(files) <= FEW_FILES
             and sum(file.size for file in files) > _ALWAYS_COPIED_BYTES
             and not sample.unsampled_rows

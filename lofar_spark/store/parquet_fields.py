@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +61,7 @@ class FieldReader:
     @retry_io
     def read(self, group: int, paths: Mapping[str, FieldPath], rows: Ints | None) -> pa.Table:
         """These rows of the row group, or all of them. Fields that the file lacks are left out."""
+        paths = {name: self._as_stored(path) for name, path in paths.items()}
         stored = {name: part for name, path in paths.items() if (part := self._stored_name(path))}
         if not stored:
             return pa.table({})
@@ -70,6 +72,7 @@ class FieldReader:
         self, group: int, paths: Mapping[str, FieldPath], rows: Ints, step: int
     ) -> Iterator[tuple[int, pa.Table]]:
         """As `read`, in steps of so many rows. Each comes with how many of `rows` it holds."""
+        paths = {name: self._as_stored(path) for name, path in paths.items()}
         stored = {name: part for name, path in paths.items() if (part := self._stored_name(path))}
         if not stored:
             yield len(rows), pa.table({})
@@ -80,7 +83,7 @@ class FieldReader:
 
     def map_keys(self, path: FieldPath, positions: Ints) -> Iterator[pa.Array]:
         """The keys of a map in these rows of the file."""
-        leaves = self.parquet.reader.column_paths
+        leaves, path = self.parquet.reader.column_paths, self._as_stored(path)
         # A map's first leaf is its key, whatever the writer has called it.
         if not (leaf := next((p for p in leaves if tuple(p[: len(path)]) == path), None)):
             return
@@ -141,6 +144,16 @@ class FieldReader:
             values = min(group.column(leaf).num_values for leaf in leaves)
             total += chosen[number] * (values / group.num_rows - 1)
         return total
+
+    def _as_stored(self, path: FieldPath) -> FieldPath:
+        """Files may spell a column in different letter case."""
+        if self.schema.get_field_index(path[0]) >= 0:
+            return path
+        return self._spellings.get(path[0].casefold(), path[0]), *path[1:]
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {name.casefold(): name for name in self.schema.names}
 
     def _stored_name(self, path: FieldPath) -> str | None:
         """The narrowest part of the file that holds this field, or None if the file lacks it."""

@@ -36,7 +36,16 @@ def reopened(
     with explained(), spark_session(master, needs) as spark:
         name_stage(spark, "Preparing training shards")
         origin = lazy_source(spark, run, record, record.config, listing, snapshot)
-        yield ColumnStore(spark, extraction, origin, record.feeder.name == "direct")
+        try:
+            yield ColumnStore(spark, extraction, origin, record.feeder.name == "direct")
+        finally:
+            forget_converted_input(run, record.config)
+
+
+def forget_converted_input(run: RunFolder, config: RankConfig) -> None:
+    """The Parquet copy of a text input holds the excluded columns that a setting reads."""
+    if config.exclude:
+        run.private("input").delete()
 
 
 def lazy_source(
@@ -53,7 +62,7 @@ def lazy_source(
         if listing.format == DATAFRAME:
             raise InputError(
                 f"{run} lacks some of what it needs from the DataFrame that it ranked.\n"
-                "Give that DataFrame to Run.rank again, with this folder as `out`."
+                "Give that DataFrame to Run.rank or Run.plan again, with this folder as `out`."
             )
         try:
             listing.check_unchanged()

@@ -30,8 +30,7 @@ class Snapshot(Record):
     max_rows: int | None
     unreadable: dict[str, str]
     reading_hint: str
-    was_text: bool
-    warnings: tuple[str, ...]
+    maybe_ids: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, listing: Listing, source: Source) -> "Snapshot":
@@ -56,7 +55,7 @@ class Snapshot(Record):
         return Source(frame, files={} if self.is_parquet else None, **facts)
 
 
-_SOURCE_FACTS = ("reason", "max_rows", "unreadable", "reading_hint", "was_text", "warnings")
+_SOURCE_FACTS = ("reason", "max_rows", "unreadable", "reading_hint", "maybe_ids")
 
 
 def _file(run: RunFolder, sample_id: str) -> Location:

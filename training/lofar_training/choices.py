@@ -89,8 +89,8 @@ def ranked_features(results: Results, method: str) -> dict[str, list[str]]:
             f"{INCREMENTAL} says only what is worth adding to your model, so its best features "
             f"are no set to train on.\nName another ranking, such as {JOINT}."
         )
-    orders = results.ranking(method).orders
-    return {label: orders.get(label, []) for label in results.record.label_names}
+    results.ranking(method)
+    return {label: results.trainable_order(method, label) for label in results.record.label_names}
 
 
 def random_order(shards: Shards, seed: int) -> list[str]:
@@ -131,7 +131,7 @@ def _selected(file: str, results: Results) -> Choice:
 def _selected_features(file: str, kept: KeptNames, results: Results) -> tuple[str, ...]:
     """The kept features that the run has, as the run spells them."""
     record = results.record
-    features = sorted(record.columns.features)
+    features = sorted(record.trainable)
     names = kept.names
     if not names:
         raise InputError(f"{file} names no features, so there is nothing to retrain.")
@@ -141,8 +141,8 @@ def _selected_features(file: str, kept: KeptNames, results: Results) -> tuple[st
 
     # `select` keeps the features that --tables lists but the run did not rank.
     in_tables = kept.in_tables.union(f for table in record.tables for f in table.features)
-    unranked = in_tables.difference(features)
-    if left_out := unranked.intersection(names):
+    unranked = in_tables.difference(features).union(record.leaks)
+    if left_out := unranked.intersection(names).difference(record.leaks):
         log.warning("%d selected features were not ranked, and are not retrained.", len(left_out))
     known, problems, chosen = Names(features, "feature"), Problems(), set()
     for name in names:

@@ -1,6 +1,5 @@
 """The `lofar-train` command. Torch is imported late, so help needs none."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 import yaml
 
+from lofar_spark.config.decision import Prices
 from lofar_spark.config.file import load_section
 from lofar_spark.errors import plain_exit
 from lofar_spark.progress import log, printable, show_progress
@@ -100,15 +100,21 @@ def retrain(
     """Retrain on the best features of each ranking, and report quality on the test rows."""
     flags = {"budgets": budgets, "selection": selection, "methods": methods, "repeats": repeats}
     settings = load_section(RetrainConfig, "retrain", config, run=run, seed=seed, **flags)
-    model = load_section(ModelConfig, "model", config)
+    model, prices = (
+        load_section(ModelConfig, "model", config),
+        load_section(Prices, "costs", config),
+    )
     with _at_work(settings.run, "retrain") as (shards, workers):
+        from lofar_spark.report.first_screen import bring_up_to_date, show_proposal
         from lofar_training.retraining import Sweep
 
         wanted = workers.once(lambda: choices(shards, settings))
         retrains = Sweep(shards, workers, model.for_run(shards.run)).run(wanted)
         if workers.rank == 0:
             show_retrains(retrains)
-            print(printable(f"For the charts: lofar report {shlex.quote(settings.run)}"))
+            if proposal := bring_up_to_date(shards.run, prices):
+                show_proposal(proposal)
+            print(printable(f"\nReport: {shards.run.root / 'report.html'}"))
 
 
 @app.command()

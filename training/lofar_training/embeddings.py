@@ -27,6 +27,7 @@ from lofar_spark.config.tables import DEFAULT_DIM
 from lofar_spark.errors import LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.runs.parts import part_key
+from lofar_spark.runs.shards import RARE_ROW
 from lofar_training.batches import sparse_keys
 from lofar_training.task import Task
 from lofar_training.workers import Workers
@@ -63,6 +64,9 @@ class Embeddings(nn.Module):
                 # As in DLRM, small tables start large. Two that start near zero stay at a saddle,
                 # and never learn what they mean together.
                 weights.copy_(values / len(values) ** 0.5)
+                # Training may show a table no new ID, and its row should then say nothing.
+                if task.tables[index][0].unseen_row != RARE_ROW:
+                    weights[-1] = 0
 
     def local_weights(self) -> dict[int, Tensor]:
         """The tables that this worker holds, by their place in the task. They are not copies."""

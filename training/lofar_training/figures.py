@@ -9,7 +9,7 @@ import numpy as np
 from lofar_spark.estimator.segments import Segment, cold_segments, segments_of
 from lofar_spark.metrics import Bools, Floats, Outcomes, evaluate, ne_difference
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
-from lofar_spark.runs.shards import RARE_ROW, Shards, Split, column_key
+from lofar_spark.runs.shards import Shards, Split, column_key
 from lofar_training.task import outcomes_of
 
 Predictions = Mapping[Split, Floats]
@@ -90,5 +90,7 @@ def cold_rows(shards: Shards) -> dict[str, Bools]:
         for shard in order.shards[Split.TEST]:
             lists = shards.read(column_key(tables[feature].key, feature), shard)
             firsts = lists.values.to_numpy()[lists.offsets.to_numpy()[:-1]]
-            found[name][shards.read(order.key, shard).to_numpy()] = firsts == RARE_ROW
+            found[name][shards.read(order.key, shard).to_numpy()] = (
+                firsts == tables[feature].unseen_row
+            )
     return found

@@ -25,7 +25,7 @@ class RowMap:
     def of(cls, shards: Shards, table: EncodedTable, hot_share: float) -> "RowMap":
         """The share is of the log's IDs. Counts come from training rows, and a hash breaks ties.
 
-        The row of the empty list always stays, and that of the rare IDs is one of the hashed ones.
+        The rows of the empty list and of unseen IDs stay. That of the rare IDs is a hashed one.
         """
         ids, counts = shards.vocabulary(table)
         hashes, is_id = scattered(ids, _HASH_BITS).astype(np.int64), ids != PLACEHOLDER
@@ -33,8 +33,11 @@ class RowMap:
         is_hot = places < int(hot_share * max(table.vocabulary, int(is_id.sum())))
         new_rows = np.where(is_hot, HASHED_ROWS - 1 + is_hot.cumsum(), hashes % HASHED_ROWS)
         if is_hot.all():
-            new_rows = np.arange(1, table.rows)
+            new_rows = np.arange(1, len(ids) + 1)
         hot_ids = np.where(is_hot, ids, PLACEHOLDER)
+        if table.unseen_row != RARE_ROW:
+            unseen_row = new_rows.max(initial=RARE_ROW) + 1
+            new_rows, hot_ids = np.append(new_rows, unseen_row), np.append(hot_ids, PLACEHOLDER)
         return cls(np.append(RARE_ROW, new_rows).astype(np.int32), np.append(PLACEHOLDER, hot_ids))
 
     @property

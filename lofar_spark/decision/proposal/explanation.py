@@ -39,7 +39,7 @@ def explanation(evidence: Evidence, name: str) -> str:
     basis = f"That is by the stored selection, {selection.request}."
     if not evidence.selection.current:
         basis = "The run has no current selection, so that is by the report's suggestion."
-    return "\n".join([*lines, "", *selection.doubts, basis, TERMS])
+    return "\n".join([*lines, "", *selection.failed_checks, *selection.doubts, basis, TERMS])
 
 
 def _figures(evidence: Evidence, selection: Selection, feature: str) -> Iterator[str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.proposal import verdict
-from lofar_spark.decision.scores import chance_level
-from lofar_spark.decision.selection.cautions import leak_warnings
+from lofar_spark.decision.proposal.findings import how_it_was_read, undecided_sentences
+from lofar_spark.decision.scores import chance_level, stands_out
 from lofar_spark.decision.units import counted, format_bytes, format_gain, format_share
 from lofar_spark.errors import listed
 from lofar_spark.estimator.joint.results import Kind
@@ -24,9 +24,13 @@ _LARGEST_CHANGES, _NAMED = 5, 4
 
 @dataclass(frozen=True)
 class Proposal:
-    """`changes` are the tables that free the most, and `rest` sums up the others that free any."""
+    """`changes` are the tables that free the most, and `rest` sums up the others that free any.
+
+    `alarms` say why it is inconclusive, and `undecided` why some features stay unjudged.
+    """
 
     alarms: list[str]
+    undecided: list[str]
     headline: str
     basis: str
     changes: list[TablePlan]
@@ -43,7 +47,8 @@ class Proposal:
         rest = changed[_LARGEST_CHANGES:]
         freed = format_bytes(sum(table.bytes_freed for table in rest))
         return cls(
-            alarms=leak_warnings(evidence, selection.keep),
+            alarms=[*check.failures, *selection.doubts],
+            undecided=list(_undecided(selection, evidence)),
             headline=headline(selection),
             basis=f"{_features(selection)} {_goal(selection, evidence)}",
             changes=changed[:_LARGEST_CHANGES],
@@ -118,7 +123,7 @@ def _cost(selection: Selection, evidence: Evidence, check: verdict.Check) -> Ite
             yield f"For {label!r}, the {selection.method} ranking gives no estimate of the cost."
         retrained, full = (
             check.retrained.get(label),
-            evidence.retrains.exactly(evidence.features, label),
+            evidence.retrains.exactly(evidence.trainable, label),
         )
         if retrained and retrained.calibration and full and full.calibration:
             yield (
@@ -154,7 +159,7 @@ def measured_harm(check: verdict.Check) -> Iterator[str]:
     for label, retrained in check.retrained.items():
         whole = retrained.test.lost if retrained.test else 0.0
         for own in retrained.segments:
-            if own.lost > max(2 * whole, max(whole, 0) + level * own.error):
+            if stands_out(own.lost, whole, level * own.error):
                 yield (
                     f"In the retrain, the segment {own.name!r} ({format_share(own.share)} of the "
                     f"rows) lost more than the whole: its NE for {label!r} rose by "
@@ -162,10 +167,15 @@ def measured_harm(check: verdict.Check) -> Iterator[str]:
                 )
 
 
+def _undecided(selection: Selection, evidence: Evidence) -> Iterator[str]:
+    doubts = {name: own for name, own in evidence.doubts.items() if name not in selection.drop}
+    yield from undecided_sentences(doubts)
+    if others := [feature for feature in selection.undecided if feature not in doubts]:
+        yield f"The run could not judge {listed(others, _NAMED)}. lofar explain says why."
+
+
 def _doubts(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
-    yield from selection.doubts
-    if selection.undecided:
-        yield f"The run could not judge {listed(selection.undecided, _NAMED)}, so that is kept."
+    yield from how_it_was_read(evidence.record)
     scores = evidence.scores(selection.method)
     histories = {
         found.features[0]: None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lofar_spark.decision.blind_spots import unlearned, unseen_matches, with_lost_ids
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.proposal.failed_checks import why_no_check
 from lofar_spark.decision.retrained import RetrainedSet
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted
@@ -23,6 +24,7 @@ class Check:
 
     `results` has what a retrain measured for each label, and `retrained` the models of exactly the
     plan. `needs_tables` means that no retrain can check it until `lofar rank` has its tables.
+    `failures` say why the retrain of the plan is no check.
     """
 
     is_complete: bool
@@ -30,6 +32,7 @@ class Check:
     caveats: list[str]
     retrained: dict[str, RetrainedSet]
     needs_tables: bool
+    failures: list[str]
 
     @property
     def sentences(self) -> list[str]:
@@ -40,10 +43,11 @@ def check(selection: Selection, evidence: Evidence) -> Check:
     """A retrain counts if it had exactly the kept features and their tables, by any method."""
     unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
     results, exact, unchecked, exposure = {}, {}, [], evidence.exposure
+    failures: list[str] = []
     blind: dict[str, None] = {}
     unmatched: dict[str, None] = {}
     # A feature that only --tables names has no column here, so no retrain can include it.
-    trainable = set(selection.keep) & set(evidence.features)
+    trainable = set(selection.keep) & set(evidence.trainable)
     resizes = resizes_of(selection.plan, trainable)
     for label in evidence.record.labels:
         name = label.name
@@ -59,7 +63,15 @@ def check(selection: Selection, evidence: Evidence) -> Check:
         blind |= dict.fromkeys(too_rare := unlearned(evidence, retrained))
         unmatched |= dict.fromkeys(unseen := unseen_matches(evidence, cut, name))
         start = f"Checked by a retrain for {name!r}"
-        if unlike or too_rare or unseen:
+        estimate = selection.labels[name].score_kept if name in selection.labels else None
+        is_gain = evidence.scores(selection.method).provenance.interaction_aware
+        if cause := why_no_check(evidence, label, retrained, estimate if is_gain else None):
+            unchecked.append(name)
+            failures.append(
+                f"The choice is inconclusive: the retrain for {name!r} is no check, since {cause}."
+            )
+            start = f"For {name!r}, a retrain that is no check gave"
+        elif unlike or too_rare or unseen:
             unchecked.append(name)
             how = "on too few rows" if too_rare else "with no input for a match"
             how = "with other tables" if unlike else how
@@ -74,7 +86,16 @@ def check(selection: Selection, evidence: Evidence) -> Check:
         caveats.append(f"Not checked by a retrain{which}{support}")
     caveats += [_rows_trained_on(exposure)] * bool(results)
     caveats += _gaps(list(blind), list(unmatched), unlike, exposure)
-    return Check(not unchecked, results, [*caveats, LAST_WORD], exact, bool(unlike))
+    return Check(not unchecked, results, [*caveats, LAST_WORD], exact, bool(unlike), failures)
+
+
+def as_checked(selection: Selection, evidence: Evidence) -> Selection:
+    """The selection, which is inconclusive if its present retrain is no check."""
+    failures = tuple(check(selection, evidence).failures)
+    if failures == selection.failed_checks:
+        return selection
+    is_inconclusive = bool(failures or selection.doubts)
+    return selection.model_copy(update={"failed_checks": failures, "inconclusive": is_inconclusive})
 
 
 def _gaps(

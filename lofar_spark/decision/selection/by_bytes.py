@@ -1,5 +1,6 @@
 """`--max-bytes`: the most gain that fits, by dropping tables or also by shrinking them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +33,9 @@ class ByBytes:
         limit = bytes_in(max_bytes, pool.sizes.total)
         option = f"--max-bytes {max_bytes} ({limit:,} bytes)"
         if self.least > limit:
-            raise pool.too_much_is_fixed(option, f"{self.least:,} bytes")
+            percent = math.ceil(1000 * self.least / pool.sizes.total) / 10
+            least = f"--max-bytes {self.least}, or {percent:g}%"
+            raise pool.too_much_is_fixed(option, f"{self.least:,} bytes", least)
 
         resized = {}
         if self._planner:

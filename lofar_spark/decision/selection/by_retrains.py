@@ -92,7 +92,7 @@ def _smallest_plan(evidence: Evidence, labels: list[str], pool: Pool, share: flo
 def _is_allowed(evidence: Evidence, pool: Pool, retrained: RetrainedSet) -> bool:
     resized = pool.sizes.resized_by(retrained.resizes)
     return (
-        retrained.features.issuperset(set(pool.fixed).intersection(evidence.features))
+        retrained.features.issuperset(set(pool.fixed).intersection(evidence.trainable))
         and retrained.features.issubset(pool.free.union(pool.fixed))
         and all(
             getattr(resized.get(table.name, table), measure) == getattr(table, measure)

@@ -3,39 +3,29 @@
 from collections.abc import Collection, Iterator
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.scores import Scores, chance_level
+from lofar_spark.decision.proposal.findings import where_flag
+from lofar_spark.decision.scores import Scores, chance_level, stands_out
 from lofar_spark.decision.selection.pool import Pool
 from lofar_spark.decision.units import format_gain, format_share
 from lofar_spark.errors import listed
-from lofar_spark.estimator.flags import Flag
 from lofar_spark.estimator.segments import SegmentGain
-from lofar_spark.runs.dense_inputs import dense_leaks
 
 _NAMED_SEGMENT_COSTS = 3
 
 
-def leak_warnings(evidence: Evidence, kept: Collection[str]) -> list[str]:
-    """At most one for the features and one for the dense inputs, to show ahead of all else."""
-    warnings = []
-    if leaks := [feature for feature in evidence.flagged(Flag.LEAK) if feature in kept]:
-        warnings.append(
-            f"Possible label leak among the kept features: {listed(leaks)}. A feature that is not "
-            "known when the model predicts must go: name it in --drop, or rank with --exclude."
-        )
-    if dense := sorted({name for name, _ in dense_leaks(evidence.record)}):
-        warnings.append(
-            f"Possible label leak among the dense inputs: {listed(dense)}. Beside it, even the "
-            "best features seem to add nothing, in joint and in every trained model. If it is not "
-            "known when the model predicts, rank again with --exclude."
-        )
-    return warnings
-
-
 def doubts_about(evidence: Evidence, scores: Scores, uses_retrains: bool) -> Iterator[str]:
     """What makes any choice from this ranking inconclusive."""
-    made = scores.provenance
-    if dense_leaks(evidence.record) and (uses_retrains or made.interaction_aware):
-        yield "The choice is inconclusive: it rests on scores that a dense leak may have spoiled."
+    if evidence.leaks_in_models and (uses_retrains or scores.provenance.interaction_aware):
+        yield (
+            f"The choice is inconclusive: {listed(evidence.leaks_in_models)} may leak the label, "
+            "and the other features were judged beside it. Run lofar rank again."
+        )
+    for label, where in evidence.record.audit.unripe.items():
+        yield (
+            f"The choice is inconclusive: {label!r} has far fewer positives in the newest rows, as "
+            f"when labels arrive late. Leave those rows out with {where_flag(where)}, in a new "
+            "folder."
+        )
     if scores.has_errors and not uses_retrains and not _clear_labels(evidence, scores):
         yield (
             f"The choice is inconclusive: no feature's {scores.method} score is clear of chance, "
@@ -50,7 +40,7 @@ def segment_warnings(evidence: Evidence, method: str, lost: Collection[str]) -> 
     costs: dict[tuple[str, str], list[tuple[SegmentGain, float, str]]] = {}
     for (label, feature), (whole, segments) in gains.items():
         for own in segments:
-            if own.gain > max(2 * whole, max(whole, 0) + level * own.error):
+            if stands_out(own.gain, whole, level * own.error):
                 costs.setdefault((label, own.name), []).append((own, whole, feature))
     for (label, name), found in costs.items():
         (own, whole, feature), *others = sorted(found, key=lambda cost: -cost[0].gain)

@@ -7,17 +7,19 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from lofar_spark.config.decision import SelectSettings
 from lofar_spark.config.tables import DATA_TYPES, Table
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.selection.select import select_features
 from lofar_spark.decision.sizes import TableSizes, unused_name
 from lofar_spark.errors import listed
 from lofar_spark.progress import log
 from lofar_spark.runs.dense_inputs import DenseInput
+from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.plans import HASHED_ROWS, Size
 from lofar_spark.runs.rankings import SegmentGains
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.selection import Selection, on_one_line, selection_file
-from lofar_spark.storage import Location
 
 _DATA_TYPES = {size: name for name, size in reversed(DATA_TYPES.items())}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -37,7 +39,19 @@ _MODULE_ATTRIBUTES = """
 """
 
 
-def export_selection(evidence: Evidence, selection: Selection) -> list[Location]:
+def select_and_export(run: RunFolder, settings: SelectSettings) -> tuple[Selection, Evidence]:
+    """Makes a selection, logs its warnings, and stores it."""
+    evidence = Evidence.read(run)
+    selection = select_features(evidence, settings)
+    for result in evidence.left_out:
+        log.warning("%s", result.sentence(run))
+    for warning in selection.warnings:
+        log.warning("%s", warning)
+    export_selection(evidence, selection)
+    return selection, evidence
+
+
+def export_selection(evidence: Evidence, selection: Selection) -> None:
     """`selection.json` goes last, so that its exports are always there."""
     run = evidence.run
     exports = {
@@ -59,7 +73,6 @@ def export_selection(evidence: Evidence, selection: Selection) -> list[Location]
         for method in evidence.results.rankings.left_out:
             (run.root / "export" / f"{method}.csv").delete()
         selection.write(selection_file(run))
-    return [selection_file(run), *files]
 
 
 def _name_list(names: Sequence[str]) -> str:

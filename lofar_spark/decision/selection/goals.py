@@ -62,6 +62,10 @@ class Chooser:
         pool = self.pool
         places = budget - len(pool.fixed)
         if places < 0:
-            raise pool.too_much_is_fixed(f"--budget {budget}", counted(len(pool.fixed), "feature"))
+            raise pool.too_much_is_fixed(
+                f"--budget {budget}",
+                counted(len(pool.fixed), "feature"),
+                f"--budget {len(pool.fixed)}",
+            )
         order = [f for f in self._substituted.order(pool.incumbents) if f in pool.free]
         return Choice(frozenset(order[:places]))

@@ -28,13 +28,14 @@ class Pool:
     def fixed(self) -> list[str]:
         return [*self.pinned, *self.undecided]
 
-    def too_much_is_fixed(self, limit: str, need: str) -> InputError:
+    def too_much_is_fixed(self, limit: str, need: str, least: str) -> InputError:
         lines = [f"{limit} is less than the {need} that must be kept."]
         if self.pinned:
             lines.append(f"--keep names {listed(self.pinned)}.")
         if self.undecided:
             lines.append(f"The run could not judge {listed(self.undecided)}.")
-        return InputError("\n".join([*lines, "Raise the limit, or let some go with --drop."]))
+        lines.append(f"The smallest limit that can be met is {least}. Give that, or use --drop.")
+        return InputError("\n".join(lines))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from lofar_spark.config.decision import SelectSettings, bytes_in
 from lofar_spark.decision.estimate import Estimate, StandIn
 from lofar_spark.decision.selection.pool import Pool
 from lofar_spark.decision.units import format_bytes, format_gain, format_share
-from lofar_spark.runs.dense_inputs import dense_leaks
 from lofar_spark.runs.interactions import ListedInteraction, interactions_of
 from lofar_spark.runs.plans import TablePlan
 from lofar_spark.runs.selection import Cause
@@ -60,7 +59,7 @@ class Reasons:
         if feature in self.pool.pinned:
             return Cause.PINNED, "--keep names it."
         if feature in self.undecided:
-            return Cause.UNDECIDED, f"The run could not judge it: {self.undecided[feature]}."
+            return Cause.UNDECIDED, f"The run could not judge it. {self.undecided[feature]}"
         figure = self._figure(feature)
         if feature not in self.on_merit:
             return (
@@ -115,8 +114,8 @@ class Reasons:
     def _without_signal(self, feature: str, figure: str) -> Why:
         if feature not in self._lost_to_dense:
             return Cause.NO_SIGNAL, f"It shows no signal: its gain could be chance. {figure}"
-        if leaks := dense_leaks(self.estimate.evidence.record):
-            cause = f"none beside the dense input {leaks[0][0]!r}, which may leak the label"
+        if leaks := self.estimate.evidence.leaks_in_models:
+            cause = f"none beside {leaks[0]!r}, which may leak the label"
             return Cause.REPLACED, f"It has a signal by itself, but {cause}."
         cause = "no clear one beside the dense inputs and the features above it"
         return Cause.REPLACED, f"It has a signal by itself, but {cause}. {figure}"

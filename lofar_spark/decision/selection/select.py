@@ -8,6 +8,8 @@ from lofar_spark.config.names import Names
 from lofar_spark.config.tables import load_tables
 from lofar_spark.decision.estimate import Estimate
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.proposal.findings import cause_of
+from lofar_spark.decision.proposal.verdict import as_checked
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.selection import cautions
 from lofar_spark.decision.selection.frontier import frontier
@@ -17,7 +19,7 @@ from lofar_spark.decision.selection.reasons import Reasons
 from lofar_spark.decision.shrinking.wording import how_they_shrink
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import InputError, Problems, listed
-from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.flags import SPOILING
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
 from lofar_spark.runs.plans import TablePlan, plan_of
 from lofar_spark.runs.rankings import PER_DIMENSION
@@ -30,7 +32,8 @@ _NEARLY_ALL = 0.9
 
 def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     """Writes nothing, so a request that cannot be met leaves the last selection as it was."""
-    scores = evidence.scores(settings.method)
+    spoiling = [name for name, doubt in evidence.doubts.items() if doubt.flag in SPOILING]
+    scores = evidence.scores(settings.method).without(spoiling)
     if scores.method == INCREMENTAL:
         raise InputError(
             f"{INCREMENTAL} says only what is worth adding: the features that your model has gain "
@@ -56,14 +59,14 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     hurt = tuple(cautions.segment_warnings(evidence, scores.method, lost))
     doubts = (*cautions.doubts_about(evidence, scores, bool(settings.retain_gain)), *choice.doubts)
     warnings = (
-        *(*cautions.leak_warnings(evidence, kept), *doubts, *hurt),
+        *(*doubts, *hurt),
         *(*cautions.lesser_warnings(evidence, scores, pool, kept), *choice.warnings),
         *(chooser.by_bytes.warnings(choice) if settings.max_bytes else ()),
         *sizes.warnings(evidence),
     )
     keep = tuple(feature for feature in features if feature in kept)
     limit = settings.max_bytes
-    return Selection(
+    selection = Selection(
         method=scores.method,
         goal=Goal(**{name: getattr(settings, name) for name in Goal.model_fields}),
         shrink=settings.shrink,
@@ -88,12 +91,13 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
         tables=sizes.tables,
         estimated_tables=sizes.estimated,
     )
+    return as_checked(selection, evidence)
 
 
 def stored_or_suggested(evidence: Evidence) -> Selection:
     """A suggestion goes by the retrains if they are conclusive, and else by the noise floor."""
     if stored := evidence.selection.current:
-        return stored
+        return as_checked(stored, evidence)
     with suppress(InputError):
         by_gain = select_features(evidence, SelectSettings(retain_gain=SUGGESTED_RETAINED_GAIN))
         if by_gain.drop and not by_gain.inconclusive:
@@ -171,15 +175,12 @@ def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> F
 def _undecided(evidence: Evidence, scores: Scores, features: list[str]) -> dict[str, str]:
     """The features that the run could not judge, each with the cause."""
     unranked = set(features) - set(scores.features)
-    doubts = dict.fromkeys(unranked, f"{scores.method} has not ranked it")
-    doubts |= dict.fromkeys(evidence.flagged(Flag.COVERAGE_SHIFT), "its coverage shifted")
-    unseen = "most of its IDs were not seen in the rows that were read"
-    doubts |= dict.fromkeys(evidence.flagged(Flag.UNSEEN_IDS), unseen)
-    sized = "its signal is in the size of its weights, which a score does not see"
-    doubts |= dict.fromkeys(evidence.flagged(Flag.WEIGHT_SIZE), sized)
+    causes = dict.fromkeys(unranked, f"{scores.method} has not ranked it.")
+    causes |= dict.fromkeys(scores.failed, "It failed to score.")
     if (group := evidence.record.columns.group) in features:
-        doubts[group] = "--group kept its IDs out of the held-out rows"
-    return doubts | dict.fromkeys(scores.failed, "it failed to score")
+        causes[group] = "--group kept its IDs out of the held-out rows."
+    doubts = evidence.doubts
+    return causes | {f: f"It {cause_of(f, doubts[f])}" for f in features if f in doubts}
 
 
 def _reasons(

@@ -93,7 +93,7 @@ class SearchArrays:
         arrays |= {} if training.groups is None else {"groups": training.groups}
         arrays["weight_error"] = np.array([training.weight_error])
         arrays |= {_SEGMENT + name: m.view(np.int8) for name, m in training.members.items()}
-        self.put("training", arrays | {"fit_rows": np.array([training.fit_rows])})
+        self.put("training", arrays | {"split": np.array([training.fit_rows, training.is_by_time])})
         probabilities = (
             self.store.get(probabilities_key(base_score))["probabilities"] if base_score else None
         )
@@ -109,14 +109,15 @@ class SearchArrays:
     def model(self, ref: ModelRef) -> Model:
         """A model to add terms to. It lacks the effects that it has, which only a refit needs."""
         stored = self.get("training")
-        scalars = int(stored["fit_rows"][0]), float(stored["weight_error"][0])
+        (fit_rows, is_by_time), (error,) = stored["split"].tolist(), stored["weight_error"].tolist()
         members = {
             key.removeprefix(_SEGMENT): marks.view(np.bool_)
             for key, marks in stored.items()
             if key.startswith(_SEGMENT)
         }
         labels, weights = stored["labels"], stored["weights"]
-        training = Training(labels, weights, stored.get("groups"), *scalars, members)
+        groups = stored.get("groups")
+        training = Training(labels, weights, groups, fit_rows, error, members, bool(is_by_time))
         prediction = Prediction.unpacked(training, self.get(("logits", ref.stage)))
         return Model(self.term, prediction, dict.fromkeys(ref.terms))
 

@@ -31,26 +31,28 @@ def put_column(
     rows: Ints,
     fit_rows: int,
     background: Background | None = None,
+    is_late: Bools | None = None,
 ) -> ColumnFacts:
     """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then its `score` rows.
 
-    The background must not be counted by fold, since it would hold rows of scored groups.
+    The background must not be counted by fold, since it would hold rows of scored groups. Under
+    a split by time, `is_late` marks the newest of the `fit` rows.
     """
     coded = encode(lists)
     exploded = coded.explode(rows)
     frequent, scored = frequent_codes(exploded, fit_rows), exploded.between(fit_rows, len(rows))
-    term = packed(exploded, frequent)
+    in_fit = np.bincount(exploded.codes[: exploded.offsets[fit_rows]], minlength=len(coded.ids))
+    term = packed(exploded, frequent, None if is_late is None else _new(exploded, in_fit, is_late))
     store.put(ids_key(name), {"ids": coded.ids[frequent]})
     digest = hashlib.sha256(b"".join(values.tobytes() for values in term.values())).hexdigest()
 
     background = background and background.in_order_of(coded.ids)
-    in_fit = np.bincount(exploded.codes[: exploded.offsets[fit_rows]], minlength=len(coded.ids))
     totals, fit_share = _totals(in_fit, background)
     depths = depths_of(coded.ids, in_fit, totals, fit_share)
     is_cold = (totals[scored.codes] < MIN_OCCURRENCES) & (scored.codes != PLACEHOLDER_CODE)
     is_scalar = len(exploded.codes) == len(rows)
     hot = {"ids": coded.ids[depths > 0], "depths": depths[depths > 0]}
-    hot |= {"of_codes": np.append(depths[frequent], np.int8(0))}
+    hot |= {"of_codes": np.append(depths[frequent], np.zeros(2, np.int8))}
     store.put(hot_key(name), hot | ({"is_cold": is_cold.view(np.int8)} if is_scalar else {}))
 
     if background is not None:
@@ -70,6 +72,18 @@ def put_column(
         distinct=int(np.count_nonzero(in_fit)),
         cold_share=float(is_cold.mean()) if is_scalar else 0.0,
     )
+
+
+def _new(lists: Exploded, in_fit: Ints, is_late: Bools) -> Bools:
+    """Marks the occurrences of IDs that the `fit` rows lack, which need not be like rare ones.
+
+    Their effect is learned from every other late `fit` row whose ID the earlier ones lack.
+    """
+    fit = lists.between(0, len(is_late))
+    is_early = np.bincount(fit.codes[~is_late[fit.rows]], minlength=lists.code_count) > 0
+    is_new = in_fit[lists.codes] == 0
+    is_new[: len(fit.codes)] = ~is_early[fit.codes] & (fit.rows % 2 == 0)
+    return np.asarray(is_new & (lists.codes != PLACEHOLDER_CODE))
 
 
 def _totals(in_fit: Ints, background: Background | None) -> tuple[Ints, float]:

@@ -12,6 +12,8 @@ from lofar_spark.estimator.segments import Segment, SegmentGain, segments_of
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes, Singles, bounded, weight_error
 
 _LARGEST_LOGIT = 30
+# Newton's error is the square of its last step, and the loss that is left is the square of that.
+_MAX_INTERCEPT_STEPS, _SMALL_INTERCEPT_STEP = 12, 0.02
 _PRIOR_VARIANCE = 8.0
 """At this variance of a change, in nats, the measured gain and the promised one count equally."""
 
@@ -21,7 +23,8 @@ class Training:
     """One label on the training rows, of which the first `fit_rows` are fitted and the rest scored.
 
     A row with no label has weight 0. `weight_error` is what uneven weights add to the error of a
-    gain in NE. `members` marks each segment's rows among those that are not fitted.
+    gain in NE. `members` marks each segment's rows among those that are not fitted. If it
+    `is_by_time`, the scored rows are later than the fitted ones.
     """
 
     labels: Singles
@@ -30,6 +33,7 @@ class Training:
     fit_rows: int
     weight_error: float = 0.0
     members: Mapping[str, Bools] = field(default_factory=dict)
+    is_by_time: bool = False
 
     @classmethod
     def of(
@@ -127,7 +131,18 @@ class Prediction:
 
     @cached_property
     def scored_logits(self) -> Singles:
-        return self.logits.take(self.training.scored)
+        """Later rows get an intercept of their own, so nothing gains by following the base rate."""
+        logits, outcomes = self.logits.take(self.training.scored), self.training.outcomes
+        for _ in range(_MAX_INTERCEPT_STEPS if self.training.is_by_time else 0):
+            probabilities = sigmoid(logits)
+            gradient = outcomes.positive_rate - outcomes.mean(probabilities)
+            step = math.asinh(
+                gradient / (outcomes.mean(probabilities * (1 - probabilities)) + 1e-30)
+            )
+            logits = logits + np.float32(min(max(step, -1), 1))
+            if abs(step) < _SMALL_INTERCEPT_STEP:
+                break
+        return logits
 
     @cached_property
     def scored_curvatures(self) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lofar_spark.estimator.segments import SegmentGain
 
-JOINT_VERSION = 6
+JOINT_VERSION = 7
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5

@@ -7,7 +7,7 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import Exploded
-from lofar_spark.metrics import Floats, Ints, Singles
+from lofar_spark.metrics import Bools, Floats, Ints, Singles
 
 Arrays = dict[str, np.ndarray]
 
@@ -126,16 +126,17 @@ def frequent_codes(lists: Exploded, fit_rows: int) -> Ints:
     return frequent[np.argsort(firsts[frequent] - (occurrences[frequent] << 32))]
 
 
-def packed(lists: Exploded, frequent: Ints) -> Arrays:
+def packed(lists: Exploded, frequent: Ints, is_new: Bools | None = None) -> Arrays:
     """A term in a few bytes an entry, whose codes are places among the `frequent` ones.
 
-    IDs too rare to learn from share one more, as they share a row of an embedding table, and so it
-    also stands for those never seen.
+    IDs too rare to learn from share one more, as they share a row of an embedding table. The
+    occurrences that `is_new` marks share yet another.
     """
-    code_of = np.full(lists.code_count, len(frequent), np.int32)
+    code_of = np.append(np.full(lists.code_count, len(frequent), np.int32), len(frequent) + 1)
     code_of[frequent] = np.arange(len(frequent))
+    own = lists.codes if is_new is None else np.where(is_new, lists.code_count, lists.codes)
     steps, codes, counts = _merge_repeats(
-        lists.rows, lists.codes, lists.weights, code_of, len(frequent) + 1
+        lists.rows, own, lists.weights, code_of.astype(np.int32), len(frequent) + 2
     )
     if lists.weights is None:
         counts, lengths = _narrowed(counts.astype(np.int32)), _narrowed(np.diff(lists.offsets))

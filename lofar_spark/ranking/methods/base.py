@@ -10,16 +10,18 @@ import pyarrow as pa
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.fingerprints import Fingerprint, Input
+from lofar_spark.runs.record import Doubt
 
 Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Ranked:
-    """Each label's rows, best first, and any notes for the ranking's provenance."""
+    """Each label's rows, best first, any notes for its provenance, and any new doubts."""
 
     rows: Mapping[str, list[Row]]
     notes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    doubts: Mapping[str, Doubt] = field(default_factory=dict)
 
 
 class Method(ABC):

@@ -6,7 +6,8 @@ from typing import ClassVar
 import pyarrow as pa
 
 from lofar_spark.columns.interaction_sql import interaction_sql
-from lofar_spark.estimator.flags import Flag
+from lofar_spark.config.names import is_among
+from lofar_spark.estimator.flags import SPOILING, Flag
 from lofar_spark.estimator.joint.results import JOINT_VERSION, Interaction, JointResult
 from lofar_spark.estimator.results import has_signal
 from lofar_spark.ranking.context import Context
@@ -17,7 +18,15 @@ from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.interactions import INTERACTIONS_NOTE
 from lofar_spark.runs.rankings import SEGMENT_GAINS
-from lofar_spark.runs.searches import INCREMENTAL, JOINT, SEARCH_NOTE, Starts, searches
+from lofar_spark.runs.record import Doubt
+from lofar_spark.runs.searches import (
+    INCREMENTAL,
+    JOINT,
+    SEARCH_NOTE,
+    Starts,
+    read_searches,
+    searches,
+)
 
 
 class Joint(Method):
@@ -40,7 +49,35 @@ class Joint(Method):
         return dict.fromkeys(context.record.label_names)
 
     def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
-        starts, features = self.starts(context), sorted(scores.results)
+        """A history that leaks shows only in a search, which is then made again without it."""
+        record, leaks = context.record, dict[str, Doubt]()
+
+        def sql(found: Interaction) -> str | None:
+            one, other = (context.plan.fields[feature] for feature in found.features)
+            return interaction_sql(found.kind, one, other, record.config)
+
+        while True:
+            doubts = record.audit.doubts | leaks
+            aside = [f for f in scores.results if f in doubts and doubts[f].flag in SPOILING]
+            keys = self._search(context, sorted(scores.results.keys() - aside), fingerprint)
+            found = {
+                history: Doubt(flag=Flag.LEAK, label=label)
+                for label, result in read_searches(context.run, keys).items()
+                for history in (own.features[0] for own in result.interactions if own.is_leak)
+                if not is_among(history, record.config.trust)
+            }
+            if not found:
+                break
+            leaks |= found
+        ranked = as_ranked(context.run, keys, sql)
+        unranked = [{"feature": f, "flags": [str(doubts[f].flag)]} for f in sorted(aside)]
+        return Ranked({x: [*own, *unranked] for x, own in ranked.rows.items()}, ranked.notes, leaks)
+
+    def _search(
+        self, context: Context, features: list[str], fingerprint: Fingerprint
+    ) -> dict[str, str]:
+        """Stores each label's search, unless it is there, and returns their keys."""
+        starts = self.starts(context)
         keys = {label: fingerprint.key(label, features) for label in starts}
         if len(searches(context.run).read(keys.values())) < len(keys):
             # It loads the compiler, which a driver that does not search has no use for.
@@ -48,12 +85,7 @@ class Joint(Method):
 
             with context.stages.timed(self.stage) as cpu_seconds:
                 run_searches(context, features, starts, keys, cpu_seconds)
-
-        def sql(found: Interaction) -> str | None:
-            one, other = (context.plan.fields[feature] for feature in found.features)
-            return interaction_sql(found.kind, one, other, context.record.config)
-
-        return as_ranked(context.run, keys, sql)
+        return keys
 
 
 class Incremental(Joint):
@@ -89,13 +121,11 @@ def as_ranked(
 
 
 def _rows(result: JointResult) -> list[Row]:
-    leaks = {found.features[0] for found in result.interactions if found.is_leak}
-    rows: list[Row] = []
-    for entry in result.entries:
-        raised = {
-            Flag.NO_SIGNAL: not has_signal(entry.score, entry.ne_se),
-            Flag.LEAK: entry.feature in leaks,
+    return [
+        vars(entry)
+        | {
+            "flags": [] if has_signal(entry.score, entry.ne_se) else [str(Flag.NO_SIGNAL)],
+            "segments": list(map(vars, entry.segments)),
         }
-        flags = [str(flag) for flag in raised if raised[flag]]
-        rows.append(vars(entry) | {"flags": flags, "segments": list(map(vars, entry.segments))})
-    return rows
+        for entry in result.entries
+    ]

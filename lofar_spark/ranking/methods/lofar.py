@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from lofar_spark.estimator.flags import Flag, flags_of, outliers
+from lofar_spark.estimator.flags import Flag, flags_of
 from lofar_spark.estimator.results import ESTIMATOR_VERSION, LabelScore
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
@@ -43,10 +43,12 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
     results, rows_unread = scores.results, context.unread_rows > 0
     names = sorted(results, key=lambda name: (-results[name].labels[label].score, name))
     ranked = [results[name].labels[label] for name in names]
-    leaks = outliers([result.score for result in ranked])
+    doubts = context.record.audit.doubts
 
-    def flags(name: str, result: LabelScore, is_outlier: bool) -> list[str]:
-        raised = flags_of(results[name].profile, result, is_outlier, rows_unread)
+    def flags(name: str, result: LabelScore) -> list[str]:
+        raised = flags_of(results[name].profile, result, rows_unread)
+        if name in doubts:
+            raised += [doubt.flag for doubt in scores.by_feature[name].doubts]
         # A score sees only how a row divides its weight, and a network sees the size too.
         if scores.by_feature[name].by_weight_size.get(label, 0) > max(result.score, 0):
             raised = [*(flag for flag in raised if flag is not Flag.CONSTANT), Flag.WEIGHT_SIZE]
@@ -58,12 +60,12 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
             **vars(result),
             **vars(result.quality),
             **vars(results[name].profile),
-            "flags": flags(name, result, place < leaks),
+            "flags": flags(name, result),
             "segments": list(map(vars, result.segments)),
             "seconds": scores.by_feature[name].seconds,
             "source_vocabulary": scores.by_feature[name].source_vocabulary,
         }
-        for place, (name, result) in enumerate(zip(names, ranked, strict=True))
+        for name, result in zip(names, ranked, strict=True)
     ]
 
 

@@ -1,38 +1,39 @@
-"""A run folder from Python: rank into one or open one, and then select and report."""
+"""A run folder from Python: plan or rank into one, or open one, and then select and report."""
 
 import html
 import os
-import shutil
 import weakref
-from collections.abc import Sequence
-from tempfile import mkdtemp
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pandas as pd
 
 from lofar_spark.config.decision import Prices, SelectConfig
 from lofar_spark.config.file import validated
+from lofar_spark.config.plan import PlanConfig
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.proposal.explanation import explanation
-from lofar_spark.decision.selection.export import export_selection
-from lofar_spark.decision.selection.select import select_features
+from lofar_spark.decision.selection.export import select_and_export
 from lofar_spark.progress import log
 from lofar_spark.report.page import render_report, write_report
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.selection import Selection
+from lofar_spark.runs.selection import Selection, selection_file
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
     from lofar_spark.ranking.api import Folder, Names, RankOptions
+    from lofar_spark.ranking.job import Outcome
 
 _FRAME_STYLE = "width: 100%; height: 800px; border: 0"
 
 
 class Run:
-    """The commands from `rank` to `report`, as methods. Only `rank` needs Spark."""
+    """The commands from `plan` to `report`, as methods. Only `plan` and `rank` need Spark."""
 
     def __init__(self, path: "Folder") -> None:
         self._folder = RunFolder.at(path)
@@ -57,26 +58,68 @@ class Run:
         data: "DataFrame | Folder",
         label: "Names",
         *,
-        methods: "Names" = ("lofar", "coverage"),
+        methods: "Names" = (),
         out: "Folder | None" = None,
         **settings: Unpack["RankOptions"],
     ) -> Self:
-        """Ranks a DataFrame, or any INPUT of `lofar rank`.
+        """Ranks a DataFrame, or any INPUT of `lofar rank`, by `joint` unless `methods` say else.
 
         With no `out`, the run lies in a temporary folder for as long as this object lives.
         """
-        from lofar_spark.ranking import api, job
+        from lofar_spark.ranking.api import log_warnings
 
-        run = cls(out or mkdtemp(prefix="lofar-"))
-        if out is None:
-            weakref.finalize(run, shutil.rmtree, run.path, ignore_errors=True)
-        values: dict[str, Any] = {"label": label, "methods": methods, **settings}
-        if isinstance(data, str | os.PathLike):
-            values |= {"input": os.fspath(data), "out": run.path}
-            api.log_warnings(job.rank(validated(RankConfig, values, "Run.rank")))
-        else:
-            api.rank_into(data, run.path, out is not None, values)
+        run, given, ranked = cls._new(data, out)
+        values = {"label": label, "methods": methods, **settings, **given}
+        with ranked(validated(RankConfig, values, "Run.rank")) as outcome:
+            log_warnings(outcome)
         return run
+
+    @classmethod
+    def plan(
+        cls,
+        data: "DataFrame | Folder",
+        label: "Names",
+        *,
+        max_bytes: int | str | None = None,
+        shrink: bool | None = None,
+        check: bool | None = None,
+        out: "Folder | None" = None,
+        config: "Folder | None" = None,
+        **settings: Any,
+    ) -> Self:
+        """Does what `lofar plan` does. The `settings` are those of `rank` and of `select`.
+
+        An inconclusive plan raises nothing, so look at `selection.inconclusive`.
+        """
+        from lofar_spark import workflow
+
+        run, given, ranked = cls._new(data, out)
+        flags = {"label": label, "max_bytes": max_bytes, "shrink": shrink, "check": check}
+        loaded = PlanConfig.load(os.fspath(config) if config else None, flags | settings | given)
+        proposal = workflow.plan(loaded, ranked(loaded.rank), can_train=True).proposal
+        for sentence in (*proposal.undecided, *proposal.check.failures):
+            log.warning("%s", sentence)
+        return run
+
+    @classmethod
+    def _new(
+        cls, data: "DataFrame | Folder", out: "Folder | None"
+    ) -> tuple[Self, dict[str, str], "Callable[[RankConfig], AbstractContextManager[Outcome]]"]:
+        """A run with no ranking yet, the settings that say where it is, and the job that ranks."""
+        from lofar_spark.ranking import api, job
+        from lofar_spark.sources.listing import DATAFRAME
+
+        place = api.Workplace.of(getattr(data, "sparkSession", None), out)
+        run = cls(place.folder.url)
+        weakref.finalize(run, place.clear)
+        if isinstance(data, str | os.PathLike):
+            return run, {"input": os.fspath(data), "out": run.path}, job.ranked
+        return run, {"input": DATAFRAME, "out": run.path}, partial(api.ranked_at, data, place)
+
+    @property
+    def selection(self) -> Selection:
+        """The plan, as `selection.json` holds it."""
+        return Selection.read(selection_file(self._folder))
 
     @property
     def path(self) -> str:
@@ -107,13 +150,7 @@ class Run:
         options = {"shrink": shrink, "method": method, "keep": keep, "drop": drop, "tables": tables}
         paths = {name: file and os.fspath(file) for name, file in files.items()}
         settings = validated(SelectConfig, {**values, **options, **paths}, "Run.select")
-        evidence = Evidence.read(self._folder)
-        selection = select_features(evidence, settings)
-        left_out = (result.sentence(self._folder) for result in evidence.left_out)
-        for warning in (*left_out, *selection.warnings):
-            log.warning("%s", warning)
-        export_selection(evidence, selection)
-        return selection
+        return select_and_export(self._folder, settings)[0]
 
     def explain(self, name: str) -> str:
         """Why a feature or a table is kept, shrunk or dropped, with its figures."""

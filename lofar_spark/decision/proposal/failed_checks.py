@@ -1,0 +1,64 @@
+"""Why a retrain is no check: its model with all features cannot be the yardstick."""
+
+import math
+
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.decision.scores import SIGNIFICANT
+from lofar_spark.decision.units import format_gain, format_share
+from lofar_spark.runs.record import LabelSummary
+from lofar_spark.runs.searches import JOINT
+
+_MISCALIBRATION = 1.25
+"""Positive rates drift by a tenth from one day to the next, and a model cannot know that."""
+_GAIN_RATIO = 3.0
+"""On public data, a retrain's gain is within a half of what `joint` finds."""
+_SHARE_GAP = 0.25
+
+
+def why_no_check(
+    evidence: Evidence, label: LabelSummary, plan: RetrainedSet, estimate: float | None
+) -> str | None:
+    """`estimate` is the share of the gain that the ranking expects the `plan` to keep."""
+    full, dense = (evidence.retrains.exactly(f, label.name) for f in (evidence.trainable, ()))
+    if not (full and dense and dense.test):
+        return None
+    gain, error = dense.test.lost, dense.test.error
+    model = "the model with all features"
+    if gain <= SIGNIFICANT * error or full.ne >= 1:
+        return (
+            f"{model} does not clearly beat the one with none. Its NE on test rows is "
+            f"{full.ne:.4f}, against {dense.ne:.4f}"
+        )
+    positives = label.positives.get("test", 0) or label.rows.get("test", 1)
+    allowed = math.log(_MISCALIBRATION) + SIGNIFICANT / math.sqrt(positives)
+    if full.calibration and abs(math.log(full.calibration)) > allowed:
+        return (
+            f"{model} predicts {full.calibration:.2f} times as many positives as the test rows have"
+        )
+    if (found := _disagreeing_gain(evidence, label.name, gain, error)) is not None:
+        gains = format_gain(gain, error), format_gain(found)
+        return f"{model} gains {gains[0]}, where the ranking found {gains[1]}"
+    if estimate is not None and plan.test and plan.test.retained is not None:
+        margin = _SHARE_GAP + SIGNIFICANT * (plan.test.retained_error or 0)
+        if plan.test.retained < estimate - margin:
+            return (
+                f"the plan keeps {format_share(plan.test.retained)} of the gain, where the ranking "
+                f"expected {format_share(estimate)}"
+            )
+    return None
+
+
+def _disagreeing_gain(evidence: Evidence, label: str, gain: float, error: float) -> float | None:
+    """The gain of all features by `joint`, if the retrain's is far from it.
+
+    It may rightly be higher where `joint` could not judge some features.
+    """
+    if (scores := evidence.all_scores.get(JOINT)) is None or label not in scores.labels:
+        return None
+    found = float(scores.scores[label].sum())
+    margin = SIGNIFICANT * math.hypot(error, float((scores.errors[label] ** 2).sum()) ** 0.5)
+    is_lower = found > _GAIN_RATIO * gain + margin
+    is_all_judged = evidence.doubts.keys().isdisjoint(evidence.trainable)
+    is_higher = gain > _GAIN_RATIO * found + margin and is_all_judged
+    return found if is_lower or (is_higher and not evidence.record.columns.group) else None

@@ -1,0 +1,5 @@
+"""`python -m lofar_training` is `lofar-train`."""
+
+from lofar_training.cli import main
+
+main()
