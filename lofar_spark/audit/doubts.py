@@ -1,5 +1,6 @@
 """What a worker looks for in one column, once it has scored it."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,7 +27,10 @@ from lofar_spark.sources.text.typed_text import looks_like_amounts
 _QUANTILES = 256
 _MIN_AMOUNTS, _LARGEST_AMOUNT = 32, 2**40
 """With fewer values an embedding table does as well, and larger numbers are hashes."""
-_BETTER_IN_ORDER = 1.25
+_FEW_QUANTILES = 12
+"""More would give the hottest IDs a quantile each, where IDs are numbered by popularity."""
+_MANY_AMOUNTS, _AS_GOOD, _CLEAR_Z = 1000, 0.9, 3.0
+"""Small counts are frequent, so as IDs they show their order too, in a table that is all waste."""
 
 
 def score_dense(name: str, values: Floats, sample: Sample) -> tuple[FeatureScore, list[Doubt]]:
@@ -66,7 +70,7 @@ def doubts_about(
 def as_amount(
     name: str, column: pa.ChunkedArray, as_ids: FeatureScore, sample: Sample
 ) -> tuple[FeatureScore, list[Doubt]] | None:
-    """The column's score as a dense input, if its numbers' order beats their identity."""
+    """The column's score as a dense input, if a few quantiles do what all its IDs do."""
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     if not is_number or is_id(name) or as_ids.profile.vocabulary < _MIN_AMOUNTS:
         return None
@@ -75,12 +79,14 @@ def as_amount(
     # A counter, such as a session's number, leaves the range of the `fit` rows as time goes on.
     if np.nanmax(np.abs(fit)) > _LARGEST_AMOUNT or np.mean(score > np.nanmax(fit)) > 0.5:
         return None
-    in_order, doubts = score_dense(name, values, sample)
-    pairs = [(in_order.labels[label], own) for label, own in as_ids.labels.items()]
-    leads = [
-        (dense.score - ids.score) / (np.hypot(dense.ne_se, ids.ne_se) + 1e-12)
-        for dense, ids in pairs
-    ]
-    dense, ids = pairs[int(np.argmax(leads))]
-    is_better = dense.score > max(_BETTER_IN_ORDER * ids.score, 3 * dense.ne_se)
-    return (in_order, doubts) if is_better and max(leads) > 2 > -min(leads) else None
+    rows, targets = rows_and_targets(sample)
+    coarse = binned(values, rows.fit, _FEW_QUANTILES)
+    in_order = score_feature(coarse, rows, targets, EstimatorSettings()).labels
+    # Each label counts by how much there is to gain for it.
+    order, identity = (sum(own.score for own in x.values()) for x in (in_order, as_ids.labels))
+    error = math.hypot(*(own.ne_se for own in in_order.values()))
+    is_better = order > identity + _CLEAR_Z * error
+    is_as_good = order > _AS_GOOD * identity and as_ids.profile.vocabulary > _MANY_AMOUNTS
+    if order > (_CLEAR_Z + 1) * error and (is_better or is_as_good):
+        return score_dense(name, values, sample)
+    return None
