@@ -5,12 +5,17 @@ EXTRA ?= $(or $(shell cat .venv/extra 2>/dev/null),$(shell nvidia-smi -L >/dev/n
 OLDEST_PYSPARK := 3.5.0
 AIRFLOW := apache-airflow==3.3.2 apache-airflow-providers-apache-spark==6.3.4
 IN_PARALLEL := --numprocesses 2 --dist loadfile
+DEVICE := cuda
+GPU_SHARDS := runs/gpu-shards
+# At 475 tables, this many rows take 34 MiB, which is little enough to copy to another host.
+GPU_ROWS := 8000
+WITHIN := timeout --foreground --verbose --kill-after 5
 INSTALL_JAVA := apt-get update -q && apt-get install -qy default-jre-headless
 
 # uv installs no bytecode. If Python stored none either, each process would compile pandas anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow test-oldest lint dist study bench bench-short bench-more java
+.PHONY: setup demo test test-slow test-oldest test-gpu gpu-shards lint dist study bench bench-short bench-more java
 
 setup: $(UV) java
 	@# Both builds of FBGEMM own the same files, so removing one damages the other.
@@ -37,6 +42,29 @@ test-oldest: $(UV) java
 	$(UV) pip install --python .venv-oldest pyspark==$(OLDEST_PYSPARK)
 	.venv-oldest/bin/pytest $(IN_PARALLEL) -m 'not slow' tests/cli/test_rank.py \
 		tests/sources tests/columns tests/sampling tests/store tests/ranking tests/preparing
+
+# Neither runs `setup`, which needs Java and a network. BIN may be any environment with TorchRec.
+test-gpu gpu-shards: export PYTHONPATH := $(CURDIR)/training$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu: export PYTHONUNBUFFERED := 1
+ifeq ($(DEVICE),cpu)
+test-gpu: export CUDA_VISIBLE_DEVICES :=
+endif
+
+# The limits add up to under ten minutes. A GPU is scarce, so the benchmark runs even if a test fails.
+# It has no target, since shards this small cost more to read for each row than full ones.
+test-gpu:
+	$(WITHIN) 60 $(BIN)/python -m tests.training.device_check $(DEVICE)
+	test -d $(GPU_SHARDS)/wide || $(WITHIN) 60 $(MAKE) gpu-shards
+	LOFAR_TEST_DEVICE=$(DEVICE) LOFAR_TEST_PLANTED=$(GPU_SHARDS)/planted \
+		$(WITHIN) 280 $(BIN)/python -m pytest --verbose tests/training/test_cuda.py; tests=$$?; \
+	$(WITHIN) 170 $(BIN)/python -m benchmarks.training_speed \
+		--run $(GPU_SHARDS)/wide --seconds 10 --target 0 && exit $$tests
+
+gpu-shards:
+	@$(BIN)/python -c 'import pyspark' 2>/dev/null || { echo "Writing shards needs PySpark, which \
+	$(BIN)/python lacks. Run make gpu-shards after make setup, and copy $(GPU_SHARDS) here." >&2; exit 1; }
+	rm -rf $(GPU_SHARDS)/planted $(GPU_SHARDS)/wide
+	$(BIN)/python -m tests.training.gpu_shards $(GPU_SHARDS) $(GPU_ROWS)
 
 lint: setup
 	$(BIN)/ruff check

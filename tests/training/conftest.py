@@ -1,8 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 import torch
 import yaml
 
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.shards import Shards
 from lofar_training.cli import main
 from lofar_training.workers import started
 from tests.training.planted import (
@@ -11,6 +15,7 @@ from tests.training.planted import (
     SMALL_MODEL,
     STRONG,
     planted_logs,
+    planted_run,
     prepared,
     write_ranking,
 )
@@ -25,10 +30,10 @@ def workers():
 
 @pytest.fixture(scope="session")
 def planted(tmp_path_factory):
-    """Shared by many tests, so none may write to it."""
-    columns, click = planted_logs(50_000)
-    folder = tmp_path_factory.mktemp("planted")
-    return prepared(folder, columns, {"click": click}, dense=["price"], shard_rows=7_001)
+    """Shared by many tests, so none may write to it. `make test-gpu` prepares it beforehand."""
+    if folder := os.environ.get("LOFAR_TEST_PLANTED"):
+        return Shards.of(RunFolder.at(folder))
+    return planted_run(tmp_path_factory.mktemp("planted"))
 
 
 @pytest.fixture

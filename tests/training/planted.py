@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.config.rank import RankConfig
-from lofar_spark.preparing.job import write_shards
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking
 from lofar_spark.runs.record import Columns, FeederChoice, InputIdentity, LabelSummary, RunRecord
@@ -47,6 +46,9 @@ def prepared(
     **settings,
 ):
     """`labels` are arrays of 1, 0 and -1 by name. Columns that are not dense are features."""
+    # This loads PySpark, which the host of `make test-gpu` need not have.
+    from lofar_spark.preparing.job import write_shards
+
     table, run = pa.table(columns), RunFolder.at(folder)
     rows = len(table)
     sample = Sample(
@@ -98,6 +100,11 @@ def planted_logs(rows, seed=0):
     logits += np.where((ids["pair_left"] + ids["pair_right"]) % 2, 1, -1) + 0.5 * price - 1
     click = random.random(rows) < 1 / (1 + np.exp(-logits))
     return ids | {name: both.tolist() for name, both in lists.items()} | {"price": price}, click
+
+
+def planted_run(folder):
+    columns, click = planted_logs(50_000)
+    return prepared(folder, columns, {"click": click}, dense=["price"], shard_rows=7_001)
 
 
 def write_ranking(shards, method, order, first=0):
