@@ -7,7 +7,9 @@ from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from lofar_spark.timing import format_duration
 
 log = logging.getLogger("lofar")
 
@@ -43,21 +45,31 @@ def show_progress() -> None:
 
 
 @contextmanager
-def steps(title: str, total: int) -> Iterator[Advance]:
-    """Shows how far a piece of work with a known number of steps has come."""
+def steps(title: str, total: int, may_end_early: bool = False) -> Iterator[Advance]:
+    """Shows how far a piece of work has come, and how long the rest takes at that pace."""
+    started = time.monotonic()
+
+    def with_time_left(done: int, note: str) -> str:
+        if not 0 < done < total:
+            return note
+        left = format_duration((time.monotonic() - started) * (total - done) / done)
+        return f"({'at most' if may_end_early else 'about'} {left} left) {note}"
+
     if not (_stderr.is_terminal and log.isEnabledFor(logging.INFO)):
-        yield _LogLines(title, total)
+        lines = _LogLines(title, total)
+        yield lambda done, note: lines(done, with_time_left(done, note))
         return
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
-        TimeElapsedColumn(),
         TextColumn("{task.fields[note]}", markup=False),
     )
     with Progress(*columns, console=_stderr, transient=True, refresh_per_second=4) as bars:
         task = bars.add_task(printable(title), total=total, note="")
-        yield lambda done, note: bars.update(task, completed=done, note=printable(note))
+        yield lambda done, note: bars.update(
+            task, completed=done, note=printable(with_time_left(done, note))
+        )
 
 
 @contextmanager

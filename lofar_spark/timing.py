@@ -42,3 +42,10 @@ def _cpu_by_child() -> dict[psutil.Process, float]:
             times = child.cpu_times()
             seconds[child] = times.user + times.system
     return seconds
+
+
+def format_duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"

@@ -9,11 +9,13 @@ from importlib.util import find_spec
 from lofar_spark.config.plan import PlanConfig
 from lofar_spark.decision.blind_spots import rows_for_a_check
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.proposal.findings import undecided_sentences
 from lofar_spark.decision.proposal.summary import Proposal
 from lofar_spark.decision.selection.export import select_and_export
 from lofar_spark.errors import Exit, InputError, LofarError
 from lofar_spark.preparing.job import write_shards
 from lofar_spark.progress import log
+from lofar_spark.ranking.api import log_warnings
 from lofar_spark.ranking.job import Outcome
 from lofar_spark.report.first_screen import bring_up_to_date
 from lofar_spark.report.page import write_report
@@ -38,8 +40,8 @@ def plan(config: PlanConfig, ranking: AbstractContextManager[Outcome], can_train
     if config.check and can_train:
         _require_training()
     with ranking as outcome:
-        for warning in outcome.record.warnings:
-            log.warning("%s", warning)
+        in_proposal = set(undecided_sentences(outcome.record.audit.doubts))
+        log_warnings(outcome, but=in_proposal)
         try:
             selection, _ = select_and_export(run, config.select)
         except InputError as error:

@@ -110,7 +110,9 @@ class Run:
 
 
 def rank_into(out, input, **settings):
-    values = {"input": str(input), "out": str(out), "label": "click", **settings}
+    """A joint search takes seconds, so a test that needs one asks for it."""
+    values = {"input": str(input), "out": str(out), "label": "click"}
+    values |= {"methods": "lofar,coverage"} | settings
     return Run(Path(out), rank(validated(RankConfig, values, "rank")).scores.counts)
 
 

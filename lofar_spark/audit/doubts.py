@@ -29,7 +29,7 @@ _MIN_AMOUNTS, _LARGEST_AMOUNT = 32, 2**40
 """With fewer values an embedding table does as well, and larger numbers are hashes."""
 _FEW_QUANTILES = 12
 """More would give the hottest IDs a quantile each, where IDs are numbered by popularity."""
-_MANY_AMOUNTS, _AS_GOOD, _CLEAR_Z = 1000, 0.9, 3.0
+_MANY_AMOUNTS, _AS_GOOD, _CLEAR_Z = 1000, 0.9, 2.5
 """Small counts are frequent, so as IDs they show their order too, in a table that is all waste."""
 
 
@@ -87,6 +87,6 @@ def as_amount(
     error = math.hypot(*(own.ne_se for own in in_order.values()))
     is_better = order > identity + _CLEAR_Z * error
     is_as_good = order > _AS_GOOD * identity and as_ids.profile.vocabulary > _MANY_AMOUNTS
-    if order > (_CLEAR_Z + 1) * error and (is_better or is_as_good):
+    if order > _CLEAR_Z * error and (is_better or is_as_good):
         return score_dense(name, values, sample)
     return None

@@ -14,6 +14,7 @@ from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results,
 from lofar_spark.runs.dense_inputs import DenseInput, dense_inputs_of
 from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.migrations.leaks import merely_strong
 from lofar_spark.runs.rankings import (
     Ranking,
     SegmentGains,
@@ -122,7 +123,13 @@ class Evidence:
     @cached_property
     def doubts(self) -> dict[str, Doubt]:
         """The columns that the run could not judge. A flag alone stands for a doubt too."""
-        flagged = {f: Doubt(flag=flag) for flag in reversed(UNDECIDED) for f in self.flagged(flag)}
+        strong = {f for ranking in self.rankings.values() for f in merely_strong(ranking)}
+        flagged = {
+            feature: Doubt(flag=flag)
+            for flag in reversed(UNDECIDED)
+            for feature in self.flagged(flag)
+            if not (flag is Flag.LEAK and feature in strong)
+        }
         return flagged | self.record.audit.doubts
 
     @cached_property

@@ -1,7 +1,7 @@
 """Ranks the features of a DataFrame, by the same job as `lofar rank`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from tempfile import mkdtemp
@@ -13,7 +13,6 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from lofar_spark.config.file import validated
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
-from lofar_spark.decision.proposal.findings import undecided_sentences
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
 from lofar_spark.ranking.job import Outcome, ranked_frame
@@ -146,8 +145,9 @@ def ranked_at(
     return ranked_frame(df, config, place.is_kept, place.is_shared)
 
 
-def log_warnings(outcome: Outcome) -> None:
-    for warning in (*outcome.record.warnings, *undecided_sentences(outcome.record.audit.doubts)):
-        log.warning("%s", warning)
+def log_warnings(outcome: Outcome, but: Container[str] = ()) -> None:
+    for warning in outcome.record.warnings:
+        if warning not in but:
+            log.warning("%s", warning)
     for name, error in outcome.scores.failed.items():
         log.warning("Feature %r failed, and is tried again on a rerun: %s", name, error)

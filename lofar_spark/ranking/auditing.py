@@ -1,5 +1,6 @@
 """Runs the audit within a job, and writes what it finds into the run's record."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from lofar_spark.errors import InputError, listed
 from lofar_spark.estimator.flags import UNDECIDED
 from lofar_spark.metrics import Ints
 from lofar_spark.ranking.context import Context
+from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.ranking.scoring import Scores
 from lofar_spark.runs.record import Doubt, Repeats, RunRecord
 from lofar_spark.runs.sample import SampleRef
@@ -52,17 +54,28 @@ def find_repeats(context: Context) -> Repeats | None:
     Under `--time` or `--group`, repeats share a role as it is.
     """
     record, config, store = context.record, context.record.config, context.store
+    fields, columns = context.plan.fields, record.columns
+    units: list[Unit] = [
+        (name,)
+        for name in columns.features
+        if isinstance(fields[name].type, T.AtomicType) and not is_among(name, config.trust)
+    ]
+    fixing = store.map(partial(_fixed_label, store.sample, config), units)
     repeats = None
     if not (config.time or config.group or config.split or config.key):
-        unit = (*record.columns.features, *record.columns.dense)
-        task = partial(_repeats, store.sample, config, frozenset(record.columns.dense))
-        (repeats,) = store.map(task, [unit])
-    if not (repeats and repeats.share <= _MOST_REPEATS):
-        _refuse_fixed_labels(context)
+        task = partial(_repeats, store.sample, config, frozenset(columns.dense))
+        (repeats,) = store.map(task, [(*columns.features, *columns.dense)])
+    if any(fixing) and not (repeats and repeats.share <= _MOST_REPEATS):
+        # The feature with the fewest IDs holds the groups of all the others.
+        _, label, name = min(filter(None, fixing))
+        raise InputError(
+            f"all rows of one {name!r} have the same {label!r}, so the held-out rows would reward "
+            f"any feature that tells which {name!r} a row has.\n"
+            f"Keep such rows together with --group {shlex.quote(name)}, in place of any --time."
+        )
     if not repeats:
         return None
-    fields = [context.plan.fields[name] for name in repeats.key]
-    stored = (".".join(own.path) for field in fields for own in field.members or [field])
+    stored = (".".join(f.path) for n in repeats.key for f in fields[n].members or [fields[n]])
     return repeats.model_copy(update={"key": tuple(dict.fromkeys(stored))})
 
 
@@ -80,11 +93,7 @@ def settled(context: Context, scores: Scores) -> tuple[Context, Scores]:
             f"there is no feature to rank: {listed(amounts)} hold amounts, and no IDs.\n"
             "If they are IDs after all, name them in --features."
         )
-    doubts = {
-        name: _spelled_out(context, min(own.doubts, key=lambda d: UNDECIDED.index(d.flag)))
-        for name, own in (features | scores.dense | amounts).items()
-        if own.doubts and not is_among(name, config.trust)
-    }
+    doubts = _doubts(context, Scores(features, scores.dense | amounts, ()))
     dense = {name: own for name, own in (scores.dense | amounts).items() if name not in doubts}
     unripe = {
         label: _condition(context, "<", time)
@@ -112,23 +121,19 @@ def _amended(
     return replace(context, record=record.model_copy(update=parts))
 
 
-def _refuse_fixed_labels(context: Context) -> None:
-    record, config, fields = context.record, context.record.config, context.plan.fields
-    names = [
-        name
-        for name in record.columns.features
-        if isinstance(fields[name].type, T.AtomicType) and not is_among(name, config.trust)
-    ]
-    found = context.store.map(partial(_fixed_label, context.store.sample, config), list(zip(names)))
-    # The feature with the fewest IDs holds the groups of all the others.
-    fixing = [(*own, name) for name, own in zip(names, found, strict=True) if own]
-    if fixing:
-        _, label, name = min(fixing)
-        raise InputError(
-            f"all rows of one {name!r} have the same {label!r}, so the held-out rows would reward "
-            f"any feature that tells which {name!r} a row has.\n"
-            f"Keep such rows together with --group {name}, in place of any --time or --split."
-        )
+def _doubts(context: Context, scores: Scores) -> dict[str, Doubt]:
+    """Each column's gravest doubt, of those that the audit or its score's flags raise."""
+    raised = {
+        name: list(scored.doubts) for name, scored in (scores.by_feature | scores.dense).items()
+    }
+    for label in context.record.label_names:
+        for row in lofar_rows(context, scores, label):
+            raised[row["feature"]] += [Doubt(flag=f) for f in row["flags"] if f in UNDECIDED]
+    return {
+        name: _spelled_out(context, min(own, key=lambda doubt: UNDECIDED.index(doubt.flag)))
+        for name, own in raised.items()
+        if own and not is_among(name, context.record.config.trust)
+    }
 
 
 def _spelled_out(context: Context, doubt: Doubt) -> Doubt:
@@ -166,7 +171,7 @@ def _is_whole(unit: Unit, read: Read) -> bool:
 
 def _fixed_label(
     sample: SampleRef, settings: ColumnSettings, unit: Unit, read: Read
-) -> tuple[int, str] | None:
+) -> tuple[int, str, str] | None:
     from lofar_spark.audit.repeats import label_fixed_by
     from lofar_spark.columns.id_lists import id_lists
 
@@ -175,7 +180,7 @@ def _fixed_label(
     except InputError:
         return None
     label = label_fixed_by(lists, sample.load())
-    return (len(lists.coded.ids), label) if label else None
+    return (len(lists.coded.ids), label, unit[0]) if label else None
 
 
 def _repeats(

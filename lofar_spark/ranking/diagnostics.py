@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from lofar_spark.decision.proposal.findings import undecided_sentences
 from lofar_spark.errors import LofarError, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.ranking.context import Context
@@ -13,7 +14,6 @@ from lofar_spark.store.pieces import Failure
 def job_warnings(
     context: Context, scores: Scores, failed: Mapping[str, Exception]
 ) -> Iterator[str]:
-    """What makes a feature undecided is in the record's audit, and is no warning."""
     rows = [row for x in context.record.label_names for row in lofar_rows(context, scores, x)]
 
     def flagged(flag: Flag) -> list[str]:
@@ -22,6 +22,7 @@ def job_warnings(
     for method, error in failed.items():
         cause = str(error) if isinstance(error, LofarError) else Failure.of(error).message
         yield f"{method} failed, and is tried again on a rerun: {cause}"
+    yield from undecided_sentences(context.record.audit.doubts)
     if row_ids := [f for f in flagged(Flag.ROW_ID) if f not in context.record.audit.doubts]:
         yield f"Nearly every ID of {listed(row_ids)} is in one row only, as a row's ID would be."
     if rising := flagged(Flag.STILL_RISING):

@@ -13,9 +13,7 @@ from pyspark.sql import types as T
 
 from lofar_spark.columns.types import is_list_of_lists, is_vector
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.flags import UNDECIDED
 from lofar_spark.ranking.api import ranked_by
-from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL
 from lofar_spark.sources.source import column_at
@@ -116,10 +114,8 @@ class LoFarSelector(
         with ranked_by(dataset, method, settings.pop("out", None), settings) as (ranking, outcome):
             best_first = list(dict.fromkeys(ranking.table["feature"].to_pylist()))
 
-            rows = lofar_rows(outcome.context, outcome.scores, outcome.record.label_names[0])
         plan = outcome.context.plan
         unjudged = {plan.columns.group, *outcome.scores.failed, *outcome.record.audit.doubts}
-        unjudged |= {row["feature"] for row in rows if set(UNDECIDED).intersection(row["flags"])}
         places = budget - len(unjudged.intersection(best_first))
         dropped = [name for name in best_first if name not in unjudged][max(places, 0) :]
         if any(len(plan.fields[name].path) > 1 or plan.fields[name].members for name in dropped):

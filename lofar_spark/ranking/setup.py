@@ -98,7 +98,10 @@ def set_up(
         tables=plan.choice.tables,
         feeder=feeder,
         audit=audit,
-        warnings=(*plan.warnings, *sample_warnings(sample, labels, config)),
+        warnings=(
+            *plan.warnings,
+            *sample_warnings(sample, labels, config.folds, bool(audit.repeats)),
+        ),
         versions=_versions(),
         **({"created_at": previous.created_at, "stages": previous.stages} if previous else {}),
     )

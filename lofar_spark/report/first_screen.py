@@ -13,7 +13,7 @@ from lofar_spark.terminal import print_prose
 
 def bring_up_to_date(run: RunFolder, prices: Prices) -> Proposal | None:
     """Writes what the retrains now say into `selection.json`, if there is one, and the report."""
-    write_report(run, prices)
+    write_report(run, prices, warns=False)
     evidence = Evidence.read(run)
     if (stored := evidence.selection.current) is None:
         return None

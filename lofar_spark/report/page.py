@@ -25,14 +25,15 @@ from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.record import FORMAT_VERSION
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.storage import Location
+from lofar_spark.timing import format_duration
 
 
-def write_report(run: RunFolder, prices: Prices | None = None) -> Location:
+def write_report(run: RunFolder, prices: Prices | None = None, warns: bool = True) -> Location:
     """Writes `report.html`. The same run folder always gives the same bytes."""
     file = run.root / "report.html"
     evidence = Evidence.read(run)
     file.write_bytes(render_report(evidence, prices or Prices()).encode())
-    for result in _left_out(evidence):
+    for result in _left_out(evidence) if warns else ():
         log.warning("%s", result.sentence(run))
     return file
 
@@ -100,7 +101,7 @@ def _templates() -> Environment:
     templates.filters |= {
         "bytes": units.format_bytes,
         "counted": units.counted,
-        "duration": units.format_duration,
+        "duration": format_duration,
         "gain": units.format_gain,
         "listed": listed,
         "share": units.format_share,

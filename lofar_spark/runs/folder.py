@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Fingerprint
-from lofar_spark.runs.migrations.records import upgraded
+from lofar_spark.runs.migrations.leaks import upgraded
 from lofar_spark.runs.parts import Parts, R
 from lofar_spark.runs.rankings import Ranking, ranking_command
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, RunRecord, read_versioned

@@ -14,7 +14,7 @@ from lofar_spark.estimator.flags import Flag
 from lofar_spark.storage import Location
 from lofar_spark.timing import Timing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 R = TypeVar("R", bound=BaseModel)
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from lofar_spark.columns.labels import Label
 from lofar_spark.columns.times import check_one_unit
-from lofar_spark.config.rank import RankSettings
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.segments import MIN_ROWS, segments_of
 from lofar_spark.runs.record import LabelSummary, lack_for_retrain
@@ -75,9 +74,8 @@ def _check_varies(sample: Sample, label: LabelSummary, role: Role) -> None:
 
 
 def sample_warnings(
-    sample: Sample, labels: Sequence[LabelSummary], settings: RankSettings
+    sample: Sample, labels: Sequence[LabelSummary], folds: int | None, has_found_key: bool = False
 ) -> Iterator[str]:
-    folds, has_found_key = settings.folds, isinstance(settings.key, tuple)
     scored = (Role.FIT, Role.SCORE) if folds else (Role.SCORE,)
     advice = "" if folds or sample.times is not None else " --folds 5 scores more of the rows."
     for label in labels:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -112,7 +114,11 @@ def _with_date_text(frame: DataFrame, texts: list[Field]) -> list[str]:
     if not texts:
         return []
     matches = F.array(*(F.trim(field.column).rlike(DATE_TEXT) for field in texts))
-    rows = [row[0] for row in frame.select(matches).take(_ROWS_OF_TEXT)]
+    try:
+        rows = [row[0] for row in frame.select(matches).take(_ROWS_OF_TEXT)]
+    except (PySparkException, Py4JJavaError):
+        # A feature that cannot be read fails alone, when it is scored.
+        return []
     return [f.name for f, *own in zip(texts, *rows, strict=True) if any(own) and False not in own]
 
 

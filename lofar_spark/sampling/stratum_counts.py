@@ -18,6 +18,7 @@ _FAULTS = {
     Mark.BAD_TIME: (
         "time",
         "is missing, or is neither a number nor a date",
+        " A date must start with its year, unless rank.time_format says how it is written."
         " To split at random instead, give --time none.",
     ),
     Mark.BAD_SPLIT: ("split", f"is not one of {listed(SPLIT_NAMES)}", ""),

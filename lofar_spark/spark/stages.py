@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 from lofar_spark.progress import log
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.spark.session import name_stage
-from lofar_spark.timing import Stopwatch, Timing
+from lofar_spark.timing import Stopwatch, Timing, format_duration
 
 _TITLES = {
     "start": "Starting Spark",
@@ -26,6 +26,8 @@ _TITLES = {
     INCREMENTAL: "Searching for what adds to the base score",
     "history": "Updating the history table",
 }
+_SEARCH_OVER_SCORING = (3, 15)
+"""A search took 4 to 13 times as long as scoring on four logs. Histories cost the most."""
 _SHARED_STAGES = ("start", "check", "sample", "survey", "store", "audit", "count", "score")
 
 
@@ -39,7 +41,12 @@ class Stages:
     @contextmanager
     def timed(self, stage: str) -> Iterator[list[float]]:
         """Yields a list for the CPU seconds that tasks report."""
-        log.info(title := _TITLES.get(stage, f"Ranking by {stage}"))
+        title, scoring = _TITLES.get(stage, f"Ranking by {stage}"), self.totals(True).get("score")
+        if stage in (JOINT, INCREMENTAL) and scoring:
+            least, most = (format_duration(scoring.wall_seconds * x) for x in _SEARCH_OVER_SCORING)
+            log.info("%s, which should take %s to %s", title, least, most)
+        else:
+            log.info(title)
         if self.spark:
             name_stage(self.spark, title)
         stopwatch, of_tasks = Stopwatch(), list[float]()

@@ -13,8 +13,11 @@ def logs(spark, tmp_path):
 
 
 def test_rank_prints_results_and_keeps_progress_and_warnings_apart(lofar, logs, tmp_path):
-    ended = lofar("rank", logs, "--label", "click", "--key", "event", "--out", tmp_path / "run")
+    ended = lofar(
+        "rank", logs, "--label=click", "--key=event", "--methods=lofar", "--out", tmp_path / "run"
+    )
     assert ended.status == 0
+    assert [file.name for file in (tmp_path / "run" / "rankings").iterdir()] == ["lofar.parquet"]
     best = Run(tmp_path / "run").of().iloc[0]
     assert f"{best['ne']:.4f}" in ended.out
     without_signal = sum("no_signal" in flags for flags in Run(tmp_path / "run").of()["flags"])
@@ -56,7 +59,7 @@ def test_the_demo_ends_with_a_decision_for_both_labels_and_runs_again(spark, lof
     ended = lofar(*arguments)
     assert ended.status == 0
     assert "only together" in ended.out
-    assert "For 'cvr', an estimated" in ended.out.partition("The decision")[2]
+    assert "For 'cvr', an estimated" in ended.out.partition("What it costs")[2]
     assert lofar(*arguments).out == ended.out
 
 

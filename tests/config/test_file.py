@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from lofar_spark.cli import inspect as inspect_command
+from lofar_spark.cli import plan as plan_commands
 from lofar_spark.cli import rank as rank_commands
 from lofar_spark.config.file import MAX_FILE_BYTES, load_section
 from lofar_spark.config.rank import DemoConfig, InspectConfig, RankConfig
@@ -69,7 +70,7 @@ def test_a_bad_file_is_refused_with_the_cause(load, content, message):
     ("command", "model"),
     [
         (rank_commands.rank, RankConfig),
-        (rank_commands.demo, DemoConfig),
+        (plan_commands.demo, DemoConfig),
         (inspect_command.inspect, InspectConfig),
     ],
 )

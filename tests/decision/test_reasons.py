@@ -185,12 +185,14 @@ def test_a_choice_among_noise_is_inconclusive(tmp_path, goal):
     assert "clear of chance" in selection.warnings[0]
 
 
-def test_a_dense_leak_leads_the_proposal_and_makes_it_inconclusive(lofar, tmp_path):
+def test_a_dense_leak_that_format_2_only_warned_of_makes_the_proposal_inconclusive(lofar, tmp_path):
     warning = "The dense input 'watched' may leak label 'click': alone it scores 0.9."
     run = shop_run(tmp_path, warnings=(warning,))
     change_record(run, columns={"dense": ("watched",)})
+    old = run.read_record().model_copy(update={"format_version": 2})
+    run.record_file.write_bytes(old.model_dump_json(exclude={"audit"}).encode())
     first, second, *_ = lofar("select", run, "--budget", 2).out.splitlines()
-    assert first.startswith("Possible label leak among the dense inputs: 'watched'")
+    assert first.startswith("The choice is inconclusive: 'watched' may leak the label")
     assert second.startswith("Inconclusive")
 
 

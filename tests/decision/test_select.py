@@ -62,11 +62,12 @@ def test_a_feature_that_failed_for_one_label_is_undecided(tmp_path):
     assert select(run, budget=2).keep == ("a", "d")
 
 
-def test_a_kept_leak_is_the_first_warning_and_a_dropped_one_is_none(tmp_path):
-    run = made_run(tmp_path, SCORES, facts={"a": {"flags": ["leak"]}})
-
-    assert "leak among the kept features: 'a'" in select(run, max_bytes="50%").warnings[0]
-    assert not any("leak" in warning for warning in select(run, budget=2, drop="a").warnings)
+def test_a_leak_is_undecided_and_its_score_counts_for_nothing(tmp_path):
+    run = made_run(tmp_path / "leak", {"leak": 0.9} | SCORES, facts={"leak": {"flags": ["leak"]}})
+    with_leak, without = select(run, budget=2), select(made_run(tmp_path / "x", SCORES), budget=1)
+    assert (with_leak.undecided, with_leak.labels) == (("leak",), without.labels)
+    assert "--exclude" in with_leak.reasons["leak"]
+    assert "leak" in select(run, budget=2, drop="leak").drop
 
 
 def test_dropping_three_of_a_shared_tables_four_features_saves_nothing(tmp_path):

@@ -49,4 +49,4 @@ def test_a_feature_whose_ids_were_mostly_unseen_is_undecided(tmp_path):
     selection = select(run, budget=2)
 
     assert (selection.keep, selection.undecided) == (("a", "user"), ("user",))
-    assert "most of its IDs were not seen in the rows that were read" in selection.reasons["user"]
+    assert "IDs that were hardly seen in the rows that were read" in selection.reasons["user"]

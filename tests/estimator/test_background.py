@@ -198,7 +198,7 @@ def users(rows, count, base, seed=0):
 
 
 def flags(result, rows_unread):
-    return set(flags_of(result.profile, result.labels["y"], False, rows_unread))
+    return set(flags_of(result.profile, result.labels["y"], rows_unread))
 
 
 def test_a_rare_id_gets_from_a_sample_the_gain_that_all_rows_give_it():

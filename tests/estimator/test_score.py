@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.config.rank import EstimatorSettings
-from lofar_spark.estimator.flags import Flag, flags_of, outliers
+from lofar_spark.estimator.flags import Flag, flags_of
 from lofar_spark.estimator.lists import IdLists, encode
 from lofar_spark.estimator.score import score_feature
 from lofar_spark.runs.sample import Role, Sample, SampleFacts
@@ -102,12 +102,11 @@ def test_encoding_survives_the_growth_of_its_table():
     assert len(coded.ids) == len(np.unique(ids)) + 1
 
 
-def flagged(ids_of_row, next_score=None, rows=2000):
+def flagged(ids_of_row, rows=2000):
     labels = np.random.default_rng(0).integers(0, 2, rows).tolist()
     table = [Row(ids_of_row(index, y), y, 1, None) for index, y in enumerate(labels)]
     result = scored(table[: rows * 3 // 4], table[rows * 3 // 4 :])
-    is_outlier = next_score is not None and outliers([result.labels["y"].score, next_score]) == 1
-    return set(flags_of(result.profile, result.labels["y"], is_outlier)), figures(result)
+    return set(flags_of(result.profile, result.labels["y"])), figures(result)
 
 
 @pytest.mark.parametrize(
@@ -127,31 +126,3 @@ def test_a_feature_without_signal_has_an_ne_near_one_and_its_flag(ids_of_row, ex
     flags, found = flagged(ids_of_row)
     assert flags == expected | {Flag.NO_SIGNAL}
     assert found["ne"] == pytest.approx(1, abs=0.01)
-
-
-def test_a_copy_of_the_label_is_a_leak():
-    assert flagged(lambda i, y: [y])[0] == {Flag.LEAK}
-
-
-def test_a_feature_is_a_leak_when_it_stands_far_above_the_next():
-    def mostly_the_label(index, label):
-        return [label if index % 5 else 1 - label]
-
-    assert flagged(mostly_the_label, next_score=0.05)[0] == {Flag.LEAK}
-    assert flagged(mostly_the_label, next_score=0.2)[0] == set()
-
-
-@pytest.mark.parametrize(
-    ("scores", "leaks"),
-    [
-        ([0.5, 0.06, 0.05], 1),
-        ([0.5, 0.5, 0.5, 0.06], 3),
-        ([0.5, 0.3, 0.06], 2),
-        ([0.9, 0.25, 0.2, 0.01], 3),
-        ([0.2, 0.18, 0.15, 0.13, 0.11, 0.001], 0),
-        ([0.9, 0.2, 0.18, 0.15, 0.11, 0.001], 1),
-        ([0.09, 0.0], 0),
-    ],
-)
-def test_no_feature_is_an_outlier_unless_all_stronger_ones_are(scores, leaks):
-    assert outliers(scores) == leaks

@@ -28,7 +28,7 @@ def test_a_few_heavy_rows_give_noise_no_signal_and_no_leak(heavy, light, share):
         for ids in noise.values():
             found = sample.scored(ids)
             assert np.isfinite([found.labels["y"].score, found.labels["y"].quality.auc]).all()
-            assert flags_of(found.profile, found.labels["y"], True) == [Flag.NO_SIGNAL]
+            assert flags_of(found.profile, found.labels["y"]) == [Flag.NO_SIGNAL]
         result = sample.searched(noise | {"real": real}, dense={"x": random.normal(size=ROWS)})
         assert all(e.score <= 2 * e.ne_se for e in result.entries if e.feature in noise)
 

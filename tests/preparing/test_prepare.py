@@ -86,9 +86,12 @@ def test_every_way_to_have_no_id_is_the_same_row(odd):
     assert stored(odd, "blank") == [[1], [1], [1], [1], [2]] * (ROWS // 5)
 
 
-def test_rare_ids_and_those_that_training_never_saw_share_one_row(odd):
-    assert stored(odd, "event") == [[RARE_ROW]] * ROWS
-    assert [row == [RARE_ROW] for row in stored(odd, "late")] == (SPLIT != "train").tolist()
+def test_rare_ids_and_those_that_training_never_saw_have_a_row_each(odd):
+    unseen = {f: table.unseen_row for table in odd.manifest.tables for f in table.features}
+    events = np.ravel(stored(odd, "event"))
+    assert set(events[SPLIT != "train"]) == {unseen["event"]} != {RARE_ROW}
+    assert np.mean(events[SPLIT == "train"] == RARE_ROW) == pytest.approx(0.9, abs=0.01)
+    assert [row == [unseen["late"]] for row in stored(odd, "late")] == (SPLIT != "train").tolist()
 
 
 def test_features_of_one_table_share_a_vocabulary(odd):
@@ -108,7 +111,6 @@ def test_dense_columns_are_scaled_by_training_rows_alone(odd):
     assert np.nanmean(values[SPLIT == "train"]) == pytest.approx(0, abs=0.01)
     assert np.nanstd(values[SPLIT == "train"]) == pytest.approx(1, abs=0.02)
     assert np.nanmin(values[SPLIT != "train"]) > 5
-    assert odd.manifest.warnings == ()
 
 
 def test_both_feeders_write_the_same_shards(odd, odd_logs, ranked):
@@ -146,15 +148,15 @@ def test_every_column_that_cannot_be_encoded_is_named_in_one_message(tmp_path):
         prepared(tmp_path, columns, {"click": table["click"]})
 
 
-def test_a_dense_column_that_reveals_the_label_gets_a_warning(ranked, lofar, tmp_path):
+def test_a_dense_column_that_reveals_the_label_enters_no_shard(ranked, lofar, tmp_path):
     table = small_logs()
     watched = table["click"].to_numpy() * np.random.default_rng(0).uniform(1, 60, ROWS)
     logs = written(with_columns(table, watched=watched), tmp_path / "logs.parquet")
-    ended = lofar("prepare", ranked(logs, features="strong,tags").path)
+    run = ranked(logs, features="strong,tags")
+    ended = lofar("prepare", run.path)
     assert ended.status == 0
     assert "Prepared 2 features in 2 tables" in ended.out
-    assert "'watched' may leak label 'click'" in ended.err
-    assert "price" not in ended.err
+    assert [own.name for own in Shards.of(RunFolder.at(run.path)).manifest.dense] == ["price"]
 
 
 def test_changing_the_test_rows_labels_changes_no_ranking(ranked, tmp_path):
@@ -183,7 +185,7 @@ def test_every_awkward_column_passes_through_prepare_training_and_select(ranked,
     from lofar_training.cli import main
 
     logs = written(awkward_logs(), tmp_path / "logs.parquet")
-    run = ranked(logs, features=FEATURES, exclude="clicked again")
+    run = ranked(logs, features=FEATURES, exclude="clicked again", trust="past 2^53")
     assert lofar("prepare", run.path).status == 0
     assert lofar("select", run.path, "--budget", 1).status == 0
     with pytest.raises(SystemExit) as ended:

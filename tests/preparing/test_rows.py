@@ -13,7 +13,7 @@ from lofar_spark.preparing import job
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.mixed_rows import label_column, weight_column
 from lofar_spark.runs.sample import Role
-from lofar_spark.runs.shards import RARE_ROW, Shards, column_key
+from lofar_spark.runs.shards import Shards, column_key
 from tests.background_logs import LOGS, ROWS, SPLITS, background_by_definition, events, store
 from tests.ranked_runs import in_files, rank_into, with_columns
 
@@ -61,8 +61,11 @@ def test_training_rows_are_the_samples_and_the_background_and_no_held_out_row(
     background = [row["event"] for row in background_by_definition(sample, settings)]
     wanted = LOGS.take(sorted([*background, *events(sample)[sample.roles <= Role.SCORE]]))
 
-    rows = rows.take(np.argsort([serial for (serial,) in rows["serial"].to_pylist()]))
-    assert rows["serial"].to_pylist() == [[n + 1] for n in range(len(wanted))]
+    rows = rows.take(np.argsort(rows["price"].to_numpy()))
+    # Half of the `score` rows rehearse their new ID as an unseen one, which has the last row.
+    is_own = np.ravel(rows["serial"].to_pylist()) == np.arange(len(wanted)) + 1
+    assert set(np.ravel(rows["serial"].to_pylist())[~is_own]) == {len(wanted) + 1}
+    assert (~is_own).sum() == (sample.roles == Role.SCORE).sum() // 2
     assert rows["click"].to_pylist() == wanted["click"].to_pylist()
     assert [len(tags) for tags in rows["tags"].to_pylist()] == [
         max(len(tags), 1) for tags in wanted["tags"].to_pylist()
@@ -103,7 +106,7 @@ def test_an_id_that_only_background_rows_repeat_gets_a_row_of_its_own(sorted_and
         shards = Shards.of(RunFolder.at(sorted_and_rare.path))
         (table,), (shard,) = shards.manifest.tables, shards.manifest.order.shards["test"]
         rows = shards.read(column_key(table.key, "user"), shard).values.to_numpy()
-        return np.mean(rows == RARE_ROW)
+        return np.mean(rows == table.unseen_row)
 
     assert rare_share(None) > 0.9
     assert rare_share("all") == 0
@@ -135,5 +138,5 @@ def test_rows_are_refused_for_a_dataframe_and_ignored_if_the_sample_is_everythin
 
     frame = spark.read.parquet(str(tmp_path / "logs")).select("click", "tags", "event")
     run = Run.rank(frame, label="click", key="event", sample=600, out=tmp_path / "frame")
-    with pytest.raises(InputError, match="ranked a DataFrame"):
+    with pytest.raises(InputError, match="DataFrame that it ranked"):
         prepare(run)

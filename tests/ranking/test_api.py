@@ -11,6 +11,7 @@ from lofar_spark.config.rank import RankSettings
 from lofar_spark.ranking import api
 from lofar_spark.ranking.methods import METHODS
 from lofar_spark.runs.rankings import is_trained
+from lofar_spark.spark import folders
 from tests.ranked_runs import small_logs, with_columns, written
 
 LOGS = with_columns(small_logs(), twin=small_logs()["strong"])
@@ -68,17 +69,36 @@ def test_a_kept_run_serves_the_commands_and_is_bound_to_its_rows(lofar, frame, f
         Run.open(tmp_path)
 
 
+def test_a_cluster_uses_a_scratch_folder_below_the_checkpoint_directory(
+    frame, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(api, "shares_our_disk", lambda _: False)
+    monkeypatch.setattr(
+        frame.sparkSession.sparkContext, "getCheckpointDir", lambda: f"file:{tmp_path}"
+    )
+    run = Run.rank(frame, "click", key="event", sample=2000)
+    assert Path(run.path).parent == tmp_path
+    assert run.ranking()["method"][0] == "joint"
+    del run
+    assert not list(tmp_path.glob("_lofar-*"))
+
+
 def test_with_no_shared_folder_lofar_learns_from_the_sample_and_joint_asks_for_one(
-    frame, monkeypatch, caplog
+    frame, monkeypatch, caplog, tmp_path
 ):
     settings = {"key": "event", "sample": 2000}
     shared = (
         rank_features(frame, "click", learn_from="sample", **settings).drop("seconds").collect()
     )
     monkeypatch.setattr(api, "shares_our_disk", lambda _: False)
+    monkeypatch.setattr(folders, "_spark_directories", lambda _: [str(tmp_path)])
+    monkeypatch.setattr(folders, "_can_use", lambda _: False)
     monkeypatch.setattr(api.log, "propagate", True)
     assert rank_features(frame, "click", **settings).drop("seconds").collect() == shared
-    assert "Only the sample was learned from" in caplog.text
+    assert "the features are ranked by lofar" in caplog.text
+    assert not list(tmp_path.glob("_lofar-*"))
+    assert Run.rank(frame, "click", **settings).ranking()["method"][0] == "lofar"
+    assert LoFarSelector(labelCol="click", budget=1).fit(frame).selectedFeatures == ["strong"]
     for wish in ({"method": "joint"}, {"learn_from": "all"}):
         with pytest.raises(InputError, match="Name one with out="):
             rank_features(frame, "click", **wish)

@@ -31,10 +31,11 @@ def test_a_history_is_kept_with_its_candidate_and_a_late_one_is_a_leak(spark, lo
     logs, run = written(pa.table(columns), tmp_path / "logs.parquet"), tmp_path / "run"
     rank = "rank", logs, "--label=click", "--sample=10000", "--methods=joint", "--out", run
 
-    assert "'late' may leak label 'click': it matches 'item'" in " ".join(lofar(*rank).err.split())
-    assert "leak among the kept features: 'late'" in lofar("select", run, "--budget=2").err
-
+    assert "'late' is undecided. It may leak the label 'click'" in lofar(*rank).err
+    beside_it = Run(run).ranking("joint")
+    assert beside_it[["feature", "status"]].iloc[-1].tolist() == ["late", "undecided"]
     said = lofar(*rank, "--exclude=late").out
+    assert Run(run).ranking("joint")["score"].tolist() == beside_it["score"].tolist()[:-1]
     assert "seen it matches item: array_contains(`seen it`, item)" in said
     assert "array_contains(`seen it`, item)" in (run / "report.html").read_text()
     assert lofar("select", run, "--max-bytes=100%").status == 0

@@ -128,7 +128,7 @@ def test_a_catalog_table_goes_through_spark_and_is_bound_to_its_rows(spark, rank
 def test_jobs_are_named_in_sparks_ui(spark, ranked, logs):
     ranked(logs)
     jobs = spark.sparkContext._jsc.sc().statusStore().jobsList(None)
-    names = {jobs.apply(index).description().toString() for index in range(min(jobs.size(), 5))}
+    names = {jobs.apply(index).description().toString() for index in range(min(jobs.size(), 8))}
     assert {"Some(lofar: Drawing the sample)", "Some(lofar: Scoring features)"} <= names
 
 

@@ -106,11 +106,13 @@ def test_validation_and_test_rows_do_not_touch_the_ranking(ranked, tmp_path):
     pd.testing.assert_frame_equal(one.ranking("joint"), other.ranking("joint"), rtol=1e-4)
 
 
-def test_a_dense_input_that_leaks_the_label_gets_a_warning(ranked, tmp_path):
+def test_a_dense_input_that_leaks_the_label_is_left_out_of_the_model(ranked, tmp_path):
     table = small_logs().select(["event", "click", "weak", "price"])
     table = with_columns(table, dwell=table["click"].to_numpy() + table["price"].to_numpy())
     run = ranked(written(table, tmp_path / "logs.parquet"), **SETTINGS)
-    assert "The dense input 'dwell' may leak label 'click'" in run.warnings
+    assert "'dwell' is undecided. It may leak the label 'click'" in run.warnings
+    without = ranked(tmp_path / "logs.parquet", exclude="dwell", **SETTINGS)
+    assert run.ranking("joint").equals(without.ranking("joint"))
 
 
 def test_a_base_score_ranks_what_to_add_and_is_never_an_input(ranked, file):

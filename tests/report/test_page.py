@@ -32,7 +32,8 @@ def test_with_no_selection_the_page_opens_with_what_clears_the_noise_floor(tmp_p
 def test_a_suggestion_that_drops_much_of_the_score_is_called_inconclusive(tmp_path):
     run = made_run(tmp_path, SCORES, facts={"b": {"ne_se": 0.2}})
 
-    assert words_of(run).startswith("Inconclusive, but the best guess is to drop 3 of 4")
+    assert words_of(run).startswith("The choice is inconclusive: much of the gain lies under")
+    assert "Inconclusive, but the best guess is to drop 3 of 4" in words_of(run)
 
 
 def test_conclusive_retrains_decide_the_suggestion(tmp_path):
@@ -83,10 +84,10 @@ def test_a_damaged_selection_does_not_stop_the_report(tmp_path):
     assert "selection.json cannot be read" in words_of(run)
 
 
-def test_a_kept_leak_comes_before_the_recommendation(tmp_path):
+def test_a_kept_leak_is_named_in_the_recommendation(tmp_path):
     run = made_run(tmp_path, SCORES, facts={"a": {"flags": ["leak"]}})
 
-    assert words_of(run).startswith("Possible label leak among the kept features: 'a'.")
+    assert "'a' is undecided. It may leak" in words_of(run).partition("How sure we are")[0]
 
 
 def test_the_runs_warnings_and_failures_are_listed(tmp_path):

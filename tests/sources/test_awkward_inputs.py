@@ -169,10 +169,13 @@ def test_a_column_whose_files_disagree_is_left_out_with_a_warning(ranked, tmp_pa
     assert "'weak' is not ranked: its type differs" in ranked(tmp_path / "logs").warnings
 
 
-def test_ids_that_one_file_holds_as_floats_get_a_warning(ranked, tmp_path):
+def test_ids_that_one_file_holds_as_floats_are_ids(ranked, tmp_path):
     written(LOGS, tmp_path / "logs" / "a.parquet")
-    written(with_columns(LOGS, noise=LOGS["noise"].cast("double")), tmp_path / "logs" / "b.parquet")
-    assert "integers in 'noise' and others floats" in ranked(tmp_path / "logs").warnings
+    later = small_logs(seed=1)
+    written(
+        with_columns(later, noise=later["noise"].cast("double")), tmp_path / "logs" / "b.parquet"
+    )
+    assert ranked(tmp_path / "logs").of().loc["noise", "vocabulary"] == 50
 
 
 @pytest.mark.parametrize("name", ["10:00.parquet", "_logs.parquet"])

@@ -33,15 +33,17 @@ def test_every_kind_of_parquet_file_is_read(spark, shared_data, name, rows):
     assert list(found.previews) == pq.read_schema(file).names
 
 
-def test_kuairand_with_only_a_label_warns_about_another_outcome(ranked, shared_data):
+def test_kuairand_with_only_a_label_sets_the_other_outcomes_aside(ranked, shared_data):
     run = ranked(shared_data / "kuairand_pure.parquet", label="is_click")
-    assert "'long_view' may leak" in run.warnings
+    outcomes = "is_like is_follow is_comment is_forward is_hate is_profile_enter long_view"
+    assert set(run.record["audit"]["doubts"]) == set(outcomes.split())
     assert {"video_id", "author_id", "tab"} <= set(run.of().index[:6])
 
 
 def test_avazu_ranks_with_only_a_label(ranked, shared_data):
     run = ranked(shared_data / "avazu_20k.csv")
-    assert len(run.scores()) == 23
+    assert len(run.scores()) == 22
+    assert run.record["config"]["time"] == "hour"
     assert run.flags("id") == {"row_id", "no_signal"}
     assert run.of().loc["id", "vocabulary"] == run.record["labels"][0]["rows"]["fit"]
 

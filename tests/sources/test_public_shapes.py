@@ -45,7 +45,7 @@ def test_histories_in_numbered_columns(proposed):
     run, config = proposed("sparrow.csv")
     assert config["columns"]["userRatedMovie_list"] == {"from": "userRatedMovie1..userRatedMovie5"}
     assert {"userRatedMovie_list", "userGenre_list", "movieGenre_list"} <= set(run.scores())
-    assert "'rating' may leak" in run.warnings
+    assert "'rating' is undecided. It may leak" in run.warnings
 
 
 def test_histories_in_columns_with_no_names(proposed):

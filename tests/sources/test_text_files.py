@@ -177,14 +177,14 @@ def test_sql_compares_whole_numbers_in_text_as_numbers(ranked, tmp_path):
     assert sum(label["positives"].values()) == (frame["noise"] > frame["strong"]).sum()
 
 
-def test_a_column_whose_spelling_may_have_put_it_on_the_wrong_side_gets_a_warning(ranked, tmp_path):
+def test_whole_floats_are_ids_and_text_that_looks_like_amounts_is_undecided(ranked, tmp_path):
     frame = small_logs().to_pandas()[["click", "weak", "strong", "price"]]
-    frame = frame.astype({"strong": float}).assign(price=["#DIV/0!", *frame["price"][1:]])
+    frame = frame.astype({"strong": float}).assign(cost=[f"${p:.2f}" for p in frame["price"]])
     frame.to_csv(tmp_path / "x.csv")
-    warnings = ranked(tmp_path / "x.csv").warnings
-    assert "whole numbers of 'strong' have a decimal mark" in warnings
-    assert "values of 'price' look like amounts" in warnings
-    assert "whole numbers" not in ranked(tmp_path / "x.csv", dense="strong").warnings
+    run = ranked(tmp_path / "x.csv")
+    assert (run.of().index[0], run.record["columns"]["dense"]) == ("strong", ["price"])
+    assert "'cost' is undecided. It holds text that looks like amounts" in run.warnings
+    assert "strong" in ranked(tmp_path / "x.csv", dense="strong").record["columns"]["dense"]
 
 
 def test_an_empty_part_is_passed_over_and_one_without_the_header_is_refused(ranked, tmp_path):
@@ -209,7 +209,7 @@ def test_text_files_rank_as_the_same_rows_in_parquet_do(ranked, tmp_path):
     assert_same_ranking(ranked(tmp_path / "typed.csv"), expected)
     assert_same_ranking(ranked(tmp_path / "logs.jsonl.gz"), expected)
     assert_same_ranking(ranked(tmp_path / "piped.tsv", list_separator="|"), expected)
-    assert "'tags' look like lists" in ranked(tmp_path / "piped.tsv").warnings
+    assert "'tags' is undecided. It seems to hold lists" in ranked(tmp_path / "piped.tsv").warnings
 
 
 def test_a_folder_of_text_files_is_typed_as_one_table(ranked, tmp_path):

@@ -50,8 +50,9 @@ def planned(shards, workers, features, hot=1.0, width=1.0, value=4.0, **model):
 def test_the_hottest_share_of_the_ids_keep_their_rows_and_the_rest_share_eight(shards, workers):
     trainer = planned(shards, workers, ("user",), hot=0.1)
     row_map = trainer.task.row_maps["user"]
-    assert sorted(row_map.hot_ids[row_map.new_rows >= 8]) == list(range(1_000, 1_020))
-    assert len(trainer.model.embeddings.local_weights()[0]) == 28
+    assert sorted(row_map.hot_ids[:-1][row_map.new_rows[:-1] >= 8]) == list(range(1_000, 1_020))
+    assert row_map.new_rows[-1] == 28, "unseen IDs keep a row apart"
+    assert len(trainer.model.embeddings.local_weights()[0]) == 29
     assert trainer.fit() < planned(shards, workers, ("user",), hot=0.01).fit() - 0.05
 
 

@@ -1,6 +1,6 @@
 """`lofar-train retrain`: trains each chosen set from scratch, once, and tabulates the results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -18,7 +18,7 @@ from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS
 from lofar_spark.runs.shards import Shards, Split
 from lofar_spark.storage import Location
-from lofar_spark.timing import Stopwatch, Timing
+from lofar_spark.timing import Stopwatch, Timing, format_duration
 from lofar_training.choices import Choice, still_true
 from lofar_training.config import ModelConfig
 from lofar_training.figures import HeldOut, cold_rows
@@ -54,13 +54,19 @@ class Sweep:
         missing = [choice for key, choice in distinct.items() if key not in stored]
         log.info("%d sets to train, %d already trained", len(missing), len(distinct) - len(missing))
 
+        seconds: dict[tuple[str, int], float] = {}
         try:
-            for number, choice in enumerate(missing, start=1):
+            for done, choice in enumerate(missing):
                 log.info(
-                    "retrain %d/%d: %s, %s, %d features, seed %d",
-                    *(number, len(missing), *choice.slot[:4]),
+                    "retrain %d/%d: %s, %s, %d features, seed %d%s",
+                    *(
+                        done + 1,
+                        len(missing),
+                        *choice.slot[:4],
+                        _time_left(missing[done:], seconds),
+                    ),
                 )
-                self._train(self._task(choice))
+                seconds[choice.method, len(choice.features)] = self._train(self._task(choice))
         finally:
             # After an error the other workers may be gone, so this waits for none of them.
             if self.workers.rank == 0:
@@ -92,7 +98,8 @@ class Sweep:
     def _predictions_file(self, key: str) -> Location:
         return self._parts.folder / f"{key}.arrow"
 
-    def _train(self, task: Task) -> None:
+    def _train(self, task: Task) -> float:
+        """Returns the seconds that it took."""
         stopwatch = Stopwatch()
         trainer = Trainer(task)
         trainer.fit()
@@ -104,6 +111,7 @@ class Sweep:
             self._parts.write(task.key, result)
 
         self.workers.once(store)
+        return result.timing.wall_seconds
 
     def _tabulate(self, wanted: Sequence[Choice]) -> None:
         """Rebuilds the file from the stored results that match the present run and model."""
@@ -155,6 +163,15 @@ class Sweep:
     def _predictions(self, key: str) -> dict[Split, Floats]:
         file = self._predictions_file(key)
         return {split: read_shard(file, i).to_numpy() for i, split in enumerate(_HELD_OUT)}
+
+
+def _time_left(choices: Sequence[Choice], seconds: Mapping[tuple[str, int], float]) -> str:
+    """A model takes as long as its like did, or else as the slowest that had any features."""
+    if not any(features for _, features in seconds):
+        return ""
+    slowest = max(seconds.values())
+    left = sum(seconds.get((choice.method, len(choice.features)), slowest) for choice in choices)
+    return f" (about {format_duration(left)} left)"
 
 
 def remove_outdated_rows(shards: Shards, method: str) -> None:

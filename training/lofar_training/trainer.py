@@ -128,13 +128,13 @@ class Trainer:
     def batches(self, total: int, activity: str) -> Iterator[Batch]:
         """Training batches for `total` steps, with progress shown and a check for a NaN loss."""
         stream = self.train.endless(self.task.model.batch_size)
-        with steps(f"{self.task.label}: {activity}", total) as advance:
+        with steps(f"{self.task.label}: {activity}", total, may_end_early=True) as advance:
             for done in range(1, total + 1):
                 yield next(stream)
                 if done % _STEPS_BETWEEN_REPORTS == 0 or done == total:
                     # Reading the loss makes the CPU wait for a GPU, so it is not read every step.
                     self._require_finite(self.task.workers.sum(self._loss_sum))
-                    advance(done, "steps")
+                    advance(done, "")
 
     def step(self, loss: Tensor, *optimizers: torch.optim.Optimizer) -> None:
         """Lowers `loss` through the optimizers' parameters, and any tables that it came from."""

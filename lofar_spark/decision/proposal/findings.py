@@ -31,8 +31,8 @@ def how_it_was_read(record: RunRecord) -> Iterator[str]:
         )
     if audit.amounts:
         yield (
-            f"The numbers in {listed(audit.amounts, _NAMED)} predict better by their order than as "
-            "IDs, so they are dense inputs. If they are IDs, list them in rank.trust."
+            f"The numbers in {listed(audit.amounts, _NAMED)} predict by their order, as amounts "
+            "do, so they are dense inputs. If they are IDs, list them in rank.trust."
         )
     if audit.float_ids:
         yield (
@@ -63,8 +63,8 @@ def cause_of(name: str, doubt: Doubt) -> str:
         case Flag.LEAK:
             label = f"the label {doubt.label!r}" if doubt.label else "the label"
             return (
-                f"may leak {label}, so no model saw it. If it is known only after the outcome, "
-                f"leave it out with --exclude. {_TRUST}"
+                f"may leak {label}. If it is known only after the outcome, take it out of your "
+                f"model and name it in --exclude. {_TRUST}"
             )
         case Flag.MISREAD:
             return f"{_misreading(name, doubt.settings)} {_TRUST}"

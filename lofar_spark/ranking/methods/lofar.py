@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from lofar_spark.estimator.flags import Flag, flags_of
+from lofar_spark.config.names import is_among
+from lofar_spark.estimator.flags import UNDECIDED, Flag, flags_of
 from lofar_spark.estimator.results import ESTIMATOR_VERSION, LabelScore
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
@@ -43,16 +44,15 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
     results, rows_unread = scores.results, context.unread_rows > 0
     names = sorted(results, key=lambda name: (-results[name].labels[label].score, name))
     ranked = [results[name].labels[label] for name in names]
-    doubts = context.record.audit.doubts
 
     def flags(name: str, result: LabelScore) -> list[str]:
         raised = flags_of(results[name].profile, result, rows_unread)
-        if name in doubts:
-            raised += [doubt.flag for doubt in scores.by_feature[name].doubts]
+        raised += [doubt.flag for doubt in scores.by_feature[name].doubts]
         # A score sees only how a row divides its weight, and a network sees the size too.
         if scores.by_feature[name].by_weight_size.get(label, 0) > max(result.score, 0):
             raised = [*(flag for flag in raised if flag is not Flag.CONSTANT), Flag.WEIGHT_SIZE]
-        return list(map(str, raised))
+        is_trusted = is_among(name, context.record.config.trust)
+        return [str(flag) for flag in raised if not (is_trusted and flag in UNDECIDED)]
 
     return [
         {
