@@ -22,7 +22,7 @@ class Log:
     def __post_init__(self):
         self.random = random = np.random.default_rng(self.seed)
         self.seconds = START + np.sort(random.integers(self.days * DAY, size=self.rows))
-        self.logits = np.full(self.rows, self.base)
+        self.logits = np.full(self.rows, self.base, float)
         self.columns = {
             "item": self.ids(100, 0.6),
             "site": self.ids(10, 0.6),

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.audit.leaks import leaked_label
+from lofar_spark.audit.leaks import leaked_label, presence_of
 from lofar_spark.audit.timeline import timeline_of
-from lofar_spark.audit.turnover import is_short_lived, time_of_change
+from lofar_spark.audit.turnover import turnover_of
 from lofar_spark.columns.advice import missing_settings
 from lofar_spark.columns.id_lists import dense_values
 from lofar_spark.columns.name_words import is_id
@@ -61,16 +61,16 @@ def doubts_about(
     if sample.times is not None:
         line = timeline_of(sample)
         in_order = lists.coded.explode(line.rows)
-        if (time := time_of_change(in_order, line)) is not None:
-            yield Doubt(flag=Flag.IDS_CHANGED, time=time)
-        elif any(is_short_lived(in_order, line, x, own) for x, own in scored.labels.items()):
-            yield Doubt(flag=Flag.SHORT_LIVED)
+        yield from turnover_of(in_order, line, scored.labels)
 
 
 def as_amount(
-    name: str, column: pa.ChunkedArray, as_ids: FeatureScore, sample: Sample
+    name: str, column: pa.ChunkedArray, lists: IdLists, as_ids: FeatureScore, sample: Sample
 ) -> tuple[FeatureScore, list[Doubt]] | None:
-    """The column's score as a dense input, if a few quantiles do what all its IDs do."""
+    """The column's score as a dense input, if a few quantiles do what all its IDs do.
+
+    What it gains by being missing or 0 says nothing of an order, and so does not count.
+    """
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     if not is_number or is_id(name) or as_ids.profile.vocabulary < _MIN_AMOUNTS:
         return None
@@ -80,10 +80,17 @@ def as_amount(
     if np.nanmax(np.abs(fit)) > _LARGEST_AMOUNT or np.mean(score > np.nanmax(fit)) > 0.5:
         return None
     rows, targets = rows_and_targets(sample)
+    kinds = presence_of(lists.coded.explode(np.arange(len(sample), dtype=np.int32)).codes)
     coarse = binned(values, rows.fit, _FEW_QUANTILES)
-    in_order = score_feature(coarse, rows, targets, EstimatorSettings()).labels
+    in_order, by_presence = (
+        score_feature(own, rows, targets, EstimatorSettings()).labels
+        for own in (coarse, IdLists(coarse.offsets, kinds))
+    )
     # Each label counts by how much there is to gain for it.
-    order, identity = (sum(own.score for own in x.values()) for x in (in_order, as_ids.labels))
+    order, identity = (
+        sum(own.score - max(by_presence[label].score, 0) for label, own in x.items())
+        for x in (in_order, as_ids.labels)
+    )
     error = math.hypot(*(own.ne_se for own in in_order.values()))
     is_better = order > identity + _CLEAR_Z * error
     is_as_good = order > _AS_GOOD * identity and as_ids.profile.vocabulary > _MANY_AMOUNTS

@@ -32,8 +32,8 @@ def leaked_label(
     if is_dense:
         values = lists.ids[values] - PLACEHOLDER
     elif not is_scalar or vocabulary > _FEW_VALUES:
-        # Among many IDs some are certain by right, so only their presence is asked about.
-        values = (values != PLACEHOLDER_CODE).astype(np.int32)
+        # Among many IDs some are certain by right, so they are not asked about one by one.
+        values = presence_of(values)
     for label, result in scored.labels.items():
         if is_scalar and 0 < vocabulary <= 2 and is_outcome(name):
             return label
@@ -42,6 +42,15 @@ def leaked_label(
         if result.quality.auc >= _CERTAIN_AUC or _is_telling(values, rows, sample, label, is_dense):
             return label
     return None
+
+
+def presence_of(codes: Ints) -> Ints:
+    """Tells apart no ID, the commonest ID, which often stands for none, and all the others."""
+    return np.where(codes == PLACEHOLDER_CODE, 0, 1 + (codes != commonest(codes)))
+
+
+def commonest(codes: Ints) -> int:
+    return 1 + int(np.bincount(codes, minlength=2)[1:].argmax())
 
 
 def _is_telling(values: Ints, rows: Ints, sample: Sample, label: str, is_ordered: bool) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lofar_spark.columns.name_words import is_id
 from lofar_spark.estimator.id_space import scattered
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists
 from lofar_spark.metrics import Ints
@@ -13,11 +14,18 @@ from lofar_spark.runs.sample import Role, Sample
 _MIN_IDS = 20
 _SAME_LABEL = 0.05
 """Rows of one ID have one label if they differ at most this share as often as any two rows do."""
-_CLEAR_Z = 4.0
+_CLEAR_Z, _ALIKE = 4.0, 0.9
+_MAX_DELIVERIES = 10
+"""More equal rows than this are a common pattern, such as a row in which all is missing."""
+_THIN = 0.1
+"""A sample of less of the source holds few twins, though the other rows hold many of its own."""
 
 
-def label_fixed_by(lists: IdLists, sample: Sample) -> str | None:
-    """A label that many IDs each settle, for `score` rows too, as if it belonged to the ID."""
+def label_fixed_by(name: str, lists: IdLists, sample: Sample) -> str | None:
+    """A label that many IDs each settle, for `score` rows too, as if it belonged to the ID.
+
+    A number from which the label was cut is no ID. It is left to be found as a leak.
+    """
     coded = lists.coded
     if len(coded.ids) < 2 * _MIN_IDS or np.diff(coded.offsets).max() > 1:
         return None
@@ -33,7 +41,9 @@ def label_fixed_by(lists: IdLists, sample: Sample) -> str | None:
         is_in_both[PLACEHOLDER_CODE] = False
         # Each ID counts once, so that a few large ones do not decide.
         before, after = (c[is_in_both, 1] / c[is_in_both].sum(axis=1) for c in (known, held_out))
-        if min((after == 0).sum(), (after == 1).sum()) >= _MIN_IDS:
+        switches = np.abs(np.diff(after[np.argsort(coded.ids[is_in_both])])).sum()
+        is_cut = switches < _MIN_IDS / 4 and not is_id(name)
+        if min((after == 0).sum(), (after == 1).sum()) >= _MIN_IDS and not is_cut:
             by_chance = before.mean() * (1 - after.mean()) + after.mean() * (1 - before.mean())
             if (before * (1 - after) + after * (1 - before)).mean() < _SAME_LABEL * by_chance:
                 return label
@@ -41,11 +51,13 @@ def label_fixed_by(lists: IdLists, sample: Sample) -> str | None:
 
 
 def repeated_rows(columns: Iterable[tuple[str, Ints]], sample: Sample) -> Repeats | None:
-    """Rows that are equal in all `columns`, if their labels agree too often for that to be chance.
+    """Rows that are equal in all `columns` and in their time, if their labels are equal too.
 
     It refines the rows' classes a column at a time, so in a clean log it reads only a few.
     """
     rows, classes, key = np.arange(len(sample)), np.zeros(len(sample), np.int64), []
+    if sample.times is not None:
+        classes = sample.times.view(np.int64)
     for name, hashes in columns:
         finer = scattered(classes ^ hashes[rows], 64).view(np.int64) + 1
         _, numbers, sizes = np.unique(finer, return_inverse=True, return_counts=True)
@@ -55,11 +67,21 @@ def repeated_rows(columns: Iterable[tuple[str, Ints]], sample: Sample) -> Repeat
         rows, classes = rows[has_twin], finer[has_twin]
         if not len(rows):
             return None
-    numbers = np.unique(classes, return_inverse=True)[1]
-    if not key or not any(_labels_agree(numbers, rows, sample, x) for x in sample.labels):
+    _, numbers, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    order = np.argsort(numbers, kind="stable")
+    order = order[sizes[numbers[order]] <= _MAX_DELIVERIES]
+    pairs = np.flatnonzero(np.diff(numbers[order]) == 0)
+    one, other = rows[order[pairs]], rows[order[pairs + 1]]
+    if not len(pairs):
         return None
     sampled = len(sample) / (len(sample) + sample.unsampled_rows)
-    return Repeats(key=tuple(key), share=(len(rows) - numbers.max() - 1) / len(sample) / sampled)
+    alike, asked, by_chance = np.array([_agreement(one, other, sample, x) for x in sample.labels]).T
+    is_clear = (alike >= _ALIKE * asked) & (alike - by_chance > _CLEAR_Z * (by_chance + 1) ** 0.5)
+    is_shown = is_clear.any() and (sample.roles[one] != sample.roles[other]).any()
+    # Under a split by time, no other row is learned from that is as new as a held-out one.
+    may_be = sampled < _THIN and sample.times is None and (alike == asked).all()
+    share = len(pairs) / len(sample) / sampled
+    return Repeats(key=tuple(key), share=share) if key and (is_shown or may_be) else None
 
 
 def row_hashes(lists: IdLists) -> Ints:
@@ -67,16 +89,12 @@ def row_hashes(lists: IdLists) -> Ints:
     return np.asarray(np.diff(sums[lists.offsets]))
 
 
-def _labels_agree(classes: Ints, rows: Ints, sample: Sample, label: str) -> bool:
-    """Whether the twins of the rarer class's rows are mostly of that class, and in another role."""
-    labels = sample.labels[label]
-    is_rare = labels == (np.mean(labels == 1) < np.mean(labels == 0))
-    order = np.argsort(classes, kind="stable")
-    pairs = np.flatnonzero(np.diff(classes[order]) == 0)
-    one, other = rows[order[pairs]], rows[order[pairs + 1]]
-    both, either = (is_rare[one] & is_rare[other]).sum(), (is_rare[one] | is_rare[other]).sum()
-    is_split = (sample.roles[one] != sample.roles[other]).any()
-    by_chance = either * is_rare.mean() / (2 - is_rare.mean())
-    return bool(
-        is_split and 2 * both > either and both - by_chance > _CLEAR_Z * (by_chance + 1) ** 0.5
-    )
+def _agreement(one: Ints, other: Ints, sample: Sample, label: str) -> tuple[int, int, float]:
+    """Counts the pairs with a label other than the commonest: equal, all, and equal by chance."""
+    truth = sample.values.get(label, sample.labels[label])
+    _, values, counts = np.unique(truth, return_inverse=True, return_counts=True)
+    is_asked = (values[one] != counts.argmax()) | (values[other] != counts.argmax())
+    both = np.square(counts / len(truth))
+    chance = (both.sum() - both.max()) / (1 - both.max())
+    alike = is_asked & (values[one] == values[other])
+    return alike.sum(), is_asked.sum(), chance * is_asked.sum()

@@ -11,8 +11,11 @@ from lofar_spark.metrics import Floats, Ints, bounded
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 
 PERIODS = 40
-_LATE_FALL = 0.75
+_HOURS_IN_A_LOG = 300
+"""Stands in for a unit of time that is not known. It is that of a log of about two weeks."""
+_LATE_FALL, _FAR_FALL = 0.75, 0.5
 """The newest rows are unripe if their rate is under this share of the lowest earlier one."""
+_STILL_FALLING = 0.85
 _RIPE, _CLEAR_Z = 0.95, 4.0
 
 
@@ -20,13 +23,13 @@ _RIPE, _CLEAR_Z = 0.95, 4.0
 class Timeline:
     """All arrays follow `rows`, of which the first `training_rows` are `fit` and `score`.
 
-    `seconds` is None if the unit of the `times` is not known. A label's `residuals` are taken from
-    the positive rate of each row's own period, so that nothing gains by following the time.
+    `hours` spread the rows of one time, such as a date, up to the next. A label's `residuals` are
+    taken from the positive rate of each row's own period, so that nothing gains by following time.
     """
 
     rows: Ints
     times: Floats
-    seconds: Floats | None
+    hours: Floats
     periods: Ints
     fit_rows: int
     training_rows: int
@@ -46,7 +49,7 @@ def timeline_of(sample: Sample) -> Timeline:
     return Timeline(
         rows=rows,
         times=times,
-        seconds=times if sample.facts.times_are_dates else seconds_of(times),
+        hours=_hours(times, sample.facts.times_are_dates),
         periods=periods.astype(np.int8),
         fit_rows=int(np.count_nonzero(sample.roles == Role.FIT)),
         training_rows=int(np.count_nonzero(sample.roles <= Role.SCORE)),
@@ -66,17 +69,34 @@ def first_unripe_time(sample: Sample, label: str) -> float | None:
     """When positives start to be missing, if the log ends so, as it does where labels come late.
 
     The end must lie below all of the first half, so that a daily or weekly cycle does not count.
+    Nor does a weekend at the end of a week's log, at which the rate falls a little and stays.
     """
     line = timeline_of(sample)
-    truth, weights = _truth_and_weights(sample, label, line.rows)
-    periods = line.periods // 2
-    rates, half = _rates(truth, weights, periods), PERIODS // 4
+    is_labelled = sample.labels[label][line.rows] != UNLABELLED
+    times, half = line.times[is_labelled], PERIODS // 4
+    truth, weights = _truth_and_weights(sample, label, line.rows[is_labelled])
+    periods = np.arange(len(times)) * 2 * half // len(times)
+    rates = _rates(truth, weights, periods)
     level, last = float(np.median(rates[:half])), weights[periods == periods[-1]]
     error = np.sqrt(level * (1 - level) * np.square(last).sum()) / max(last.sum(), 1e-300)
-    if rates[-1] >= min(_LATE_FALL * rates[:half].min(), level - _CLEAR_Z * error):
+    fall = _LATE_FALL if rates[-1] < _STILL_FALLING * rates[-5:-2].mean() else _FAR_FALL
+    if rates[-1] >= min(fall * rates[:half].min(), level - _CLEAR_Z * error):
         return None
     last_ripe = np.flatnonzero(rates >= _RIPE * level)[-1]
-    return float(line.times[np.searchsorted(periods, last_ripe + 1)])
+    return float(times[np.searchsorted(periods, last_ripe + 1)])
+
+
+def _hours(times: Floats, are_dates: bool) -> Floats:
+    distinct, starts = np.unique(times, return_index=True)
+    if (seconds := distinct if are_dates else seconds_of(distinct)) is not None:
+        hours = (seconds - seconds[0]) / 3600
+    else:
+        hours = (distinct - distinct[0]) * _HOURS_IN_A_LOG / max(np.ptp(distinct), 1e-300)
+    step = np.median(np.diff(hours)) if len(hours) > 1 else 0
+    sizes = np.diff(starts, append=len(times))
+    spans = np.minimum(np.diff(hours, append=np.inf), step)
+    places = np.arange(len(times)) - starts.repeat(sizes)
+    return np.asarray(hours.repeat(sizes) + places * (spans / sizes).repeat(sizes))
 
 
 def _truth_and_weights(sample: Sample, label: str, rows: Ints) -> tuple[Floats, Floats]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.estimator.id_space import scattered
 from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists, IdLists
 from lofar_spark.metrics import Floats, Ints, Singles
 from lofar_spark.runs.column_files import read_shard, write_column
@@ -38,7 +39,7 @@ class Stage(IntEnum):
 
 @lru_cache(maxsize=1)
 def stages_of(sample: Sample) -> Ints:
-    is_rehearsal = (sample.roles == Role.SCORE) & ((sample.roles == Role.SCORE).cumsum() % 2 == 0)
+    is_rehearsal = (sample.roles == Role.SCORE) & (scattered(np.arange(len(sample)), 1) == 0)
     return np.where(sample.roles > Role.SCORE, Stage.HELD_OUT, is_rehearsal).astype(np.int8)
 
 

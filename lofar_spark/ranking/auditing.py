@@ -51,7 +51,7 @@ def with_float_ids(context: Context) -> Context:
 def find_repeats(context: Context) -> Repeats | None:
     """Rows that repeat across roles. It refuses a log in which an ID settles the label.
 
-    Under `--time` or `--group`, repeats share a role as it is.
+    Under `--group` or `--key`, repeats share a role as it is.
     """
     record, config, store = context.record, context.record.config, context.store
     fields, columns = context.plan.fields, record.columns
@@ -62,7 +62,7 @@ def find_repeats(context: Context) -> Repeats | None:
     ]
     fixing = store.map(partial(_fixed_label, store.sample, config), units)
     repeats = None
-    if not (config.time or config.group or config.split or config.key):
+    if not (config.group or config.split or config.key):
         task = partial(_repeats, store.sample, config, frozenset(columns.dense))
         (repeats,) = store.map(task, [(*columns.features, *columns.dense)])
     if any(fixing) and not (repeats and repeats.share <= _MOST_REPEATS):
@@ -71,12 +71,14 @@ def find_repeats(context: Context) -> Repeats | None:
         raise InputError(
             f"all rows of one {name!r} have the same {label!r}, so the held-out rows would reward "
             f"any feature that tells which {name!r} a row has.\n"
-            f"Keep such rows together with --group {shlex.quote(name)}, in place of any --time."
+            f"Keep such rows together with --group {shlex.quote(name)}, in place of any --time. "
+            "If it is known only after the outcome, name it in --exclude instead."
         )
     if not repeats:
         return None
     stored = (".".join(f.path) for n in repeats.key for f in fields[n].members or [fields[n]])
-    return repeats.model_copy(update={"key": tuple(dict.fromkeys(stored))})
+    key = dict.fromkeys([*filter(None, [config.time]), *stored])
+    return repeats.model_copy(update={"key": tuple(key)})
 
 
 def settled(context: Context, scores: Scores) -> tuple[Context, Scores]:
@@ -179,7 +181,7 @@ def _fixed_label(
         lists = id_lists(read(unit[0]), settings.format_of(unit[0]))
     except InputError:
         return None
-    label = label_fixed_by(lists, sample.load())
+    label = label_fixed_by(unit[0], lists, sample.load())
     return (len(lists.coded.ids), label, unit[0]) if label else None
 
 

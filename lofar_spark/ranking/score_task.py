@@ -94,7 +94,7 @@ class ScoreTask:
         sizes = (
             {} if lists.peaks is None else score_dense("", _filled(lists.peaks), sample)[0].labels
         )
-        amount = as_amount(name, column, result, sample)
+        amount = as_amount(name, column, lists, result, sample)
         return {
             "result": result,
             "by_weight_size": {

@@ -71,6 +71,7 @@ class SampleFacts(Record):
     files: tuple[str, ...] = ()
     repeated_share: float = 0.0
     times_are_dates: bool = False
+    timeless_rows: int = 0
     row_groups: RowGroups | None = None
 
 

@@ -106,6 +106,8 @@ def sample_warnings(
             )
     if lack := lack_for_retrain(labels):
         yield lack
+    if timeless := sample.facts.timeless_rows:
+        yield f"The time is missing or cannot be read in {timeless:,} rows, which are left out."
     if groups := sample.facts.row_groups:
         yield (
             f"The sample comes from {groups.count:,} of {groups.of:,} row groups, and the counts "

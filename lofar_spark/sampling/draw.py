@@ -193,6 +193,7 @@ def _as_sample(
             files=tuple(files),
             repeated_share=np.count_nonzero(identities[1:] == identities[:-1]) / len(identities),
             times_are_dates=counts.times_are_dates,
+            timeless_rows=counts.timeless_rows,
         ),
         labels=keys.strata.decode(strata),
         roles=assign_roles(split_keys, settings.shares),

@@ -164,10 +164,11 @@ def _clock(name: str, rows: pd.DataFrame, format: str | None) -> _Clock:
 
 
 def _finest(times: Mapping[str, _Clock], storage_order: Floats) -> str | None:
-    """Where no name says so, a column is the event's time if the rows are stored in its order."""
+    """Where no name says which is the event's time, all may be, if the rows are in one's order."""
     times = {name: own for name, own in times.items() if own.distinct > 1}
     plain = [name for name in times if name_words.is_event_time(name)]
-    plain = plain or [name for name in times if times[name].agrees_with(storage_order)]
+    if not plain and any(own.agrees_with(storage_order) for own in times.values()):
+        plain = list(times)
     if not plain:
         return None
     first = times[max(plain, key=lambda name: times[name].distinct)]
@@ -177,4 +178,4 @@ def _finest(times: Mapping[str, _Clock], storage_order: Floats) -> str | None:
             f"{listed(plain)} each look like the time of the event, but they put the rows in "
             "different orders.\nName the right one with --time, or give --time none."
         )
-    return max(agreeing, key=lambda name: (times[name].distinct, name in plain))
+    return max(agreeing, key=lambda name: times[name].distinct * (1 + (name in plain)))

@@ -127,7 +127,7 @@ class RowKeys:
             raised[Mark.BAD_WEIGHT] = ~F.coalesce(self._weight().between(0, 1e300), F.lit(False))
         if "time" in self.named:
             number, date = self._time()
-            raised[Mark.BAD_TIME] = F.isnan(F.coalesce(number, date, F.lit(float("nan"))))
+            raised[Mark.BAD_TIME] = self._lacks_time()
             raised[Mark.TIME_IS_NUMBER] = number.isNotNull()
             raised[Mark.TIME_IS_DATE] = number.isNull() & date.isNotNull()
         if "split" in self.named:
@@ -153,7 +153,9 @@ class RowKeys:
         value_of = F.array(*(F.lit(_VALUES[spelling]).cast("long") for spelling in Spelling))
         values = [value_of[label.spelling] for label in self.labels]
         split = self._split().cast("long") if "split" in self.named else None
-        return self.strata.encode(values, split)
+        stratum = self.strata.encode(values, split)
+        # A row with no time has no place in the split, and is left out like one with no label.
+        return F.when(self._lacks_time(), 0).otherwise(stratum) if "time" in self.named else stratum
 
     def _split(self) -> Column:
         name = F.lower(F.trim(self.named["split"].column.cast("string")))
@@ -164,6 +166,9 @@ class RowKeys:
 
     def _weight(self) -> Column:
         return as_number(self.named["weight"])
+
+    def _lacks_time(self) -> Column:
+        return F.isnan(F.coalesce(*self._time(), F.lit(float("nan"))))
 
     def _time(self) -> tuple[Column, Column]:
         return time_columns(self.named["time"], self.time_format)

@@ -24,7 +24,7 @@ def assign_roles(keys: SplitKeys, shares: Shares) -> Ints:
     sizes = np.array([shares.fit, shares.score, shares.validation, shares.test])
     if keys.times is not None:
         order = np.lexsort((keys.identities, keys.times))
-        return _cut(order, sizes, keys.identities, keys.times)
+        return _cut(order, _between_times(keys.times[order], sizes), keys.identities, keys.times)
     if keys.groups is not None:
         return _cut(np.argsort(keys.groups), sizes, keys.groups)
     if keys.given is None:
@@ -40,6 +40,22 @@ def assign_folds(identities: Ints, strata: Ints, groups: Ints | None, count: int
     if groups is not None:
         return _cut(np.argsort(groups), np.ones(count), groups)
     return _stratified(identities, strata, np.ones(count))
+
+
+def _between_times(times: Floats, shares: Floats) -> Floats:
+    """Moves each cut to where the time changes, so that a day is not on both sides of it.
+
+    A cut stays if that would take half the rows on either side.
+    """
+    changes, sizes, start = _run_starts(times), shares.astype(float), 0.0
+    for role in range(len(shares)):
+        left = len(times) - start
+        wanted = left * shares[role] / max(shares[role:].sum(), 1e-300)
+        nearest = changes[np.abs(changes - start - wanted).argmin()] - start
+        is_near = 2 * abs(nearest - wanted) < min(wanted, left - wanted)
+        sizes[role] = nearest if is_near else wanted
+        start += sizes[role]
+    return sizes
 
 
 def _stratified(identities: Ints, strata: Ints, sizes: Floats) -> Ints:

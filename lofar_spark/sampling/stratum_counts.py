@@ -1,8 +1,6 @@
 """How many rows each stratum has, and what is wrong with the labels, weights, times or split."""
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 
 import pyarrow as pa
 
@@ -12,6 +10,8 @@ from lofar_spark.runs.sample import SPLIT_NAMES
 from lofar_spark.sampling.keys import Mark, RowKeys
 
 COUNT_KEYS = ["stratum", "spellings", "marks"]
+_TIMELESS_SHARE = 0.01
+"""So many rows may lack a time, and are left out. More have a cause that the user must see."""
 
 _FAULTS = {
     Mark.BAD_WEIGHT: ("weight", "is missing, negative or not a number", ""),
@@ -34,6 +34,7 @@ class StratumCounts:
     strata: dict[int, int]
     unlabelled: dict[str, int]
     times_are_dates: bool
+    timeless_rows: int
 
 
 def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
@@ -62,14 +63,15 @@ def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
                 "negative rows, and needs both.\nCheck the label, and --where if there is one."
             )
 
+    total = sum(cell["count"] for cell in cells)
+    marked = {mark: sum(cell["count"] for cell in cells if cell["marks"] & mark) for mark in Mark}
     for mark, (option, fault, advice) in _FAULTS.items():
-        if faulty := sum(cell["count"] for cell in cells if cell["marks"] & mark):
+        if (faulty := marked[mark]) > (mark == Mark.BAD_TIME) * _TIMELESS_SHARE * total:
             problems.add(
                 f"--{option} {keys.named[option].name!r} {fault} in {faulty:,} rows.\n"
                 f"Mend them, or leave them out with --where.{advice}"
             )
-    marks = Mark(reduce(or_, (cell["marks"] for cell in cells)))
-    if Mark.TIME_IS_DATE | Mark.TIME_IS_NUMBER in marks:
+    if marked[Mark.TIME_IS_DATE] and marked[Mark.TIME_IS_NUMBER]:
         problems.add(f"--time {keys.named['time'].name!r} mixes dates with plain numbers.")
     problems.raise_any()
 
@@ -78,5 +80,5 @@ def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
         if keys.strata.label_part(cell["stratum"]):
             strata[cell["stratum"]] = strata.get(cell["stratum"], 0) + cell["count"]
     return StratumCounts(
-        sum(c["count"] for c in cells), strata, unlabelled, Mark.TIME_IS_DATE in marks
+        total, strata, unlabelled, bool(marked[Mark.TIME_IS_DATE]), marked[Mark.BAD_TIME]
     )

@@ -1,5 +1,7 @@
 """What the audit makes of one column, over many sizes and spellings. It needs no Spark."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -45,6 +47,8 @@ def test_an_outcome_is_a_leak_in_any_shape_and_under_any_name(shape):
         "a noisy copy": np.where(chance < 0.02, 1 - click, click),
         "stars": np.where(click, 4 + (chance < 0.5), 1 + (3 * chance).astype(int)),
         "an ID that only positives have": pa.array(np.arange(log.rows), mask=click * chance < 0.6),
+        "an ID that is 0 unless clicked": np.arange(log.rows) * (click * chance > 0.3),
+        "a page that is none unless clicked": np.where(click * chance > 0.3, log.ids(20), -7),
         "a step before the label": click | (chance < 0.3),
     }
     assert [name for name, own in features.items() if "leak" not in flags(log, own)] == []
@@ -88,6 +92,7 @@ def test_ids_that_were_respelled_are_found_with_their_day(shape, share):
     respelled = {
         "salt": ids + is_late * 10**6,
         "case": [f"{'AD' if late else 'ad'}{n}" for n, late in zip(ids, is_late, strict=True)],
+        "most are unknown": (ids + is_late * 10**6) * (log.ids(10) > 5),
         "two values": np.where(is_late, "IOS", "ios"),
         "lists": [[n, n + 1] for n in ids + is_late * 10**6],
     }
@@ -97,6 +102,25 @@ def test_ids_that_were_respelled_are_found_with_their_day(shape, share):
         assert (doubt.time - START) / DAY == pytest.approx(moment, abs=0.05)
     floats = [f"{n}.0" if late else str(n) for n, late in zip(ids, is_late, strict=True)]
     assert scored(log, floats).result == scored(log, ids).result
+
+
+@pytest.mark.parametrize("share", [0.2, 0.45, 0.63])
+def test_buckets_that_got_a_new_hash_are_found_with_their_day(share):
+    log = Log(100_000, days=14)
+    ids = log.ids(1000, 0.9)
+    rehashed = np.where(log.day >= share * log.days, log.random.permutation(1000)[ids], ids)
+    (doubt,) = scored(log, rehashed).doubts
+    assert doubt.flag == "ids_changed"
+    assert (doubt.time - START) / DAY == pytest.approx(share * log.days, abs=0.2)
+    assert flags(log, ids) == []
+
+
+@pytest.mark.parametrize("days", [7, 14, 30])
+def test_with_dates_alone_ads_of_half_a_day_are_short_lived(days):
+    log = Log(100_000, days)
+    ads, sessions, users = log.living(DAY // 2, 8, 0.8), log.living(400, 1, 0), log.ids(5000, 0.5)
+    log.seconds -= log.seconds % DAY
+    assert [flags(log, own) for own in (ads, sessions, users)] == [["short_lived"], [], []]
 
 
 @SIZES
@@ -127,10 +151,12 @@ def test_amounts_are_told_from_ids(shape):
     log = Log(**shape)
     price, count = log.random.integers(50, 50_000, log.rows), log.random.lognormal(7, 2, log.rows)
     by_popularity = log.with_effect(log.random.zipf(1.2, log.rows) % 5000, 0.5)
+    member = log.random.integers(2**31, size=log.rows)[log.ids(log.rows, 0.3)] * (log.ids(5) > 1)
+    log.logits += 0.7 * (member > 0) - 0.4
     log.logits += price / 25_000 - 1 + 0.3 * (np.log(count) - 7)
     amounts = {"price": price, "I5": count.astype(np.int64)}
     others = {"item": log.columns["item"], "C3": by_popularity, "noise": log.ids(9000)}
-    others |= {"account_id": price, "serial": np.arange(log.rows)}
+    others |= {"account_id": price, "serial": np.arange(log.rows), "member": member}
     found = [name for name, own in (amounts | others).items() if scored(log, own, name).as_amount]
     assert found == list(amounts)
 
@@ -143,6 +169,10 @@ def test_labels_that_arrive_late_are_found_and_cycles_are_not(shape, delay):
     time = first_unripe_time(log.sample(log.clicks() * (arrival < log.days)), "click")
     assert 0.2 < (time - START) / DAY / log.days < 1 - 1.5 * delay
     assert first_unripe_time(log.sample(), "click") is None
+    unlabelled = np.where(log.day > 0.9 * log.days, -1, log.clicks())
+    assert first_unripe_time(log.sample(unlabelled), "click") is None
+    weekend = log.clicks() * ((log.day < log.days * 5 / 7) | (log.random.random(log.rows) < 0.7))
+    assert first_unripe_time(log.sample(weekend), "click") is None
     log.logits -= 0.6 * np.cos(2 * np.pi * (log.day - log.days) / (log.days / 3))
     assert first_unripe_time(log.sample(), "click") is None
 
@@ -154,8 +184,11 @@ def test_an_id_that_settles_the_label_is_found_and_a_strong_one_is_not(shape, is
     users = log.ids(log.rows // 6, 2.0)
     of_user = log.clicks()[: users.max() + 1][users]
     lists = id_lists(pa.array(users))
-    assert label_fixed_by(lists, log.sample(of_user, is_by_time)) == "click"
-    assert label_fixed_by(lists, log.sample(None, is_by_time)) is None
+    assert label_fixed_by("member", lists, log.sample(of_user, is_by_time)) == "click"
+    assert label_fixed_by("member", lists, log.sample(None, is_by_time)) is None
+    seconds = log.ids(90)
+    played = id_lists(pa.array(seconds))
+    assert label_fixed_by("seconds", played, log.sample(seconds >= 45, is_by_time)) is None
 
 
 @SIZES
@@ -168,3 +201,31 @@ def test_rows_that_came_twice_are_found_and_rows_that_are_equal_by_chance_are_no
     repeats = repeated_rows(((name, own[rows]) for name, own in wide.items()), sample)
     assert repeats.share == pytest.approx(share, abs=0.005)
     assert repeated_rows(log.columns.items(), log.sample(is_by_time=False)) is None
+
+
+def test_rows_that_agree_since_one_id_is_strong_are_no_repeats():
+    log = Log(50_000, base=0)
+    columns = {"ad": log.ids(9000, 2.5)}
+    assert repeated_rows(columns.items(), log.sample(is_by_time=False)) is None
+
+
+@pytest.mark.parametrize(("pairs", "differing"), [(20, 0), (20, 1), (0, 0)])
+def test_a_few_twins_in_a_thin_sample_stand_for_many_in_the_source(pairs, differing):
+    log = Log(100_000, base=-5)
+    rows = np.arange(log.rows) % (log.rows - pairs)
+    clicks = log.clicks()[rows]
+    clicks[:differing] ^= 1
+    sample = log.sample(clicks, is_by_time=False)
+    facts = sample.facts.model_copy(update={"usable_rows": 10**8, "cutoffs": {1: 0}})
+    thin = replace(sample, facts=facts)
+    repeats = repeated_rows([("request", rows)], thin)
+    assert (repeats and repeats.share) == (pytest.approx(0.2) if pairs and not differing else None)
+
+
+def test_repeats_are_found_under_an_amount_and_within_a_date():
+    log = Log(20_000, days=1)
+    rows, amounts = np.arange(log.rows) % 15_000, log.random.lognormal(size=log.rows)
+    sample = replace(log.sample(np.ones(log.rows)), values={"click": amounts[rows]})
+    assert repeated_rows([("request", rows)], sample) is None
+    dated = replace(sample, times=np.full(log.rows, float(START)))
+    assert repeated_rows([("request", rows)], dated).share == 0.25

@@ -79,6 +79,16 @@ def test_days_that_came_twice_give_noise_no_gain(planned, tmp_path, has_time, fl
     assert ("repeat another in every input" in ended.out) != has_time
 
 
+def test_a_day_that_came_twice_and_must_be_cut_keeps_its_twins_together(planned, tmp_path):
+    log = Log(9000, seed=4)
+    frame = log.frame(cookie=log.ids(30_000))
+    for name, rows in {"01/a": frame[:8500], "01/b": frame[:8500], "02/a": frame[8500:]}.items():
+        saved(rows, tmp_path / "logs" / f"dt=2026-01-{name}.parquet")
+    ended = planned(tmp_path / "logs")
+    assert ended.run.record["config"]["time"] == "dt"
+    assert sorted(ended.selection["keep"]) == ["item", "site"]
+
+
 def test_a_label_that_belongs_to_the_user_stops_the_run_until_it_is_grouped(planned):
     log = Log(8000)
     member = log.ids(900)

@@ -6,9 +6,10 @@ import pytest
 
 from lofar_spark.columns.fields import Fields
 from lofar_spark.columns.times import time_columns
-from lofar_spark.config.rank import SampleSettings
+from lofar_spark.config.rank import SampleSettings, Shares
 from lofar_spark.errors import InputError
 from lofar_spark.sampling.event_time import find_event_time
+from lofar_spark.sampling.splits import SplitKeys, assign_roles
 from lofar_spark.sources.source import Source
 from tests.dirty_logs import DAY, Log, saved
 
@@ -76,6 +77,24 @@ def test_attributes_named_features_and_durations_are_never_the_time(found):
 def test_two_times_that_disagree_are_named(found):
     with pytest.raises(InputError, match="'ts', 'event_time' each look like the time"):
         found(ts=SECONDS, event_time=SHUFFLED)
+    with pytest.raises(InputError, match="'created_at', 'played_at' each look like the time"):
+        found(created_at=SECONDS, played_at=SHUFFLED)
+    local = SECONDS + LOG.ids(24) * 20_000
+    assert found(local_time=local, event_time=SECONDS).column == "event_time"
+
+
+def test_a_few_rows_with_no_time_are_left_out_and_counted(ranked, tmp_path):
+    times = DATES.astype("datetime64[us]").where(np.arange(LOG.rows) % 200 > 0)
+    run = ranked(saved(LOG.frame(ts=times), tmp_path / "x.parquet"))
+    assert len(run.sample) == LOG.rows - 3
+    assert "cannot be read in 3 rows, which are left out" in " ".join(run.record["warnings"])
+
+
+@pytest.mark.parametrize(("days", "expected"), [(7, [4, 1, 1, 1]), (10, [6, 2, 1, 1])])
+def test_no_date_is_in_both_the_fit_and_the_score_rows(days, expected):
+    rows = np.arange(100 * days)
+    roles = assign_roles(SplitKeys(rows, rows * 0, times=rows // 100), Shares())
+    assert (np.bincount(roles) / 100).tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 from lofar_spark.estimator.aggregate import aggregate
 from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.counts import IdCounts
-from lofar_spark.estimator.id_space import IdSpace
+from lofar_spark.estimator.id_space import IdSpace, scattered
 from lofar_spark.estimator.joint.arrays import (
     ArrayStore,
     ColumnFacts,
@@ -77,12 +77,12 @@ def put_column(
 def _new(lists: Exploded, in_fit: Ints, is_late: Bools) -> Bools:
     """Marks the occurrences of IDs that the `fit` rows lack, which need not be like rare ones.
 
-    Their effect is learned from every other late `fit` row whose ID the earlier ones lack.
+    Their effect is learned from half of the late `fit` rows whose ID the earlier ones lack.
     """
     fit = lists.between(0, len(is_late))
     is_early = np.bincount(fit.codes[~is_late[fit.rows]], minlength=lists.code_count) > 0
     is_new = in_fit[lists.codes] == 0
-    is_new[: len(fit.codes)] = ~is_early[fit.codes] & (fit.rows % 2 == 0)
+    is_new[: len(fit.codes)] = ~is_early[fit.codes] & (scattered(fit.rows.astype(np.int64), 1) == 0)
     return np.asarray(is_new & (lists.codes != PLACEHOLDER_CODE))
 
 
