@@ -89,7 +89,7 @@ class Floor:
 
 @dataclass(frozen=True)
 class Rank:
-    """`lofar rank`, from nothing. `run` names its folder, which stays until its next turn."""
+    """`lofar rank --methods lofar`, from nothing. `run` names a folder that stays for a turn."""
 
     logs: Logs
     sample: int
@@ -110,7 +110,8 @@ class Rank:
                 *(Path(sys.executable).with_name("lofar"), "rank", logs, "--out", work / self.run),
                 *(f"--label={label}" for label in self.labels),
                 *("--exclude", "conversion", "--sample", self.sample, "--master", self.master),
-                *self.options,
+                # The peers implement the paper's method and its random split.
+                *("--methods", "lofar", "--time", "none", *self.options),
             ]
         )
         run = RunFolder.at(work / self.run)

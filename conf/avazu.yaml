@@ -4,7 +4,6 @@
 
 rank:
   out: runs/comparison/avazu
-  methods: [lofar, coverage, joint]
   label: click
   exclude: [id, hour]
 

@@ -15,7 +15,6 @@ rank:
   key: impression_id
   time: event_time
   tables: conf/tables.yaml
-  methods: [lofar, joint]
 
 select:
   max_bytes: 50%

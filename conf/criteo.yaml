@@ -5,7 +5,6 @@
 
 rank:
   out: runs/comparison/criteo
-  methods: [lofar, coverage, joint]
   label: label
   column_names: [
     label, I1, I2, I3, I4, I5, I6, I7, I8, I9, I10, I11, I12, I13,

@@ -16,13 +16,13 @@ rank:
   # features: [user_*, ad_id]    # default: all integer and string columns, and lists of them
   # dense: [age]                 # beside the floats and booleans
   # tables: conf/tables.yaml     # your embedding tables; their features are then the candidates
+  # trust: [query_text]          # features to judge as they are, whatever the audit suspects
 
-  # joint sees copies and pairs, and takes a few times as long. The default is [lofar, coverage].
-  methods: [lofar, coverage, joint]
+  # methods: joint               # or lofar, the paper's method alone, which is a few times as fast
   # base_score: click=p_click    # your model's probabilities; also ranks what to add to it
 
-  # At most one of these. Without any, the split is random and stratified by label.
-  time: event_time
+  # At most one of these. Without any, the time of the event is used if the log plainly has one.
+  # time: event_time             # or none, for a random split
   # group: user_id
   # split: role
 

@@ -4,11 +4,11 @@
 
 rank:
   out: runs/comparison/ml1m
-  methods: [lofar, coverage, joint]
   label: label
   split: split
   sample: all
   features: [user_id, movie_id, timestamp, title, genres, gender, age, occupation, zip]
+  trust: [genres]   # one ID for each combination, as published
 
 # Every ID keeps its own row, as published. That lets the model memorise timestamps.
 prepare:

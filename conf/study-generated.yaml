@@ -6,6 +6,9 @@ demo:
   rows: 300000
   features: 60
 
+rank:
+  time: none
+
 # Small enough to train a few hundred times on one core.
 model:
   dim: 8

@@ -9,6 +9,7 @@ rank:
   sample: all
   # As an ID, a time in seconds is nearly a row's own. The model would only memorise it.
   exclude: [timestamp]
+  trust: [genres]   # one ID for each combination, beside the list
 
 model:
   dim: 8

@@ -8,7 +8,7 @@ demo:
   features: 475
 
 rank:
-  methods: [lofar, coverage, joint]
+  time: none
 
 model:
   pooling: mean

@@ -6,7 +6,7 @@ demo:
   features: 40
 
 rank:
-  methods: [lofar, coverage, joint]
+  time: none
 
 # Small enough to train a few hundred times on one core.
 model:

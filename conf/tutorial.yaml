@@ -3,11 +3,9 @@
 rank:
   input: demo/logs-200000x12-0
   label: click
-  time: event_time          # learn from earlier rows, and judge on later ones
   features: "*"             # without this, only the features of the tables below
   exclude: [conversion]     # not known when the model predicts
   segment: new=is_new_user
-  methods: joint
   tables:                   # or the path of a file; other features get estimated tables
     - {name: user, rows: 50_000_000, dim: 64, features: user_id}
     - {name: visitor, rows: 20_000_000, dim: 64, features: visitor_id}

@@ -13,7 +13,7 @@ from lofar_spark.metrics import Ints
 
 _ZERO, _MINUS, _POINT = b"0-."
 _MISSING = tuple(
-    np.uint64(int.from_bytes(word, "little"))
+    (len(word), np.uint64(int.from_bytes(word, "little")))
     for word in (b"", b"\\N", b"None", b"NULL", b"null", b"nan", b"NaN")
 )
 """How Hive, Python, SQL and pandas print that there is no value. `NA` may be Namibia."""
@@ -57,6 +57,11 @@ def _first_bytes(word: np.uint64, count: int) -> np.uint64:
 
 
 @compiled
+def _is_missing(word: np.uint64, length: int) -> bool:
+    return (length, _first_bytes(word, length)) in _MISSING
+
+
+@compiled
 def _plain_integer(text: NDArray[np.uint8], start: int, end: int) -> tuple[bool, int]:
     if end - start > 2 and text[end - 2] == _POINT and text[end - 1] == _ZERO:
         end -= 2
@@ -80,7 +85,7 @@ def _hash_texts(offsets: Ints, text: NDArray[np.uint8], words: NDArray[np.uint64
     for i in range(len(hashes)):
         at, end = offsets[i], offsets[i + 1]
         is_integer, value = _plain_integer(text, at, end)
-        if is_integer or (end - at <= 4 and _first_bytes(words[at], end - at) in _MISSING):
+        if is_integer or (end - at <= 4 and _is_missing(words[at], end - at)):
             hashes[i] = value if is_integer else PLACEHOLDER
             continue
         state = np.uint64(end - at) * np.uint64(0x9E3779B97F4A7C15)

@@ -10,6 +10,7 @@ from lofar_spark import Run
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.errors import InputError
 from lofar_spark.preparing import job
+from lofar_spark.preparing.encoding import Stage, stages_of
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.mixed_rows import label_column, weight_column
 from lofar_spark.runs.sample import Role
@@ -65,7 +66,8 @@ def test_training_rows_are_the_samples_and_the_background_and_no_held_out_row(
     # Half of the `score` rows rehearse their new ID as an unseen one, which has the last row.
     is_own = np.ravel(rows["serial"].to_pylist()) == np.arange(len(wanted)) + 1
     assert set(np.ravel(rows["serial"].to_pylist())[~is_own]) == {len(wanted) + 1}
-    assert (~is_own).sum() == (sample.roles == Role.SCORE).sum() // 2
+    assert (~is_own).sum() == (stages_of(sample) == Stage.REHEARSAL).sum()
+    assert 0.35 < (~is_own).sum() / (sample.roles == Role.SCORE).sum() < 0.65
     assert rows["click"].to_pylist() == wanted["click"].to_pylist()
     assert [len(tags) for tags in rows["tags"].to_pylist()] == [
         max(len(tags), 1) for tags in wanted["tags"].to_pylist()
@@ -90,7 +92,9 @@ def sorted_and_rare(spark, tmp_path_factory):
     """Logs in the order of their rare label, of which the sample favours the positives."""
     folder, rows = tmp_path_factory.mktemp("rare"), np.arange(40_000)
     table = pa.table({"click": (rows < 800).astype(np.int8), "user": rows % 9_000})
-    return rank_into(folder / "run", in_files(table, folder / "logs", 4), sample=1000)
+    return rank_into(
+        folder / "run", in_files(table, folder / "logs", 4), sample=1000, features="user"
+    )
 
 
 def test_each_shard_is_a_fair_draw_and_weights_undo_the_favoured_positives(sorted_and_rare):

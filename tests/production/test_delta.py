@@ -158,7 +158,7 @@ def test_a_retry_replaces_its_own_history_rows_and_no_others(spark, ranked, logs
     table = spark.table(history)
     assert history_of(table) == {str(run.path): run.scores() for run in (first, second)}
     assert table.count() == 2 * (6 + 2)
-    assert set(table.toPandas()["format_version"]) == {2}
+    assert set(table.toPandas()["format_version"]) == {3}
 
 
 def test_history_refuses_a_table_that_holds_something_else(ranked, logs, delta_table):

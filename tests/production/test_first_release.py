@@ -156,7 +156,7 @@ def test_resuming_keeps_the_sample_the_settings_and_what_was_trained(spark, rele
     rank_into(run.path, released / "logs.parquet", **SETTINGS)
 
     assert run.files()[sample] == files[sample]
-    assert run.record["format_version"] == 2
+    assert run.record["format_version"] == 3
     assert run.record["sample_id"] == before["sample_id"]
     settings = before["config"].keys() - {"out", "history"}
     assert all(run.record["config"][key] == before["config"][key] for key in settings)
@@ -181,7 +181,7 @@ def test_a_new_run_merges_into_its_history_table(spark, released, tmp_path):
 
     rows = spark.read.format("delta").load(history).toPandas().query("method == 'lofar'")
 
-    for version, run in {1: Run(released / "run"), 2: Run(tmp_path / "new")}.items():
+    for version, run in {1: Run(released / "run"), 3: Run(tmp_path / "new")}.items():
         own = rows[rows["format_version"] == version]
         assert dict(zip(own["feature"], own["score"], strict=True)) == run.scores()
 

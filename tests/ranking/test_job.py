@@ -31,7 +31,7 @@ def test_a_run_holds_its_record_and_both_rankings(ranked, logs):
     # All but `tags` are always there, and then the more even spread of IDs comes first.
     assert run.ranking("coverage")["feature"].tolist() == ["noise", "strong", "weak", "tags"]
     record = run.record
-    assert (record["format_version"], record["status"]) == (2, "done")
+    assert (record["format_version"], record["status"]) == (3, "done")
     assert record["columns"]["dense"] == ["price"]
     assert set(record["columns"]["skipped"]) == {"event", "click"}
     assert all(stage["wall_seconds"] > 0 for stage in record["stages"].values())
@@ -99,7 +99,7 @@ def test_a_second_rank_on_a_busy_folder_is_refused_and_harms_nothing(ranked, log
 def test_a_newer_format_is_refused_with_the_way_out(ranked, logs):
     run = ranked(logs)
     file = run.path / "run.json"
-    file.write_text(file.read_text().replace('"format_version": 2', '"format_version": 99'))
+    file.write_text(file.read_text().replace('"format_version": 3', '"format_version": 99'))
     with pytest.raises(InputError, match="Upgrade lofar-spark"):
         ranked(logs, out=run.path)
 

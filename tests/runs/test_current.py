@@ -212,7 +212,7 @@ def test_format_1_results_stay_current_when_run_json_is_written_again(format_1):
 
     results = Results.of(format_1)
 
-    assert results.record.format_version == 2
+    assert results.record.format_version == 3
     assert list(results.rankings.current) == ["coverage", "joint", "lofar"]
     stored = pq.read_table(f"{format_1}/retrains.parquet")
     assert results.retrains.current.select(stored.column_names) == stored

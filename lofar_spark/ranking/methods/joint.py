@@ -60,12 +60,12 @@ class Joint(Method):
             doubts = record.audit.doubts | leaks
             aside = [f for f in scores.results if f in doubts and doubts[f].flag in SPOILING]
             keys = self._search(context, sorted(scores.results.keys() - aside), fingerprint)
-            found = {
-                history: Doubt(flag=Flag.LEAK, label=label)
-                for label, result in read_searches(context.run, keys).items()
-                for history in (own.features[0] for own in result.interactions if own.is_leak)
-                if not is_among(history, record.config.trust)
-            }
+            found: dict[str, Doubt] = {}
+            for label, result in read_searches(context.run, keys).items():
+                # A late history also spoils its matches with other histories, which gain less.
+                for pair in (own.features for own in result.interactions if own.is_leak):
+                    if found.keys().isdisjoint(pair) and not is_among(pair[0], record.config.trust):
+                        found[pair[0]] = Doubt(flag=Flag.LEAK, label=label)
             if not found:
                 break
             leaks |= found
