@@ -126,7 +126,9 @@ def _with_time(source: Source, fields: Fields, config: RankConfig) -> tuple[Rank
         return config.model_copy(update={"time": config.time_column}), Audit(moves_columns=True)
     tables = load_tables(config.tables) if config.tables else ()
     named = [feature for table in tables for feature in table.features]
-    named += [*config.features, *config.dense, *config.exclude, *config.trust, *config.label]
+    # A pattern such as `--features '*'` does not say that a time is a feature.
+    named += [name for name in (*config.features, *config.dense, *config.trust) if "*" not in name]
+    named += [*config.exclude, *config.label]
     named += [own for own in (config.key, config.weight) if isinstance(own, str)]
     found = find_event_time(source, fields, config, lambda name: is_among(name, named))
     audit = Audit(

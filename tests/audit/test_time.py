@@ -114,6 +114,7 @@ def test_a_folder_keeps_the_time_that_it_was_made_with(ranked, tmp_path):
     log = Log(3000)
     for day, rows in log.frame(ts=log.seconds).groupby(log.day.astype(int) // 4):
         saved(rows, tmp_path / "logs" / f"batch={day}" / "0.parquet")
+    assert ranked(tmp_path / "logs", features="*").record["config"]["time"] == "ts"
     run = ranked(tmp_path / "logs")
     assert run.record["columns"]["skipped"]["batch"] == "it only restates the time"
     assert ranked(tmp_path / "logs", out=run.path).counts["scored"] == 0
