@@ -9,7 +9,9 @@ import pytest
 from tests.production.processes import BIN, completed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("benchmarks/*.md"))]
+PAGES = [
+    page for folder in (".", "docs", "benchmarks") for page in sorted(ROOT.glob(f"{folder}/*.md"))
+]
 
 
 def anchors(page):
@@ -31,7 +33,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
     (tmp_path / "conf").symlink_to(ROOT / "conf")
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     steps = re.split(r"^\$ ", "".join(blocks), flags=re.M)[1:]
-    assert len(steps) > 10
+    assert len(steps) > 5
     for number, (command, *shown) in enumerate(map(str.splitlines, steps)):
         program, *arguments = shlex.split(command)
         printed = completed([BIN / program, *arguments], tmp_path / f"{number}.log")

@@ -57,11 +57,12 @@ def test_the_selector_needs_a_budget(frame):
         LoFarSelector(labelCol="click").fit(frame)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/ranking.md"])
-def test_the_python_example_in_the_docs_runs(frame, page, capsys):
+@pytest.mark.parametrize("page", ["README.md", "docs/planning.md", "docs/ranking.md"])
+def test_the_python_example_in_the_docs_runs(frame, page):
     (code,) = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.S
     )
     names = {"df": frame}
     exec(code, names)
-    assert "strong" in (names["pruned"].columns if "pruned" in names else capsys.readouterr().out)
+    assert "strong" in names["kept"]
+    assert "pruned" not in names or "strong" in names["pruned"].columns

@@ -12,7 +12,7 @@ from lofar_spark.runs.searches import JOINT
 _MISCALIBRATION = 1.25
 """Positive rates drift by a tenth from one day to the next, and a model cannot know that."""
 _GAIN_RATIO = 3.0
-"""On public data, a retrain's gain is within a half of what `joint` finds."""
+"""On groceries and KuaiRand, a retrain's gain is within a fifth of what `joint` finds."""
 _SHARE_GAP = 0.25
 
 
