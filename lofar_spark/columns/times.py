@@ -24,6 +24,8 @@ DATE_TEXT = (
 
 _EPOCH_SECONDS = (3e8, 4.2e9)
 """From 1979 to 2103."""
+_SPREADSHEET_1970 = 25_569
+"""A spreadsheet stores a date as its days since 1900."""
 _CALENDAR_DIGITS = {
     8: ("%Y%m%d", "%y%m%d%H"),
     10: ("%Y%m%d%H",),
@@ -109,7 +111,7 @@ def text_format_of(name: str, texts: "pd.Series[str]") -> str | None:
 
 
 def seconds_of(numbers: Floats) -> Floats | None:
-    """Seconds since 1970, if these count from then in some unit, or are digits such as 20260131."""
+    """Seconds since 1970, if these count from then in some unit, or are dates such as 20260131."""
     if not len(numbers) or not np.isfinite(numbers).all():
         return None
     distinct, places = np.unique(numbers, return_inverse=True)
@@ -117,6 +119,8 @@ def seconds_of(numbers: Floats) -> Floats | None:
         if _are_dates(_parsed(distinct[:: len(distinct) // 100 + 1], format)):
             seconds = _parsed(distinct, format)
             return seconds[places] if _are_dates(seconds) else None
+    if _are_dates((distinct[[0, -1]] - _SPREADSHEET_1970) * 86_400):
+        return (numbers - _SPREADSHEET_1970) * 86_400
     units = (unit for unit in (1, 1e3, 1e6, 1e9) if _are_dates(distinct[[0, -1]] / unit))
     return next((numbers / unit for unit in units), None)
 

@@ -39,10 +39,12 @@ def test_every_way_to_store_a_time_is_one_and_the_finest_is_taken(found):
         "dt": DATES.dt.strftime("%Y%m%d").astype(int),
         "hour": DATES.dt.strftime("%y%m%d%H").astype(int),
         "log_date": DATES.dt.strftime("%d.%m.%Y"),
+        "date": SECONDS // DAY + 25_569,
         "week": (LOG.day // 7).astype(int),
     }
     time = found(**coarser, requestTimeMs=SECONDS * 1000, weekday=DATES.dt.weekday)
     assert (time.column, set(time.restating)) == ("requestTimeMs", set(coarser))
+    assert found(date=coarser["date"]).column == "date"
 
 
 @pytest.mark.parametrize(
