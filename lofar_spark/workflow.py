@@ -40,13 +40,14 @@ def plan(config: PlanConfig, ranking: AbstractContextManager[Outcome], can_train
     if config.check and can_train:
         _require_training()
     with ranking as outcome:
-        in_proposal = set(undecided_sentences(outcome.record.audit.doubts))
-        log_warnings(outcome, but=in_proposal)
+        undecided = list(undecided_sentences(outcome.record.audit.doubts))
+        log_warnings(outcome, but=undecided)
         try:
             selection, _ = select_and_export(run, config.select)
         except InputError as error:
             report = write_report(run, config.prices)
-            raise InputError(f"{error}\nThe ranking is stored, and shown in {report}.") from None
+            stored = f"The ranking is stored, and shown in {report}."
+            raise InputError("\n".join([str(error), *undecided, stored])) from None
         if is_due := config.check and not selection.doubts:
             _prepare(config, outcome, selection)
     if is_due and can_train:

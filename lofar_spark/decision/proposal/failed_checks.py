@@ -28,23 +28,25 @@ def why_no_check(
     if gain <= SIGNIFICANT * error or full.ne >= 1:
         return (
             f"{model} does not clearly beat the one with none. Its NE on test rows is "
-            f"{full.ne:.4f}, against {dense.ne:.4f}"
+            f"{full.ne:.4f}, against {dense.ne:.4f}. Retrain on more rows, or with a `model` "
+            "that is like yours"
         )
     positives = label.positives.get("test", 0) or label.rows.get("test", 1)
     allowed = math.log(_MISCALIBRATION) + SIGNIFICANT / math.sqrt(positives)
     if full.calibration and abs(math.log(full.calibration)) > allowed:
         return (
-            f"{model} predicts {full.calibration:.2f} times as many positives as the test rows have"
+            f"{model} predicts {full.calibration:.2f} times as many positives as the test rows "
+            "have. If the rate changed, choose a steady span of time with --where"
         )
     if (found := _disagreeing_gain(evidence, label.name, gain, error)) is not None:
         gains = format_gain(gain, error), format_gain(found)
-        return f"{model} gains {gains[0]}, where the ranking found {gains[1]}"
+        return f"{model} gains {gains[0]}, where the ranking found {gains[1]}. Trust neither yet"
     if estimate is not None and plan.test and plan.test.retained is not None:
         margin = _SHARE_GAP + SIGNIFICANT * (plan.test.retained_error or 0)
         if plan.test.retained < estimate - margin:
             return (
                 f"the plan keeps {format_share(plan.test.retained)} of the gain, where the ranking "
-                f"expected {format_share(estimate)}"
+                f"expected {format_share(estimate)}. Do not apply it, but give it more bytes"
             )
     return None
 

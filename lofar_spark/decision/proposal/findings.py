@@ -12,7 +12,7 @@ from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.record import Doubt, RunRecord
 
 _NAMED = 4
-_TRUST = "If not, list it in rank.trust."
+_TRUST = "list it under rank.trust in the --config file"
 
 
 def how_it_was_read(record: RunRecord) -> Iterator[str]:
@@ -64,10 +64,10 @@ def cause_of(name: str, doubt: Doubt) -> str:
             label = f"the label {doubt.label!r}" if doubt.label else "the label"
             return (
                 f"may leak {label}. If it is known only after the outcome, take it out of your "
-                f"model and name it in --exclude. {_TRUST}"
+                f"model and name it in --exclude. If it is known in time, {_TRUST}."
             )
         case Flag.MISREAD:
-            return f"{_misreading(name, doubt.settings)} {_TRUST}"
+            return f"{_misreading(name, doubt.settings)} If it was read rightly, {_TRUST}."
         case Flag.IDS_CHANGED:
             return f"had its IDs replaced{when}, as by a new spelling or a new salt.{fair}"
         case Flag.COVERAGE_SHIFT:
@@ -76,8 +76,7 @@ def cause_of(name: str, doubt: Doubt) -> str:
         case Flag.SHORT_LIVED:
             return (
                 "has IDs that come and go, so a model that learns each hour would gain far more "
-                "from it than this run can measure. If yours is seldom retrained, list it in "
-                "rank.trust."
+                f"from it than this run can measure. If yours is seldom retrained, {_TRUST}."
             )
         case Flag.UNSEEN_IDS:
             return (
@@ -86,8 +85,8 @@ def cause_of(name: str, doubt: Doubt) -> str:
             )
         case _:
             return (
-                "predicts more by the size of its weights than by its IDs. If its keys name "
-                "numbers, and not IDs, say `values: features` for it in rank.columns."
+                "predicts more by the size of its weights than by its IDs. If it is a map of "
+                "numeric inputs, as {price: 3.2} is, say `values: features` for it in rank.columns."
             )
 
 

@@ -63,14 +63,14 @@ def check(selection: Selection, evidence: Evidence) -> Check:
         blind |= dict.fromkeys(too_rare := unlearned(evidence, retrained))
         unmatched |= dict.fromkeys(unseen := unseen_matches(evidence, cut, name))
         start = f"Checked by a retrain for {name!r}"
+        if leaks := sorted(set(selection.keep).intersection(evidence.record.leaks)):
+            start += f", without {listed(leaks)}, which may leak and which the plan still holds"
         estimate = selection.labels[name].score_kept if name in selection.labels else None
         is_gain = evidence.scores(selection.method).provenance.interaction_aware
         if cause := why_no_check(evidence, label, retrained, estimate if is_gain else None):
             unchecked.append(name)
-            failures.append(
-                f"The choice is inconclusive: the retrain for {name!r} is no check, since {cause}."
-            )
-            start = f"For {name!r}, a retrain that is no check gave"
+            failures.append(f"The choice is inconclusive: in the retrain for {name!r}, {cause}.")
+            start = f"For {name!r}, the retrain that failed as a check gave"
         elif unlike or too_rare or unseen:
             unchecked.append(name)
             how = "on too few rows" if too_rare else "with no input for a match"
