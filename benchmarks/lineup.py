@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from benchmarks.contenders import Contender, Floor, Logs, Peer, Rank
+from lofar_spark.scan.spark_reader import SCAN_WIDTH
 from lofar_spark.sources.generated import LABELS
-from lofar_spark.store.spark_reader import SCAN_WIDTH
 
 SCALE = 10
 

@@ -13,7 +13,6 @@ import numpy as np
 import typer
 
 from benchmarks.study_tables import BestFeature, study_tables
-from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.config.file import load_section, read_yaml
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.config.rank import DemoConfig, RankConfig
@@ -29,7 +28,7 @@ from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.sample import Role, read_sample
 from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.targets import rows_and_targets
-from lofar_spark.store.columns import Read, Unit
+from lofar_spark.store.column import Read, Unit
 from lofar_spark.store.reopening import reopened
 from lofar_training.choices import Choice, choices
 from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
@@ -115,13 +114,15 @@ def _best_single_features(shards: Shards) -> dict[str, BestFeature]:
         sample = read_sample(sample_file)
         role_for = np.array([Role.FIT, Role.FIT, Role.VALIDATION, Role.SCORE])
         rows, targets = rows_and_targets(replace(sample, roles=role_for[sample.roles]))
-        lists = id_lists(read(unit[0]), config.format_of(unit[0]))
+        lists = read(unit[0]).lists
         scored = score_feature(lists, rows, targets, config)
         return {label: result.quality.ne for label, result in scored.labels.items()}
 
     if len(parts.read(keys)) < len(keys):
         with reopened(run, None) as store:
-            results = store.map(test_ne, [(feature,) for feature in shards.features])
+            results = store.map(
+                "Testing each feature", test_ne, [(feature,) for feature in shards.features]
+            )
         for key, label in zip(keys, labels, strict=True):
             ne, feature = min(zip((r[label] for r in results), shards.features, strict=True))
             parts.write(key, BestFeature(feature=feature, ne=ne))

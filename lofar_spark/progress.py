@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import Event, Thread
 
 from rich.console import Console
@@ -73,22 +73,15 @@ def steps(title: str, total: int, may_end_early: bool = False) -> Iterator[Advan
 
 
 @contextmanager
-def watched(
-    title: str, notes: Mapping[str, str], stored: Callable[[], Container[str]]
-) -> Iterator[None]:
-    """Shows how many of the keys in `notes` are `stored`. That needs no listener in Spark."""
+def watched(title: str, total: int, done: Callable[[], int]) -> Iterator[None]:
+    """Shows how far work has come that cannot report that itself, by asking now and then."""
     is_over = Event()
 
     def watch(advance: Advance) -> None:
-        seen: set[str] = set()
         while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-            with suppress(OSError):
-                found = stored()
-                if new := [key for key in notes if key in found and key not in seen]:
-                    seen.update(new)
-                    advance(len(seen), notes[new[-1]])
+            advance(done(), "")
 
-    with steps(title, len(notes)) as advance:
+    with steps(title, total) as advance:
         watcher = Thread(target=watch, args=(advance,), daemon=True)
         watcher.start()
         try:
@@ -96,7 +89,7 @@ def watched(
         finally:
             is_over.set()
             watcher.join()
-        advance(len(notes), "")
+        advance(total, "")
 
 
 class _LogLines:

@@ -102,3 +102,23 @@ def _hash_halves(low: Ints, high: Ints) -> Ints:
     for i in range(len(low)):
         hashes[i] = np.int64(_mix(_mix(np.uint64(1), np.uint64(high[i])), np.uint64(low[i])))
     return hashes
+
+
+@compiled
+def spark_xxhash64(values: Ints, seed: int) -> Ints:
+    """What Spark's `xxhash64` gives when a long follows arguments whose hash is `seed`."""
+    p1, p2 = np.uint64(0x9E3779B185EBCA87), np.uint64(0xC2B2AE3D27D4EB4F)
+    p3, p4 = np.uint64(0x165667B19E3779F9), np.uint64(0x85EBCA77C2B2AE63)
+    start = np.uint64(seed) + np.uint64(0x27D4EB2F165667C5) + np.uint64(8)
+    hashes = np.empty(len(values), np.int64)
+    for at in range(len(values)):
+        state = _rotated(start ^ _rotated(np.uint64(values[at]) * p2, 31) * p1, 27) * p1 + p4
+        state = (state ^ state >> np.uint64(33)) * p2
+        state = (state ^ state >> np.uint64(29)) * p3
+        hashes[at] = np.int64(state ^ state >> np.uint64(32))
+    return hashes
+
+
+@compiled
+def _rotated(word: np.uint64, bits: int) -> np.uint64:
+    return word << np.uint64(bits) | word >> np.uint64(64 - bits)

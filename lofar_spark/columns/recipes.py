@@ -15,6 +15,9 @@ from lofar_spark.errors import InputError
 from lofar_spark.sources.arrow_types import common_type
 from lofar_spark.sources.parquet_files import FieldPath
 
+MAP_KEYS = "\1keys"
+"""Ends the path of a map's keys. In Parquet they are a column of their own, and quick to read."""
+
 
 @dataclass(frozen=True)
 class Recipe:

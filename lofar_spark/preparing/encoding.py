@@ -76,9 +76,12 @@ class Vocabulary:
         earlier = np.append(0, self.counts)[rows] - counts
         return ids.compress((rows != RARE_ROW) & (earlier < min_count))
 
-    def encode(self, lists: CodedLists, rows: Ints, stages: Ints, newcomers: Ints) -> pa.Array:
-        """These rows' lists of embedding rows. `stages` has the `Stage` of each."""
-        own, exploded = self._rows_of(lists.ids), lists.explode(rows)
+    def encode(self, lists: CodedLists, stages: Ints, newcomers: Ints) -> pa.Array:
+        """The lists of embedding rows. `stages` has the `Stage` of each row."""
+        own, exploded = (
+            self._rows_of(lists.ids),
+            lists.explode(np.arange(len(stages), dtype=np.int32)),
+        )
         is_rare = own == RARE_ROW
         is_new = is_rare | np.isin(lists.ids, newcomers)
         by_stage = np.stack([own, *(np.where(x, self.unseen_row, own) for x in (is_new, is_rare))])
@@ -112,8 +115,8 @@ def usual_weight(lists: IdLists, rows: Ints) -> float:
     return float(np.nanmedian(peaks)) if np.isfinite(peaks).any() else 1.0
 
 
-def input_weights(lists: IdLists, usual: float, shards: Sequence[Ints]) -> list[pa.Array]:
-    """For each shard's rows, the weights by which a network multiplies their IDs' vectors.
+def input_weights(lists: IdLists, usual: float) -> pa.Array:
+    """The weights by which a network multiplies the IDs' vectors.
 
     They keep their ratios within a row. The largest is 1 where it has the `usual` size, and
     otherwise grows with its logarithm, since counts and times have heavy tails.
@@ -123,7 +126,8 @@ def input_weights(lists: IdLists, usual: float, shards: Sequence[Ints]) -> list[
         weights = weights * np.repeat(np.log2(1 + lists.peaks / usual), np.diff(lists.offsets))
     codes = np.zeros(len(weights), np.int32)
     coded = CodedLists(lists.offsets, codes, lists.ids, weights.astype(np.float32))
-    return [pa.ListArray.from_arrays(e.offsets, e.weights) for e in map(coded.explode, shards)]
+    exploded = coded.explode(np.arange(len(lists.offsets) - 1, dtype=np.int32))
+    return pa.ListArray.from_arrays(exploded.offsets, exploded.weights)
 
 
 def distinct_ids(features: Sequence[CodedLists], rows: Ints) -> int:

@@ -1,8 +1,9 @@
 """What a worker does with one table's features, or one dense column, for `lofar prepare`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,7 @@ from lofar_spark.columns.id_lists import dense_values, id_lists
 from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.id_space import IdSpace
-from lofar_spark.estimator.lists import CodedLists, IdLists, encode
-from lofar_spark.metrics import Floats, Ints
+from lofar_spark.metrics import Ints
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import (
     ROW_LISTS,
@@ -26,7 +26,6 @@ from lofar_spark.preparing.encoding import (
     stages_of,
     usual_weight,
 )
-from lofar_spark.preparing.row_choice import STAGE
 from lofar_spark.runs.column_files import read_shard, write_column
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.keys import ColumnKeys
@@ -42,23 +41,39 @@ from lofar_spark.runs.shards import (
     vocabulary_file,
     weights_key,
 )
+from lofar_spark.scan.batches import Batch
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location
-from lofar_spark.store.columns import Read, Unit
-from lofar_spark.store.pieces import Batch, Failure
+from lofar_spark.store.column import Column, Read, Unit
 
 _VOCABULARY_BYTES, _VALUE_BYTES = 16, 4
 
 
-class _BadColumnError(InputError):
-    """Fails one unit, and lets the others be written."""
+Output = tuple[str, pa.DataType]
+"""The key and the type of a column of the shards."""
+Encode = Callable[[Read, Ints], list[pa.Array]]
+"""Gives a unit's outputs for some rows, from their columns and their `Stage`."""
+
+
+class Encoding(Protocol):
+    """How some units of the source's columns become columns of the shards."""
+
+    @property
+    def key(self) -> Callable[[Unit], str]: ...
+
+    def outputs(self, unit: Unit) -> list[Output]: ...
+
+    def sizes(self, units: Sequence[Unit]) -> Iterator[tuple[float, float]]:
+        """For each unit, the bytes that its encoder holds, and those that it makes of a row."""
+
+    def encoder(self, unit: Unit) -> Encode: ...
 
 
 @dataclass(frozen=True)
 class EncodingTask:
     """Runs on executors. It writes a unit's columns, then the record that says they are whole.
 
-    With `has_mixed_rows`, vocabularies are the stored ones, which count all the training rows.
+    With `has_added_rows`, vocabularies are the stored ones, which count all the training rows.
     Earlier releases stored no others, so a lost one counts only if a plan `needs_vocabularies`.
     """
 
@@ -70,7 +85,7 @@ class EncodingTask:
     weighted: frozenset[str]
     settings: ColumnSettings
     min_count: int
-    has_mixed_rows: bool = False
+    has_added_rows: bool = False
     needs_vocabularies: bool = False
 
     @property
@@ -93,7 +108,7 @@ class EncodingTask:
         for unit, own in files.items():
             if self.needs_vocabularies and unit[0] not in self.dense:
                 own.append((self.vocabulary_file(unit), VOCABULARY_BATCHES))
-            if self.has_mixed_rows and unit[0] not in self.dense:
+            if self.has_added_rows and unit[0] not in self.dense:
                 own.append((self._newcomers_file(unit), 1))
         broken = damage.broken(files)
         return [unit for unit in units if unit not in files or unit in broken]
@@ -101,29 +116,29 @@ class EncodingTask:
     def vocabulary_file(self, unit: Unit) -> Location:
         return vocabulary_file(self.run, self.key(unit))
 
-    def raw_lists(self, name: str, read: Read) -> IdLists:
-        with _naming(name):
-            return id_lists(read(name), self.settings.format_of(name))
-
-    def lists(self, name: str, read: Read) -> CodedLists:
-        return encode(self.raw_lists(name, read))
-
-    def numbers(self, name: str, read: Read) -> Floats:
-        with _naming(name):
-            return dense_values(read(name))
-
     def __call__(self, unit: Unit, read: Read) -> str | None:
         """Returns what is wrong with the unit's values, if anything is."""
         try:
+            read = _named(cache(read))
             if unit[0] in self.dense:
                 self._write_dense(unit[0], read)
             else:
                 self._write_table(unit, read)
-        except _BadColumnError as error:
+        except InputChangedError:
+            raise
+        except InputError as error:
             return str(error)
         return None
 
-    def outputs(self, unit: Unit) -> list[tuple[str, pa.DataType]]:
+    def write(self, outputs: Sequence[Output], encode: Encode, read: Read) -> None:
+        """Writes the sample's shards of these outputs."""
+        file, count = column_file(self.run, self.order.key), self.order.count
+        shards = [read_shard(file, number) for number in range(count)]
+        columns = encode(read, stages_of(self.sample.load()))
+        for (key, kind), values in zip(outputs, columns, strict=True):
+            write_column(column_file(self.run, key), kind, map(values.take, shards))
+
+    def outputs(self, unit: Unit) -> list[Output]:
         kind = pa.float32() if unit[0] in self.dense else ROW_LISTS
         weights = (weights_key(self.key(unit), name) for name in unit if name in self.weighted)
         columns = [(column_key(self.key(unit), name), kind) for name in unit]
@@ -139,114 +154,89 @@ class EncodingTask:
                 _VALUE_BYTES * (len(unit) + ids) * len(self.outputs(unit)) / len(unit),
             )
 
-    def encoder(self, unit: Unit) -> Callable[[Read], list[pa.Array]]:
+    def encoder(self, unit: Unit) -> Encode:
         if unit[0] in self.dense:
-            (column,) = self.dense_columns.read([self.key(unit)]).values()
-            return lambda read: [pa.array(scaled(self.numbers(column.name, read), column.scaling))]
-        vocabulary = Vocabulary.read(self.vocabulary_file(unit))
-        (table,) = self.tables.read([self.key(unit)]).values()
+            return _scaling(*self.dense_columns.read([self.key(unit)]).values())
         newcomers = read_shard(self._newcomers_file(unit), 0).to_numpy()
-
-        def encoded(read: Read) -> list[pa.Array]:
-            raw = {name: self.raw_lists(name, read) for name in unit}
-            rows = [np.arange(len(raw[unit[0]].offsets) - 1, dtype=np.int32)]
-            stages = read(STAGE).to_numpy()
-            ids = [vocabulary.encode(own.coded, rows[0], stages, newcomers) for own in raw.values()]
-            return ids + [
-                input_weights(raw[n], usual, rows)[0] for n, usual in table.weighted.items()
-            ]
-
-        return encoded
-
-    def _file(self, unit: Unit, name: str) -> Location:
-        return column_file(self.run, column_key(self.key(unit), name))
+        (table,) = self.tables.read([self.key(unit)]).values()
+        return _lookup(table, Vocabulary.read(self.vocabulary_file(unit)), newcomers)
 
     def _newcomers_file(self, unit: Unit) -> Location:
         return vocabulary_file(self.run, part_key(self.key(unit), "newcomers"))
 
     def _write_table(self, unit: Unit, read: Read) -> None:
-        sample, features = self.sample.load(), [self.lists(name, read) for name in unit]
-        if self.has_mixed_rows:
+        sample, features = self.sample.load(), {name: read(name).lists.coded for name in unit}
+        train, coded = Split.TRAIN.rows(sample), list(features.values())
+        if self.has_added_rows:
             vocabulary = Vocabulary.read(self.vocabulary_file(unit))
         else:
-            vocabulary = Vocabulary.of(features, Split.TRAIN.rows(sample), self.min_count)
+            vocabulary = Vocabulary.of(coded, train, self.min_count)
             vocabulary.write(self.vocabulary_file(unit))
-        shards = shard_rows(self.run, self.order)
-        stages = stages_of(sample)
-        newcomers = vocabulary.newcomers(features, sample.rows(Role.SCORE), self.min_count)
+        newcomers = vocabulary.newcomers(coded, sample.rows(Role.SCORE), self.min_count)
         write_column(self._newcomers_file(unit), pa.int64(), [pa.array(newcomers)])
-        for name, lists in zip(unit, features, strict=True):
-            encoded = (vocabulary.encode(lists, rows, stages[rows], newcomers) for rows in shards)
-            write_column(self._file(unit, name), ROW_LISTS, encoded)
-        train, weighted = Split.TRAIN.rows(sample), {}
-        for name in filter(self.weighted.__contains__, unit):
-            raw = self.raw_lists(name, read)
-            weighted[name] = usual_weight(raw, train)
-            file = column_file(self.run, weights_key(self.key(unit), name))
-            write_column(file, WEIGHT_LISTS, input_weights(raw, weighted[name], shards))
         table = EncodedTable(
-            weighted=weighted,
-            spaces={
-                name: IdSpace.of(lists.ids, lists.explode(train).codes, len(train))
-                for name, lists in zip(unit, features, strict=True)
-            },
             key=self.key(unit),
             features=unit,
             rows=vocabulary.unseen_row + 1,
             unseen_row=vocabulary.unseen_row,
-            vocabulary=distinct_ids(features, sample.rows(Role.FIT)),
-            ids_in_a_row=sum(len(lists.codes) for lists in features) / len(sample),
+            vocabulary=distinct_ids(coded, sample.rows(Role.FIT)),
+            ids_in_a_row=sum(len(lists.codes) for lists in coded) / len(sample),
+            weighted={n: usual_weight(read(n).lists, train) for n in unit if n in self.weighted},
+            spaces={
+                name: IdSpace.of(lists.ids, lists.explode(train).codes, len(train))
+                for name, lists in features.items()
+            },
             seen={
                 name: vocabulary.count_shares(lists, Split.VALIDATION.rows(sample))
-                for name, lists in zip(unit, features, strict=True)
+                for name, lists in features.items()
             },
         )
+        self.write(self.outputs(unit), _lookup(table, vocabulary, newcomers), read)
         self.tables.write(table.key, table)
 
     def _write_dense(self, name: str, read: Read) -> None:
-        sample = self.sample.load()
-        values = self.numbers(name, read)
-        train = Split.TRAIN.rows(sample)
-        scaling = scaling_of(values[train])
-        inputs = scaled(values, scaling)
-        shards = (pa.array(inputs[rows]) for rows in shard_rows(self.run, self.order))
-        write_column(self._file((name,), name), pa.float32(), shards)
-
-        column = EncodedDense(
-            key=self.key((name,)),
-            name=name,
-            scaling=scaling,
-            has_missing=bool(np.isnan(inputs[train]).any()),
-        )
-        self.dense_columns.write(column.key, column)
+        values = read(name).numbers[Split.TRAIN.rows(self.sample.load())]
+        has_missing = not np.isfinite(values).all()
+        key, scaling = self.key((name,)), scaling_of(values)
+        column = EncodedDense(key=key, name=name, scaling=scaling, has_missing=has_missing)
+        self.write(self.outputs((name,)), _scaling(column), read)
+        self.dense_columns.write(key, column)
 
 
-def column_in(batch: Batch) -> Read:
+def _scaling(column: EncodedDense) -> Encode:
+    return lambda read, _: [pa.array(scaled(read(column.name).numbers, column.scaling))]
+
+
+def _lookup(table: EncodedTable, vocabulary: Vocabulary, newcomers: Ints) -> Encode:
+    def encode(read: Read, stages: Ints) -> list[pa.Array]:
+        lists = {name: read(name).lists for name in table.features}
+        rows = [vocabulary.encode(own.coded, stages, newcomers) for own in lists.values()]
+        return rows + [input_weights(lists[n], usual) for n, usual in table.weighted.items()]
+
+    return encode
+
+
+def columns_of(batch: Batch, task: EncodingTask) -> Read:
     """Reads from a batch of a scan as a task reads from the store."""
 
-    def read(name: str) -> pa.ChunkedArray:
-        if name == STAGE:
-            return batch.rows[STAGE]
-        if isinstance(column := batch.columns[name], Failure):
-            raise InputError(column.message)
-        return column
+    def read(name: str) -> Column:
+        if name in task.dense:
+            return Column({"numbers": dense_values(batch.column(name))})
+        return Column.of_lists(id_lists(batch.column(name), task.settings.format_of(name)))
 
-    return read
+    return _named(read)
 
 
-def shard_rows(run: RunFolder, order: RowOrder) -> list[Ints]:
-    file = column_file(run, order.key)
-    return [read_shard(file, n).to_numpy() for numbers in order.shards.values() for n in numbers]
+def _named(read: Read) -> Read:
+    def named(name: str) -> Column:
+        try:
+            return read(name)
+        except InputChangedError:
+            raise
+        except InputError as error:
+            raise InputError(
+                f"column {name!r} cannot be prepared: {error}\n"
+                "To go on without it, run lofar rank again with --exclude."
+            ) from None
 
-
-@contextmanager
-def _naming(column: str) -> Iterator[None]:
-    try:
-        yield
-    except InputChangedError:
-        raise
-    except InputError as error:
-        raise _BadColumnError(
-            f"column {column!r} cannot be prepared: {error}\n"
-            "To go on without it, run lofar rank again with --exclude."
-        ) from None
+    return named

@@ -10,12 +10,11 @@ import pyarrow as pa
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.errors import Problems
 from lofar_spark.metrics import Ints
+from lofar_spark.preparing.added_rows import AddedRows, added_key
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import ENCODING_VERSION
 from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.preparing.match_task import MatchTask, matched_pairs
-from lofar_spark.preparing.mixing import Mixing, mixing_key
-from lofar_spark.progress import log
 from lofar_spark.runs.column_files import is_whole, write_column
 from lofar_spark.runs.current import Results, current_rankings
 from lofar_spark.runs.fingerprints import vocabulary_groups
@@ -30,9 +29,10 @@ from lofar_spark.runs.shards import (
     column_file,
     rows_key,
 )
-from lofar_spark.store.columns import ColumnStore, Task, Unit
+from lofar_spark.store.column import Unit
 from lofar_spark.store.reopening import reopened
 from lofar_spark.store.snapshot import Snapshot
+from lofar_spark.store.store import Store, Task
 
 
 def prepare(config: PrepareConfig) -> Manifest:
@@ -40,7 +40,7 @@ def prepare(config: PrepareConfig) -> Manifest:
     return write_shards(config, reopened(run, config.master, needs_source=bool(config.rows)))
 
 
-def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnStore]) -> Manifest:
+def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Store]) -> Manifest:
     """Encodes the columns that are missing or damaged. Spark starts only once it is needed."""
     run = RunFolder.at(config.run)
     record = run.read_record()
@@ -49,7 +49,7 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
         order = _write_order(run, record, config.shard_rows)
         sample = SampleRef(run.sample_file(record.sample_id))
         key = (
-            mixing_key(record, sample.load(), config.rows, config.shard_rows)
+            added_key(record, sample.load(), config.rows, config.shard_rows)
             if config.rows
             else None
         )
@@ -65,13 +65,13 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
             weighted=frozenset(record.columns.weighted),
             settings=record.config,
             min_count=config.min_count,
-            has_mixed_rows=key is not None,
+            has_added_rows=key is not None,
             needs_vocabularies=bool(selection and selection.shrink),
         )
-        mixing = None
+        added = None
         if key and config.rows:
-            mixing = Mixing(key, config.rows, config.shard_rows, record, task, store, damage)
-        manifest = _encode(task, record, store, damage, mixing)
+            added = AddedRows(key, config.rows, config.shard_rows, task, store, damage)
+        manifest = _encode(task, record, store, damage, added)
         manifest.write(run)
     return manifest
 
@@ -79,16 +79,16 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[ColumnSt
 def _encode(
     task: EncodingTask,
     record: RunRecord,
-    store: Callable[[], ColumnStore],
+    store: Callable[[], Store],
     damage: DamageCheck,
-    mixing: Mixing | None,
+    added: AddedRows | None,
 ) -> Manifest:
     """The sampled rows come first, since they decide the scalings and which pairs are matched."""
     groups, dense = vocabulary_groups(record), list(zip(sorted(record.columns.dense)))
     units, rankings = [*groups, *dense], current_rankings(task.run, record)
-    missing, unmixed = task.missing(units, damage), mixing.missing(task, units) if mixing else []
-    if mixing:
-        mixing.write_vocabularies([*missing, *unmixed])
+    missing, not_added = task.missing(units, damage), added.missing(task, units) if added else []
+    if added:
+        added.write_vocabularies({*missing, *not_added})
     _encode_sample(task, missing, store)
 
     columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
@@ -97,21 +97,20 @@ def _encode(
     _encode_sample(matches, matches.missing(pairs, damage), store)
 
     more: dict[str, object] = {"matches": tuple(map(matches.record, pairs))}
-    if mixing:
-        more["mixed"] = mixed = mixing.write_labels()
-        mixing.write_columns(mixed, task, unmixed)
-        mixing.write_columns(mixed, matches, mixing.missing(matches, pairs))
-        more["layouts"] = mixing.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
+    if added:
+        more["mixed"] = mixed = added.write_labels()
+        added.write_columns(mixed, task, not_added)
+        added.write_columns(mixed, matches, added.missing(matches, pairs))
+        more["layouts"] = added.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
     return Manifest.of(record, task.order, tables, columns).model_copy(update=more)
 
 
 def _encode_sample(
-    task: Task[str | None], units: Sequence[Unit], store: Callable[[], ColumnStore]
+    task: Task[str | None], units: Sequence[Unit], store: Callable[[], Store]
 ) -> None:
     if units:
-        log.info("Encoding %d columns", sum(map(len, units)))
         problems = Problems()
-        for problem in filter(None, store().map(task, units)):
+        for problem in filter(None, store().map("Encoding the sampled rows", task, units)):
             problems.add(problem)
         problems.raise_any()
 

@@ -1,6 +1,6 @@
 """Chooses the pairs of features whose matches a network is shown, and stores those as columns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,13 +10,12 @@ from lofar_spark.estimator.id_space import likely_candidates
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.estimator.matches import match_cells
 from lofar_spark.preparing.damage import DamageCheck
-from lofar_spark.preparing.encoding_task import EncodingTask, shard_rows
-from lofar_spark.runs.column_files import write_column
+from lofar_spark.preparing.encoding_task import Encode, EncodingTask, Output
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.shards import EncodedMatch, EncodedTable, column_file
-from lofar_spark.store.columns import Read, Unit
+from lofar_spark.store.column import Read, Unit
 
 MAX_UNCONFIRMED_MATCHES = 200
 
@@ -61,18 +60,13 @@ class MatchTask:
         return sorted(damage.broken({u: [(column_file(run, self.key(u)), shards)] for u in units}))
 
     def __call__(self, unit: Unit, read: Read) -> None:
-        run, cells = self.columns.run, self._cells(unit, read)
-        shards = (cells.take(rows) for rows in shard_rows(run, self.columns.order))
-        write_column(column_file(run, self.key(unit)), pa.int8(), shards)
+        self.columns.write(self.outputs(unit), self.encoder(unit), read)
 
-    def outputs(self, unit: Unit) -> list[tuple[str, pa.DataType]]:
+    def outputs(self, unit: Unit) -> list[Output]:
         return [(self.key(unit), pa.int8())]
 
     def sizes(self, units: Sequence[Unit]) -> Iterator[tuple[float, float]]:
         return ((0, 1) for _ in units)
 
-    def encoder(self, unit: Unit) -> Callable[[Read], list[pa.Array]]:
-        return lambda read: [self._cells(unit, read)]
-
-    def _cells(self, unit: Unit, read: Read) -> pa.Array:
-        return pa.array(match_cells(*(self.columns.raw_lists(name, read) for name in unit)))
+    def encoder(self, unit: Unit) -> Encode:
+        return lambda read, _: [pa.array(match_cells(*(read(name).lists for name in unit)))]

@@ -1,78 +1,82 @@
-"""Which rows of the source are trained on, with what weight, and where the shuffle puts them."""
+"""Which background rows are trained on, with what weight, and where the shuffle puts them."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import pyarrow as pa
 
-from lofar_spark.metrics import Floats, Ints
-from lofar_spark.preparing.encoding import Stage, stages_of
-from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.sample import UNLABELLED, Role, Sample, SampleRef
-from lofar_spark.sampling.background import class_column, fractions_of, labels_of
+from lofar_spark.metrics import Bools, Floats, Ints
+from lofar_spark.runs.arrays import Arrays
+from lofar_spark.runs.sample import UNLABELLED, Sample
+from lofar_spark.runs.shards import Split, largest_weight
+from lofar_spark.sampling.background import (
+    BackgroundRule,
+    Hashes,
+    class_column,
+    fractions_of,
+    labels_of,
+)
 from lofar_spark.sampling.strata import Strata
+from lofar_spark.scan.batches import ROW, taken
 
-NOT_SAMPLED = -1
-ORDER, WEIGHT, STAGE = "order", "weight", "__lofar_stage"
-
-
-def label_field(index: int) -> str:
-    return f"label{index}"
+ORDER, WEIGHT = "order", "weight"
 
 
-def trials_field(index: int) -> str:
-    return f"trials{index}"
+def label_key(label: str) -> str:
+    return f"label:{label}"
+
+
+def trials_key(label: str) -> str:
+    return f"trials:{label}"
 
 
 @dataclass(frozen=True)
 class RowChoice:
-    """Takes the sample's training rows, and a Bernoulli `share` of the background rows.
+    """Takes a Bernoulli `share` of the background rows, by the key `hashed`.
 
     Whole files would be cheaper to take, but are no fair draw from a source that is sorted.
     """
 
-    sample: SampleRef
-    labels: tuple[str, ...]
+    rule: BackgroundRule
+    hashed: str
     seed: int
     share: float
 
-    def file_hash(self, name: str) -> int:
-        """A row's hash is this plus its position in the file."""
-        return int(part_key(self.seed, name)[:15], 16)
-
-    def chosen(self, classes: pa.Table, places: Ints, hashes: Ints) -> tuple[Ints, pa.Table]:
-        """The indexes of the chosen rows, and their `ORDER`, `WEIGHT`, `STAGE` and labels.
-
-        `classes` come from `BackgroundRule`, and `places` say where each row is in the sample.
-        """
-        sample = self.sample.load()
-        labels = [labels_of(classes[class_column(label)].to_numpy()) for label in self.labels]
-        draws = _mixed(hashes.astype(np.uint64) + np.uint64(self.seed))
-        is_chosen = np.logical_or.reduce([values != UNLABELLED for values in labels])
-        is_chosen &= (draws >> np.uint64(11)) < self.share * 2.0**53
-        sampled = np.flatnonzero(places != NOT_SAMPLED)
-        own = places[sampled]
-        is_chosen[sampled] = sample.roles[own] <= Role.SCORE
-
-        weights = _depletion_weights(sample, self.labels, labels)
-        if "weight" in classes.column_names:
-            weights *= classes["weight"].to_numpy()
-        if sample.weights is not None:
-            weights[sampled] = sample.weights[own]
-            # The sum of a billion raw weights could overflow.
-            weights /= _largest_weight(sample)
-        columns = {ORDER: (_mixed(draws) >> np.uint64(1)).astype(np.int64), WEIGHT: weights}
-        columns[STAGE] = np.full(len(places), Stage.TRAINING, np.int8)
-        columns[STAGE][sampled] = stages_of(sample)[own]
-        for index, (label, values) in enumerate(zip(self.labels, labels, strict=True)):
-            values[sampled] = sample.labels[label][own]
-            columns[label_field(index)] = values.astype(np.int8)
+    def added(self, keys: Arrays) -> Arrays:
+        """The chosen rows, with their `ORDER`, `WEIGHT` and labels."""
+        sample, names = self.rule.sample.load(), tuple(self.rule.strata.labels)
+        classes = self.rule.classify(keys, self.hashed)
+        classes = taken(classes, self._is_chosen(classes))
+        labels = [labels_of(classes[class_column(label)]) for label in names]
+        weights = _depletion_weights(sample, names, labels) * classes.get("weight", 1)
+        rows = {ROW: classes[ROW], WEIGHT: weights / largest_weight(sample)}
+        rows[ORDER] = (_mixed(self._draws(classes)) >> np.uint64(1)).astype(np.int64)
+        for label, values in zip(names, labels, strict=True):
+            rows[label_key(label)] = values.astype(np.int8)
             if fractions := fractions_of(classes, label):
-                shares = np.where(values == UNLABELLED, UNLABELLED, fractions.shares)
-                columns |= {label_field(index): shares, trials_field(index): fractions.trials}
-        rows = np.flatnonzero(is_chosen)
-        return rows, pa.table(columns).take(rows)
+                rows[label_key(label)] = np.where(
+                    values == UNLABELLED, UNLABELLED, fractions.shares
+                )
+                rows[trials_key(label)] = fractions.trials
+        return rows
+
+    def trained_on(self, keys: Arrays) -> Arrays:
+        """The chosen rows, and the sample's training rows."""
+        classes = self.rule.classify(keys, self.hashed, "fingerprint")
+        is_sampled = _training_rows(self.rule.sample.load()).has(classes["fingerprint"])
+        return {ROW: classes[ROW][self._is_chosen(classes) | is_sampled]}
+
+    def _is_chosen(self, classes: Arrays) -> Bools:
+        is_background = np.any([classes[class_column(x)] for x in self.rule.strata.labels], axis=0)
+        return np.asarray(is_background & ((self._draws(classes) >> 11) < self.share * 2.0**53))
+
+    def _draws(self, classes: Arrays) -> np.ndarray:
+        return _mixed(classes[self.hashed].view(np.uint64) + np.uint64(self.seed))
+
+
+@lru_cache(maxsize=1)
+def _training_rows(sample: Sample) -> Hashes:
+    return Hashes(sample.fingerprints[Split.TRAIN.rows(sample)])
 
 
 def _depletion_weights(sample: Sample, names: tuple[str, ...], labels: list[Ints]) -> Floats:
@@ -103,12 +107,6 @@ def _corrections(sample: Sample, names: tuple[str, ...]) -> dict[int, float]:
         for stratum, weight in zip(distinct.tolist(), weights.tolist(), strict=True)
         if weight != 1
     }
-
-
-@lru_cache(maxsize=1)
-def _largest_weight(sample: Sample) -> float:
-    assert sample.weights is not None
-    return float(sample.weights[sample.roles <= Role.SCORE].max())
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

@@ -126,22 +126,20 @@ def ranked_by(
 def ranked_at(
     df: DataFrame, place: Workplace, config: RankConfig
 ) -> AbstractContextManager[Outcome]:
-    """With no folder that executors share, only `lofar` can rank, and only from the sample."""
+    """A search leaves arrays for its tasks, so with no folder that they share, `lofar` ranks."""
     if not place.is_shared:
         searches = any(METHODS[name].is_search for name in config.methods if name in METHODS)
-        if searches or config.base_score or config.learn_from not in (None, "sample"):
+        if searches or config.base_score:
             raise InputError(
-                "a joint ranking, and learning from every row, need a folder that the executors "
-                f"share.\n{_NAME_A_FOLDER}"
+                f"a joint ranking needs a folder that the executors share.\n{_NAME_A_FOLDER}"
             )
-        log.warning(
-            "The executors share no folder with the driver, so the features are ranked by lofar, "
-            "each alone and from the sample only. That underrates histories and features with "
-            "many IDs. %s",
-            _NAME_A_FOLDER,
-        )
-        methods = config.methods or ("lofar", "coverage")
-        config = config.model_copy(update={"learn_from": "sample", "methods": methods})
+        if not config.methods:
+            log.warning(
+                "The executors share no folder with the driver, so the features are ranked by "
+                "lofar, each alone. That underrates histories, and overrates copies. %s",
+                _NAME_A_FOLDER,
+            )
+        config = config.model_copy(update={"methods": config.methods or ("lofar", "coverage")})
     return ranked_frame(df, config, place.is_kept, place.is_shared)
 
 

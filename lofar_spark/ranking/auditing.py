@@ -1,84 +1,20 @@
 """Runs the audit within a job, and writes what it finds into the run's record."""
 
-import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-
-import numpy as np
-from pyspark.sql import types as T
 
 from lofar_spark.audit.timeline import first_unripe_time, spelled
 from lofar_spark.columns.times import timestamp_sql
 from lofar_spark.config.names import is_among
-from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.errors import InputError, listed
 from lofar_spark.estimator.flags import UNDECIDED
-from lofar_spark.metrics import Ints
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.ranking.scoring import Scores
-from lofar_spark.runs.record import Doubt, Repeats, RunRecord
-from lofar_spark.runs.sample import SampleRef
+from lofar_spark.runs.record import Doubt, RunRecord
 from lofar_spark.sources.source import sql_name
-from lofar_spark.store.columns import Read, Unit
 
-_MOST_REPEATS = 0.6
-"""Rows that were delivered twice are at most half of a log. More are one entity's many rows."""
 _FAIR_ROWS = 0.05
-
-
-def with_float_ids(context: Context) -> Context:
-    """Floats that may be IDs become features if all their sampled values are whole numbers."""
-    record, config, columns = context.record, context.record.config, context.record.columns
-    maybe = set(context.plan.keys.source.maybe_ids if record.audit.moves_columns else ())
-    names = [name for name in columns.dense if name in maybe and not is_among(name, config.dense)]
-    are_whole = context.store.map(_is_whole, list(zip(names)))
-    ids = tuple(name for name, is_whole in zip(names, are_whole, strict=True) if is_whole)
-    asked = [
-        n for n in ids if config.goes_by_type(n) or is_among(n, (*config.features, *config.trust))
-    ]
-    moved = {
-        "features": (*columns.features, *asked),
-        "dense": tuple(name for name in columns.dense if name not in ids),
-        "skipped": columns.skipped
-        | {n: "it holds IDs that were not asked for" for n in ids if n not in asked},
-    }
-    return _amended(context, moved, {"float_ids": tuple(asked)})
-
-
-def find_repeats(context: Context) -> Repeats | None:
-    """Rows that repeat across roles. It refuses a log in which an ID settles the label.
-
-    Under `--group` or `--key`, repeats share a role as it is.
-    """
-    record, config, store = context.record, context.record.config, context.store
-    fields, columns = context.plan.fields, record.columns
-    units: list[Unit] = [
-        (name,)
-        for name in columns.features
-        if isinstance(fields[name].type, T.AtomicType) and not is_among(name, config.trust)
-    ]
-    fixing = store.map(partial(_fixed_label, store.sample, config), units)
-    repeats = None
-    if not (config.group or config.split or config.key):
-        task = partial(_repeats, store.sample, config, frozenset(columns.dense))
-        (repeats,) = store.map(task, [(*columns.features, *columns.dense)])
-    if any(fixing) and not (repeats and repeats.share <= _MOST_REPEATS):
-        # The feature with the fewest IDs holds the groups of all the others.
-        _, label, name = min(filter(None, fixing))
-        raise InputError(
-            f"all rows of one {name!r} have the same {label!r}, so the held-out rows would reward "
-            f"any feature that tells which {name!r} a row has.\n"
-            f"Keep such rows together with --group {shlex.quote(name)}, in place of any --time. "
-            "If it is known only after the outcome, name it in --exclude instead."
-        )
-    if not repeats:
-        return None
-    stored = (".".join(f.path) for n in repeats.key for f in fields[n].members or [fields[n]])
-    key = dict.fromkeys([*filter(None, [config.time]), *stored])
-    return repeats.model_copy(update={"key": tuple(key)})
 
 
 def settled(context: Context, scores: Scores) -> tuple[Context, Scores]:
@@ -105,14 +41,14 @@ def settled(context: Context, scores: Scores) -> tuple[Context, Scores]:
     columns = {"features": tuple(features), "dense": tuple(dense)}
     found = {"amounts": tuple(amounts), "doubts": doubts, "unripe": unripe}
     fresh = tuple(name for name in scores.fresh if name in features)
-    return _amended(context, columns, found), Scores(features, dense, fresh)
+    return amended(context, columns, found), Scores(features, dense, fresh)
 
 
 def with_doubts(context: Context, doubts: Mapping[str, Doubt]) -> Context:
-    return _amended(context, {}, {"doubts": context.record.audit.doubts | dict(doubts)})
+    return amended(context, {}, {"doubts": context.record.audit.doubts | dict(doubts)})
 
 
-def _amended(
+def amended(
     context: Context, columns: Mapping[str, object], audit: Mapping[str, object]
 ) -> Context:
     record: RunRecord = context.record
@@ -156,47 +92,3 @@ def _condition(context: Context, comparison: str, time: float) -> str:
         return f"{sql_name(field.path)} {comparison} {time:.17g}"
     column = timestamp_sql(field, context.record.config.time_format, sql_name(field.path))
     return f"{column} {comparison} timestamp '{spelled(sample, time)}'"
-
-
-# The tasks below import their work late, since the driver has no use for the compiler. A column
-# that cannot be read is passed over here, and fails alone when it is scored.
-def _is_whole(unit: Unit, read: Read) -> bool:
-    from lofar_spark.columns.id_lists import dense_values
-
-    try:
-        values = dense_values(read(unit[0]))
-    except InputError:
-        return False
-    known = values[~np.isnan(values)]
-    return bool(len(known) and (known == known.round()).all())
-
-
-def _fixed_label(
-    sample: SampleRef, settings: ColumnSettings, unit: Unit, read: Read
-) -> tuple[int, str, str] | None:
-    from lofar_spark.audit.repeats import label_fixed_by
-    from lofar_spark.columns.id_lists import id_lists
-
-    try:
-        lists = id_lists(read(unit[0]), settings.format_of(unit[0]))
-    except InputError:
-        return None
-    label = label_fixed_by(unit[0], lists, sample.load())
-    return (len(lists.coded.ids), label, unit[0]) if label else None
-
-
-def _repeats(
-    sample: SampleRef, settings: ColumnSettings, dense: frozenset[str], unit: Unit, read: Read
-) -> Repeats | None:
-    from lofar_spark.audit.repeats import repeated_rows, row_hashes
-    from lofar_spark.columns.id_lists import dense_values, id_lists
-
-    def hashed() -> Iterator[tuple[str, Ints]]:
-        for name in unit:
-            with suppress(InputError):
-                if name in dense:
-                    yield name, np.nan_to_num(dense_values(read(name))).view(np.int64)
-                else:
-                    yield name, row_hashes(id_lists(read(name), settings.format_of(name)))
-
-    return repeated_rows(hashed(), sample.load())

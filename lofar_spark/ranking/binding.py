@@ -31,6 +31,7 @@ def resolved(run: RunFolder, previous: RunRecord | None, config: RankConfig) -> 
     remembered: dict[str, object] = {
         "learn_from": config.learn_from or _learn_from(before),
         "methods": config.methods or before.methods,
+        "sample": config.sample if "sample" in config.model_fields_set else before.sample,
         "time": config.time_column if config.time or splits_otherwise else before.time,
         "time_format": config.time_format or before.time_format,
         "key": config.key or (before.key if previous.audit.repeats else None),

@@ -8,7 +8,7 @@ from lofar_spark.estimator.flags import Flag
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.ranking.scoring import Scores
-from lofar_spark.store.pieces import Failure
+from lofar_spark.scan.batches import Failure
 
 
 def job_warnings(

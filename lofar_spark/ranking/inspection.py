@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
@@ -16,6 +17,8 @@ from lofar_spark.config.rank import QUERY, ColumnSettings, InputSettings, Inspec
 from lofar_spark.errors import InputError
 from lofar_spark.ranking.plan import embeddings_in, fields_of
 from lofar_spark.runs.record import Columns
+from lofar_spark.sampling.readers import stored_column
+from lofar_spark.scan.spark_reader import SparkReader
 from lofar_spark.sources.inputs import open_source
 from lofar_spark.sources.listing import list_input
 from lofar_spark.sources.source import Source
@@ -23,7 +26,7 @@ from lofar_spark.spark.failures import explained
 from lofar_spark.spark.session import Needs, spark_session
 from lofar_spark.spark.spread import collect, map_partitions
 from lofar_spark.storage import Location
-from lofar_spark.store.survey import survey_through_spark, to_survey
+from lofar_spark.store.survey import survey_of, to_survey
 
 MAX_ROWS = 20_000
 MAX_CELLS = 5_000_000
@@ -59,9 +62,9 @@ def inspect_input(config: InspectConfig) -> Inspection:
     ):
         source, _ = open_source(spark, listing, config, None, Location(scratch))
         settings = ColumnSettings(list_separator=config.list_separator)
-        unknown = to_survey(Fields(source, settings))
-        head = source.frame.coalesce(1).limit(_ROWS_TO_SURVEY)
-        surveys = {field.name: survey_through_spark(head, field) for field in unknown}
+        fields, head = Fields(source, settings), source.frame.coalesce(1).limit(_ROWS_TO_SURVEY)
+        reader = partial(SparkReader, head, {}, dict, stored=partial(stored_column, fields))
+        surveys = {field.name: survey_of(field, head, reader) for field in to_survey(fields)}
         fields = fields_of(source, settings, surveys)
         columns = choose_columns(fields, {}, (), embeddings_in(surveys)).columns
         rows_seen, previews, slots = _previews(source, fields, columns)

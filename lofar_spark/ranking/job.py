@@ -10,14 +10,15 @@ from pyspark.sql import DataFrame, SparkSession
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.errors import InputError, listed, suggestion
 from lofar_spark.ranking import binding, diagnostics
-from lofar_spark.ranking.auditing import find_repeats, settled, with_doubts, with_float_ids
+from lofar_spark.ranking.auditing import settled, with_doubts
 from lofar_spark.ranking.context import Context
+from lofar_spark.ranking.first_look import stored_and_audited
 from lofar_spark.ranking.history import history_table, merge_history
 from lofar_spark.ranking.methods import METHODS
 from lofar_spark.ranking.scoring import Scores, score_columns
-from lofar_spark.ranking.setup import Opened, fill_store, set_up, with_repeats_together
+from lofar_spark.ranking.setup import Opened, set_up
 from lofar_spark.runs.fingerprints import Fingerprint
-from lofar_spark.runs.folder import SCORES, RunFolder
+from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import Provenance, Ranking
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.searches import INCREMENTAL
@@ -103,7 +104,7 @@ def _rank(context: Context) -> Outcome:
     run, config, spark = context.run, context.record.config, context.store.spark
     history = config.history and history_table(spark, config.history)
     names = _methods_to_run(run, config)
-    context = _stored_and_audited(context, any(METHODS[name].is_search for name in names))
+    context = stored_and_audited(context)
     context, scores = settled(context, score_columns(context))
 
     failed: dict[str, Exception] = {}
@@ -125,17 +126,6 @@ def _rank(context: Context) -> Outcome:
         with context.stages.timed("history"):
             merge_history(spark, history, run, record)
     return Outcome(context, record, scores, failed)
-
-
-def _stored_and_audited(context: Context, needs_copy: bool) -> Context:
-    """A run that has scores has passed the audit of its rows."""
-    fill_store(context, needs_copy)
-    with context.stages.timed("audit"):
-        context = with_float_ids(context)
-        repeats = None if context.run.private(SCORES).files() else find_repeats(context)
-    if repeats:
-        return _stored_and_audited(with_repeats_together(context, repeats), needs_copy)
-    return context
 
 
 def _check_methods(config: RankConfig) -> None:
@@ -209,7 +199,7 @@ def _write_record(
     context: Context, scores: Scores, status: str, failed: dict[str, Exception]
 ) -> RunRecord:
     record, background = context.record, context.background
-    learned = background.index.rows if background else {}
+    learned = background.totals.rows if background else {}
     labels = [
         x.model_copy(update={"background_rows": learned.get(x.name, 0)}) for x in record.labels
     ]

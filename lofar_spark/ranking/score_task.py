@@ -5,10 +5,9 @@ import socket
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field
 
 from lofar_spark.config.rank import RankSettings
@@ -19,12 +18,9 @@ from lofar_spark.runs.record import Doubt, Record
 from lofar_spark.runs.sample import LostSampleError, Sample, SampleFacts, SampleRef
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_spark.sampling.folds import folds_of
+from lofar_spark.scan.batches import Failure
 from lofar_spark.sources.listing import InputChangedError
-from lofar_spark.store.columns import Read, Unit
-from lofar_spark.store.pieces import Failure
-
-if TYPE_CHECKING:
-    from lofar_spark.store.counting import Counting
+from lofar_spark.store.column import Column, Read, Unit
 
 
 class Scored(Record):
@@ -53,7 +49,6 @@ class ScoreTask:
     sample: SampleRef
     settings: RankSettings
     dense: frozenset[str] = frozenset()
-    counts: "Counting | None" = None
     parts: Parts[Scored] | None = None
     keys: Mapping[str, str] = field(default_factory=dict)
 
@@ -79,37 +74,34 @@ class ScoreTask:
             self.parts.write(self.keys[name], scored)
         return scored
 
-    def _score_feature(self, name: str, column: pa.ChunkedArray, sample: Sample) -> dict[str, Any]:
+    def _score_feature(self, name: str, column: Column, sample: Sample) -> dict[str, Any]:
         # Imported here, since the driver has no use for the compiler.
         from lofar_spark.audit.doubts import as_amount, doubts_about, score_dense
-        from lofar_spark.columns.id_lists import id_lists
         from lofar_spark.estimator.score import score_feature
 
         settings, format = self.settings, self.settings.format_of(name)
         rows, targets = rows_and_targets(sample, bool(settings.time or settings.split))
         folds = settings.folds and folds_of(sample, settings.folds)
-        lists = id_lists(column, format)
-        background, distinct = self.counts.read(name) if self.counts else (None, None)
-        result = score_feature(lists, rows, folds or targets, settings, background)
+        lists, values, distinct = column.lists, column.values, column.vocabulary
+        result = score_feature(lists, rows, folds or targets, settings, column.background)
         sizes = (
             {} if lists.peaks is None else score_dense("", _filled(lists.peaks), sample)[0].labels
         )
-        amount = as_amount(name, column, lists, result, sample)
+        amount = as_amount(name, values, lists, result, sample)
         return {
             "result": result,
             "by_weight_size": {
                 x: s.score for x, s in sizes.items() if has_signal(s.score, s.ne_se)
             },
             "source_vocabulary": distinct if sample.unsampled_rows else result.sample_vocabulary,
-            "doubts": tuple(doubts_about(name, column, lists, format, result, sample)),
+            "doubts": tuple(doubts_about(name, values, lists, format, result, sample)),
             "as_amount": amount and Scored(feature=name, result=amount[0], doubts=amount[1]),
         }
 
-    def _score_dense(self, name: str, column: pa.ChunkedArray, sample: Sample) -> dict[str, Any]:
+    def _score_dense(self, name: str, column: Column, sample: Sample) -> dict[str, Any]:
         from lofar_spark.audit.doubts import score_dense
-        from lofar_spark.columns.id_lists import dense_values
 
-        result, doubts = score_dense(name, dense_values(column), sample)
+        result, doubts = score_dense(name, column.numbers, sample)
         return {"result": result, "doubts": doubts}
 
 
@@ -125,4 +117,4 @@ def load_kernels() -> None:
     facts = SampleFacts(input_rows=4, unlabelled={}, cutoffs={})
     sample = SampleRef(Sample(facts, {"label": labels}, roles, fingerprints=np.arange(4)))
     task = ScoreTask(sample, RankSettings(label=("label",)))
-    task(("feature",), lambda _: pa.chunked_array([[1, 2, 1, 2]]))
+    task(("feature",), lambda _: Column({"numbers": np.array([1.0, 2, 1, 2])}))

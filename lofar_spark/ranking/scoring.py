@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from lofar_spark.estimator.results import ESTIMATOR_VERSION, FeatureScore
-from lofar_spark.progress import watched
+from lofar_spark.progress import log
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.score_task import Scored, ScoreTask
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import SCORES
-from lofar_spark.store.shuffled import ShuffledColumns
 
 
 @dataclass(frozen=True)
@@ -47,21 +46,18 @@ def score_columns(context: Context) -> Scores:
     found = {scored.feature: scored for scored in parts.read(keys.values()).values()}
     fresh = tuple(name for name in features if name not in found)
 
-    counts = None
-    if fresh and context.background:
+    rows = context.background if fresh else None
+    if rows:
         with context.stages.timed("count"):
-            counts, failures = context.counts(fresh, record.config.folds)
-        found |= {name: Scored(feature=name, error=f.message) for name, f in failures.items()}
-
-    missing = [name for name in keys if name not in found]
-    shared = None if isinstance(store, ShuffledColumns) else parts
-    task = ScoreTask(store.sample, record.config, frozenset(dense), counts, shared, keys)
-    titles = {keys[name]: name for name in fresh if name not in found}
-    with (
-        context.stages.timed("score") as cpu_seconds,
-        watched("Scoring features", titles, parts.stored_keys),
-    ):
-        for scored in store.map(task, list(zip(missing))):
+            log.info("%s rows beside the sample can be learned from", f"{rows.totals.any_rows:,}")
+        # Only groups tie a background row to a fold.
+        if record.config.folds and record.config.group:
+            rows = store.background(record.config.folds)
+    shared = parts if store.is_shared else None
+    task = ScoreTask(store.sample, record.config, frozenset(dense), shared, keys)
+    title = "Counting IDs in all rows, and scoring features" if rows else "Scoring features"
+    with context.stages.timed("score") as cpu_seconds:
+        for scored in store.map(title, task, [(n,) for n in keys if n not in found], rows):
             found[scored.feature] = scored
             cpu_seconds.append(scored.cpu_seconds)
     return Scores({n: found[n] for n in features}, {n: found[n] for n in dense}, fresh)

@@ -11,7 +11,6 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from lofar_spark.errors import InputError
 from lofar_spark.estimator.joint.arrays import ColumnFacts, SearchArrays
 from lofar_spark.estimator.joint.prediction import Training
 from lofar_spark.estimator.joint.rounds import remembered
@@ -19,12 +18,12 @@ from lofar_spark.estimator.joint.search import Search
 from lofar_spark.progress import log
 from lofar_spark.ranking.coding_task import CodingTask, TrainingLists, training_rows
 from lofar_spark.ranking.context import Context
+from lofar_spark.runs.arrays import FolderArrays
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.searches import Searched, Starts, searches
 from lofar_spark.spark.session import name_stage
 from lofar_spark.spark.spread import spread
 from lofar_spark.spark.stages import with_cpu_seconds
-from lofar_spark.store.arrays import FolderArrays
 
 _LABELS_AT_ONCE = 4
 
@@ -60,7 +59,7 @@ def run_searches(
         code = partial(_code_columns, context, arrays, features, starts, cpu_seconds)
         facts = remembered(arrays, "facts", dict[str, ColumnFacts], code)
         store, coding, has_ended = context.store, sum(cpu_seconds), Event()
-        lists = TrainingLists(store.sample, store.copies(), context.record.config)
+        lists = TrainingLists(store.sample, store.stored(features))
         try:
             with ThreadPool(_LABELS_AT_ONCE) as pool:
                 pool.map(search, missing(), chunksize=1)
@@ -101,15 +100,9 @@ def _code_columns(
 ) -> dict[str, ColumnFacts]:
     base_scores = frozenset(filter(None, starts.values()))
     dense = frozenset(context.record.columns.dense if None in starts.values() else ())
-    counts, failures = context.counts(features)
-    if failures := failures | {n: f for n, f in context.store.failures.items() if n in dense}:
-        name, failure = next(iter(failures.items()))
-        raise InputError(f"column {name!r} cannot be read: {failure.message}")
-    task = CodingTask(
-        context.store.sample, arrays, context.record.config, dense, base_scores, counts
-    )
+    task = with_cpu_seconds(CodingTask(context.store.sample, arrays, dense, base_scores))
     names = [*features, *sorted(dense | base_scores)]
-    results = context.store.map(with_cpu_seconds(task), list(zip(names)))
+    results = context.store.map("Preparing the search", task, list(zip(names)), context.background)
     cpu_seconds.extend(seconds for _, seconds in results)
     return {name: facts for name, (facts, _) in zip(names, results, strict=True)}
 

@@ -1,22 +1,22 @@
 """The first steps of a ranking: opens the input, draws the sample and fills the store."""
 
+import math
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 
 import pyspark
 from pyspark.sql import SparkSession
 
 from lofar_spark.columns.fields import Field, Fields
-from lofar_spark.columns.types import is_vector
 from lofar_spark.columns.value_checks import faults_in_first_rows
 from lofar_spark.config.names import is_among
 from lofar_spark.config.rank import NO_TIME, RankConfig
 from lofar_spark.config.tables import load_tables
-from lofar_spark.errors import InputError, Problems
+from lofar_spark.errors import InputError
 from lofar_spark.progress import log
 from lofar_spark.ranking import binding
 from lofar_spark.ranking.context import Context
@@ -30,17 +30,19 @@ from lofar_spark.sampling.draw import draw_sample
 from lofar_spark.sampling.event_time import find_event_time
 from lofar_spark.sampling.folds import folds_of
 from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sampling.readers import Readers
 from lofar_spark.sampling.row_groups import sampled_rows
-from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.sources.source import Source
 from lofar_spark.spark.folders import close_to_others
 from lofar_spark.spark.stages import Stages
-from lofar_spark.store.columns import ColumnStore, Read, Unit, extraction_of
-from lofar_spark.store.shuffled import ShuffledColumns
 from lofar_spark.store.snapshot import LazySource
-from lofar_spark.store.survey import Survey, survey_directly, survey_through_spark, to_survey
+from lofar_spark.store.store import Store
+from lofar_spark.store.survey import Survey, survey_of, to_survey
 
 Opened = tuple[LazySource, InputIdentity]
+
+_IDS_IN_A_SAMPLE, _LEAST_SAMPLE = 30_000_000, 30_000
+"""A worker needs about 40 bytes for each ID of a feature, and so stays under 2 GB."""
 
 
 def set_up(
@@ -60,14 +62,17 @@ def set_up(
         source = origin.described(spark)
         fields = Fields(source, config)
         config, audit = (config, previous.audit) if previous else _with_time(source, fields, config)
-        origin = replace(origin, settings=config)
         # Which features a map holds is known only from the sample, so its plan has to wait.
         plan = None if (unknown := to_survey(fields)) else make_plan(source, config, {}, audit)
         keys = plan.keys if plan else RowKeys.resolve(source, fields, config)
         feeder = choose_feeder(source, config.feeder)
+        origin = replace(origin, settings=config)
+        readers = cache(partial(origin.readers, run, feeder.name))
+        if plan and not previous:
+            config = _with_sample_size(config, readers(), plan.columns.features)
     with stages.timed("sample"):
         sample_id = previous.sample_id if previous else binding.sample_id(config, identity)
-        sample, is_new = _sample(run, sample_id, origin, plan, config)
+        sample, is_new = _sample(run, sample_id, readers, plan, config)
         labels = summarize_labels(sample, keys)
         if is_new:
             sample.write(run.sample_file(sample_id))
@@ -76,7 +81,7 @@ def set_up(
     where = SampleRef(run.sample_file(sample_id) if is_shared else sample)
     if plan is None:
         with stages.timed("survey"):
-            survey = partial(_survey, run, sample_id, origin, where, feeder.name == "direct")
+            survey = partial(_survey, run, sample_id, readers, where)
             plan = make_plan(source, config, {f.name: survey(f) for f in unknown}, audit)
 
     resolved = {
@@ -115,8 +120,7 @@ def set_up(
         *(feeder.name, feeder.reason),
     )
 
-    kind = ColumnStore if is_shared else ShuffledColumns
-    store = kind(spark, extraction_of(run, record, where), origin, feeder.name == "direct")
+    store = Store(spark, run, record, where, origin, readers, is_shared)
     return Context(run, record, plan, store, stages)
 
 
@@ -151,14 +155,29 @@ def with_repeats_together(context: Context, repeats: Repeats) -> Context:
     origin = replace(store.origin, settings=config)
     origin.snapshot.write(run, sample_id)
     run.write_record(record)
-    store.extraction.folder.delete()
+    run.private("columns").delete()
     run.sample_file(context.record.sample_id).delete()
-    opened, is_shared = (origin, record.input), not isinstance(store, ShuffledColumns)
-    return set_up(store.spark, run, config, record, context.stages, lambda: opened, is_shared)
+    opened = origin, record.input
+    return set_up(store.spark, run, config, record, context.stages, lambda: opened, store.is_shared)
+
+
+def _with_sample_size(config: RankConfig, readers: Readers, features: Sequence[str]) -> RankConfig:
+    """By default, a log of long histories gets a sample whose longest one a worker can hold."""
+    if "sample" in config.model_fields_set or not isinstance(config.sample, int):
+        return config
+    longest = max((readers.mean_length(name) for name in features), default=0)
+    rows = max(_IDS_IN_A_SAMPLE / max(longest, 1), _LEAST_SAMPLE)
+    # Rounded down to one digit, so that next week's logs are likely to get the same size.
+    unit = 10 ** int(math.log10(rows))
+    return config.model_copy(update={"sample": min(config.sample, int(rows // unit) * unit)})
 
 
 def _sample(
-    run: RunFolder, sample_id: str, origin: LazySource, plan: Plan | None, config: RankConfig
+    run: RunFolder,
+    sample_id: str,
+    readers: Callable[[], Readers],
+    plan: Plan | None,
+    config: RankConfig,
 ) -> tuple[Sample, bool]:
     """The stored sample or, if that is missing or damaged, the same one drawn again."""
     sample = None
@@ -166,13 +185,12 @@ def _sample(
         sample = read_sample(run.sample_file(sample_id))
     is_new = sample is None
     if sample is None:
-        keys = origin.keys
+        frame, fields = readers().keys.source.frame, readers().fields
         try:
-            sample = draw_sample(keys, config)
+            sample = draw_sample(readers(), config)
         except InputError as error:
             # There is no sample to check, but one message should name all that is wrong.
-            checks = plan.value_checks if plan else {}
-            faults = faults_in_first_rows(keys.source.frame, origin.fields, checks)
+            faults = faults_in_first_rows(frame, fields, plan.value_checks if plan else {})
             raise InputError("\n".join([str(error), *faults])) from None
     if config.folds:
         folds_of(sample, config.folds)
@@ -180,46 +198,13 @@ def _sample(
 
 
 def _survey(
-    run: RunFolder,
-    sample_id: str,
-    origin: LazySource,
-    sample: SampleRef,
-    is_direct: bool,
-    field: Field,
+    run: RunFolder, sample_id: str, readers: Callable[[], Readers], sample: SampleRef, field: Field
 ) -> Survey:
     parts, key = run.parts("surveys", Survey), part_key(sample_id, field.path)
     if (survey := parts.read([key]).get(key)) is None:
-        source = origin.source
-        if is_direct and source.files and not is_vector(field.type):
-            survey = survey_directly(source.frame, source.files, sample, field)
-        else:
-            survey = survey_through_spark(sampled_rows(origin.keys, sample.load().facts), field)
-        parts.write(key, survey)
+        rows = sampled_rows(readers().keys, sample.load().facts)
+        parts.write(key, survey := survey_of(field, rows, partial(readers().of_sample, sample)))
     return survey
-
-
-def fill_store(context: Context, needs_copy: bool) -> None:
-    """Stores every column that a method or `lofar prepare` will need, and checks their values."""
-    store, plan = context.store, context.plan
-    with context.stages.timed("store"):
-        names = [*plan.columns.features, *plan.columns.dense, *plan.base_scores.values()]
-        store.fill(names if needs_copy else store.worth_copying(names))
-        checks = plan.value_checks
-
-        def check(unit: Unit, read: Read) -> list[str]:
-            try:
-                return list(checks[unit[0]](unit[0], read(unit[0])))
-            except InputChangedError:
-                raise
-            except InputError:
-                # A column that cannot be read fails alone, when it is scored.
-                return []
-
-        problems = Problems()
-        for faults in store.map(check, list(zip(checks))):
-            for fault in faults:
-                problems.add(fault)
-        problems.raise_any()
 
 
 def _versions() -> dict[str, str]:

@@ -1,10 +1,10 @@
-"""What `lofar prepare --rows` stores: the sample's training rows, mixed with background rows.
+"""The shards of background rows that `lofar prepare --rows` adds to the sample's.
 
-These shards replace the sample's for training. A column is a folder, with a file for each run of
-shards, so that no task has to hold the column of a whole source.
+A column has a file for each run of them, so that no task has to hold the column of a whole source.
 """
 
 import math
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from lofar_spark.metrics import Outcomes
@@ -12,6 +12,8 @@ from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.storage import Location
+
+_FILE_BYTES = 32 << 20
 
 
 class Totals(Record):
@@ -54,6 +56,14 @@ class Layout(Record):
     shards_per_file: int
     digest: int = 0
 
+    @classmethod
+    def of(cls, shards: int, total_bytes: float) -> Self:
+        per_file = shards * _FILE_BYTES / max(total_bytes, _FILE_BYTES)
+        return cls(shards=max(shards, 1), shards_per_file=max(int(per_file), 1))
+
+    def with_digest(self, of_files: Iterable[int]) -> Self:
+        return self.model_copy(update={"digest": sum(of_files) % 2**63})
+
     @property
     def files(self) -> int:
         return -(-self.shards // self.shards_per_file)
@@ -63,13 +73,14 @@ class Layout(Record):
         return range(first, min(first + self.shards_per_file, self.shards))
 
     def file(self, run: RunFolder, column: str, number: int) -> Location:
-        return mixed_folder(run, column) / f"{self.shards_per_file}-{number}.arrow"
+        return run.private("mixed") / column / f"{self.shards_per_file}-{number}.arrow"
 
 
 class MixedRows(Record):
     """`wanted` is the value of `--rows`, and `available` how many rows `all` would give.
 
-    `layout` is that of the labels and the weights.
+    `rows` and `labels` count the sample's training rows too. `layout` is that of the labels and
+    the weights. Format 2 wrote those rows again among the others, and so `holds_sample`.
     """
 
     format_version: int = FORMAT_VERSION
@@ -79,6 +90,7 @@ class MixedRows(Record):
     available: int
     labels: dict[str, Totals]
     layout: Layout
+    holds_sample: bool = True
 
 
 def label_column(rows_key: str, label: str) -> str:
@@ -91,7 +103,3 @@ def weight_column(rows_key: str) -> str:
 
 def trials_of(rows_key: str, label: str) -> str:
     return part_key(rows_key, "trials", label)
-
-
-def mixed_folder(run: RunFolder, column: str) -> Location:
-    return run.private("mixed") / column

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from pydantic import Field
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.id_space import IdSpace
-from lofar_spark.metrics import Ints
+from lofar_spark.metrics import Floats, Ints, Outcomes
 from lofar_spark.runs.column_files import read_shard
 from lofar_spark.runs.fingerprints import (
     SHARD_INPUTS,
@@ -29,7 +29,14 @@ from lofar_spark.runs.fingerprints import (
     vocabulary_groups,
 )
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.mixed_rows import Layout, MixedRows
+from lofar_spark.runs.mixed_rows import (
+    Layout,
+    MixedRows,
+    Totals,
+    label_column,
+    trials_of,
+    weight_column,
+)
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record, RunRecord, read_versioned
 from lofar_spark.runs.sample import Role, Sample, read_sample
@@ -113,7 +120,7 @@ class EncodedDense(Record):
 class Manifest(Record):
     """Lists the columns of a set of shards. It is written last, when they are all whole.
 
-    With `mixed`, networks train on those rows. `layouts` then has one under each of the keys.
+    With `mixed`, networks also train on those rows. `layouts` then has one under each of the keys.
     """
 
     format_version: int = FORMAT_VERSION
@@ -246,19 +253,45 @@ class Shards:
                 tables.append((encoded, table))
         return tables
 
+    def numbers(self, split: Split) -> list[int]:
+        """A split's shards. Those of added rows are numbered after all of the sample's."""
+        order, mixed = self.manifest.order, self.manifest.mixed
+        if not (mixed and split is Split.TRAIN):
+            return list(order.shards[split])
+        added = range(order.count, order.count + mixed.layout.shards)
+        return [*(() if mixed.holds_sample else order.shards[split]), *added]
+
     def read(self, column: str, shard: int) -> pa.Array:
-        return self._read(column_file(self.run, column), shard)
+        if (added := shard - self.manifest.order.count) < 0:
+            return self._read(column_file(self.run, column), shard)
+        assert self.manifest.mixed
+        layout = self._layouts.get(column, self.manifest.mixed.layout)
+        file, place = divmod(added, layout.shards_per_file)
+        return self._read(layout.file(self.run, column, file), place)
+
+    def rows(self, label: str, shard: int) -> tuple[Ints, np.ndarray, Floats]:
+        """Each row's place in the sample, or else in its shard, with its label and its weight."""
+        sample, mixed = self.sample, self.manifest.mixed
+        if shard < self.manifest.order.count or not mixed:
+            rows = self.read(self.manifest.order.key, shard).to_numpy()
+            return (
+                rows,
+                sample.truth(label, rows),
+                sample.loss_weights(label, rows) / largest_weight(sample),
+            )
+        weights = self.read(weight_column(mixed.key), shard).to_numpy()
+        if label in sample.values:
+            weights = weights * self.read(trials_of(mixed.key, label), shard).to_numpy()
+        labels = self.read(label_column(mixed.key, label), shard).to_numpy()
+        return np.arange(len(labels)), labels, weights
+
+    def totals(self, label: str, split: Split) -> Totals:
+        mixed = self.manifest.mixed if split is Split.TRAIN else None
+        return mixed.labels[label] if mixed else sampled_totals(self.sample, label, split)
 
     def vocabulary(self, table: EncodedTable) -> tuple[Ints, Ints]:
         file = vocabulary_file(self.run, table.key)
         return self._read(file, 0).to_numpy(), self._read(file, 1).to_numpy()
-
-    def read_mixed(self, column: str, shard: int) -> pa.Array:
-        """A shard of the rows that `--rows` mixed, of any column or of a label or the weights."""
-        assert self.manifest.mixed
-        layout = self._layouts.get(column, self.manifest.mixed.layout)
-        file, place = divmod(shard, layout.shards_per_file)
-        return self._read(layout.file(self.run, column, file), place)
 
     @cached_property
     def _layouts(self) -> dict[str, Layout]:
@@ -278,6 +311,18 @@ class Shards:
             raise _needs_prepare(self.run, f"{file} is missing.", self.manifest) from None
         except DamagedError as error:
             raise _needs_prepare(self.run, str(error), self.manifest) from None
+
+
+@lru_cache(maxsize=1)
+def largest_weight(sample: Sample) -> float:
+    """The unit of the shards' weights, since the sum of a billion raw ones could overflow."""
+    return float(sample.row_weights(Split.TRAIN.rows(sample)).max())
+
+
+def sampled_totals(sample: Sample, label: str, split: Split) -> Totals:
+    rows = split.rows(sample, label)
+    weights = sample.loss_weights(label, rows) / largest_weight(sample)
+    return Totals.of(Outcomes.of(sample.truth(label, rows), weights))
 
 
 def manifest_file(run: RunFolder) -> Location:

@@ -1,9 +1,10 @@
 """The few columns from which the sample is drawn, and by which a reader finds its rows again."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import IntFlag, auto
+from functools import cached_property
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -18,6 +19,11 @@ from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.sample import SPLIT_NAMES, UNLABELLED, segment_column
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.sources.source import FILE, POSITION, Source, content_hash
+
+CHECKS = "checks"
+"""The key that holds a row's `Mark`s and, above those, each label's `Spelling` as a digit."""
+
+CONTENT = "content"
 
 _OPTIONS = ("key", "weight", "time", "group", "split")
 _VALUES = dict.fromkeys(Spelling, UNLABELLED) | {
@@ -77,7 +83,27 @@ class RowKeys:
     def strata(self) -> Strata:
         return Strata([label.name for label in self.labels])
 
-    def columns(self) -> dict[str, Column]:
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        checks = self._spellings() * 2 ** len(Mark) + self._marks()
+        columns = self.sample_columns() | {CHECKS: checks, "fingerprint": self._fingerprint()}
+        return columns | {name: F.col(name) for name in (FILE, POSITION) if self.source.is_located}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def columns(self, names: Collection[str]) -> dict[str, Column]:
+        """Those of the keys that are named. `CONTENT` differs between rows that differ at all."""
+        chosen = {name: column for name, column in self._columns.items() if name in names}
+        return chosen | ({CONTENT: content_hash(self.source)} if CONTENT in names else {})
+
+    def hashes_of_files(self) -> dict[str, Column]:
+        """For the keys that hash a row's place, what they are before its position is added."""
+        identity = {} if self.key else {"identity": self._hash(F.col(FILE))}
+        return identity | {"fingerprint": F.xxhash64(FILE)}
+
+    def of_all_rows(self) -> dict[str, Column]:
         """`identity` and `stratum`, then what labels and options call for."""
         columns = {"identity": self._identity(), "stratum": self.stratum()}
         for label in self.labels:
@@ -94,9 +120,9 @@ class RowKeys:
 
     def sample_columns(self) -> dict[str, Column]:
         """All that the sample holds. Other rows need no segments, since they are not evaluated."""
-        return self.columns() | {segment_column(n): c for n, c in self.segments.items()}
+        return self.of_all_rows() | {segment_column(n): c for n, c in self.segments.items()}
 
-    def fingerprint(self) -> Column:
+    def _fingerprint(self) -> Column:
         if self.source.is_located:
             return F.xxhash64(FILE, POSITION)
         return F.xxhash64(*self.sample_columns().values())
@@ -116,12 +142,12 @@ class RowKeys:
         by_stratum = F.expr("map(" + ", ".join(f"{s}L, {c}L" for s, c in cutoffs.items()) + ")")
         return self.counted() & (self._identity() <= F.try_element_at(by_stratum, self.stratum()))
 
-    def spellings(self) -> Column:
+    def _spellings(self) -> Column:
         """Each label's `Spelling`, as the digits of one number."""
         digits = [label.spelling.cast("long") for label in self.labels]
         return sum((digit * len(Spelling) ** i for i, digit in enumerate(digits)), F.lit(0))
 
-    def marks(self) -> Column:
+    def _marks(self) -> Column:
         raised = {}
         if "weight" in self.named:
             raised[Mark.BAD_WEIGHT] = ~F.coalesce(self._weight().between(0, 1e300), F.lit(False))

@@ -10,7 +10,7 @@ from pyspark.sql import Column
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import UNLABELLED
 
-N = TypeVar("N", Column, Ints)
+N = TypeVar("N", Column, Ints, int)
 
 _BASE = 3
 
@@ -32,13 +32,14 @@ class Strata:
         return stratum if split is None else stratum + split * self._label_combinations
 
     def decode(self, strata: Ints) -> dict[str, Ints]:
+        strata = strata.astype(np.min_scalar_type(-8 * self._label_combinations), copy=False)
         return {
             label: (strata // _BASE**place % _BASE + UNLABELLED).astype(np.int8)
             for place, label in enumerate(self.labels)
         }
 
     def split(self, strata: Ints) -> Ints:
-        return strata // self._label_combinations
+        return strata.astype(np.int64) // self._label_combinations
 
     def label_part(self, strata: N) -> N:
         """This is 0 for a row that has no label at all."""

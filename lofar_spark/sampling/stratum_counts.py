@@ -1,5 +1,7 @@
 """How many rows each stratum has, and what is wrong with the labels, weights, times or split."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -7,9 +9,10 @@ import pyarrow as pa
 from lofar_spark.columns.labels import FractionalLabel, Spelling
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.sample import SPLIT_NAMES
-from lofar_spark.sampling.keys import Mark, RowKeys
+from lofar_spark.sampling.keys import CHECKS, Mark, RowKeys
+from lofar_spark.scan.analyzers import Analyzer, Piece
+from lofar_spark.scan.batches import Batch
 
-COUNT_KEYS = ["stratum", "spellings", "marks"]
 _TIMELESS_SHARE = 0.01
 """So many rows may lack a time, and are left out. More have a cause that the user must see."""
 
@@ -37,9 +40,31 @@ class StratumCounts:
     timeless_rows: int
 
 
-def count_strata(counts: pa.Table, keys: RowKeys) -> StratumCounts:
-    """`counts` has the `COUNT_KEYS` and a `count`."""
-    cells = counts.to_pylist()
+class RowsByStratum(Analyzer[Counter[tuple[int, int]]]):
+    """Counts the rows of each stratum and value of `CHECKS`."""
+
+    columns = ()
+
+    def add(self, batch: Batch) -> Iterator[Piece]:
+        table = pa.table({name: batch.keys[name] for name in ("stratum", CHECKS)})
+        cells = table.group_by(table.column_names, use_threads=False).aggregate([([], "count_all")])
+        yield 0, {(own["stratum"], own[CHECKS]): own["count_all"] for own in cells.to_pylist()}
+
+    def merge(self, pieces: Iterator[dict[tuple[int, int], int]]) -> Counter[tuple[int, int]]:
+        return sum(map(Counter, pieces), Counter())
+
+
+def checked_counts(counts: Counter[tuple[int, int]], keys: RowKeys) -> StratumCounts:
+    cells = [
+        dict(
+            zip(
+                ("stratum", "spellings", "marks", "count"),
+                (s, *divmod(c, 2 ** len(Mark)), n),
+                strict=True,
+            )
+        )
+        for (s, c), n in counts.items()
+    ]
     if not cells:
         raise InputError("the input has no rows, or none that --where accepts.")
     problems, unlabelled = Problems(), {}

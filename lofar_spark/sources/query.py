@@ -3,6 +3,7 @@
 from collections import Counter
 from uuid import uuid4
 
+from pyspark import StorageLevel
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
@@ -29,4 +30,6 @@ def queried(spark: SparkSession, query: str, source: Source | None) -> Source:
         )
     check_width(len(names), "--query")
     maybe_ids = tuple(name for name in names if source and name in source.maybe_ids)
+    # Each scan would compute it again. Executors keep its rows on their disks instead.
+    frame.persist(StorageLevel.DISK_ONLY)
     return Source(frame, "the rows come from --query", maybe_ids=maybe_ids)

@@ -156,9 +156,9 @@ def query_settings(spark: SparkSession) -> AbstractContextManager[None]:
     return _set_for_now(spark, _QUERY_SETTINGS)
 
 
-def long_batches(spark: SparkSession) -> AbstractContextManager[None]:
-    """For a scan of a few numbers a row, a quarter of whose time would go into small batches."""
-    return _set_for_now(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": "200000"})
+def arrow_batches(spark: SparkSession, rows: int) -> AbstractContextManager[None]:
+    """Sets how many rows Spark hands to Python at once."""
+    return _set_for_now(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": str(rows)})
 
 
 @contextmanager

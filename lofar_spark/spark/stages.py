@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import SparkSession
 
-from lofar_spark.progress import log
+from lofar_spark.progress import log, watched
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.spark.session import name_stage
 from lofar_spark.timing import Stopwatch, Timing, format_duration
@@ -20,7 +20,7 @@ _TITLES = {
     "survey": "Looking into maps and vectors",
     "store": "Storing the sampled columns",
     "audit": "Looking for repeated rows",
-    "count": "Counting IDs in the other rows",
+    "count": "Finding the rows to learn from",
     "score": "Scoring features",
     JOINT: "Searching for the joint ranking",
     INCREMENTAL: "Searching for what adds to the base score",
@@ -37,13 +37,14 @@ class Stages:
     def __init__(self, earlier: Mapping[str, Timing]) -> None:
         self.spark: SparkSession | None = None
         self._earlier, self._timings = earlier, dict[str, Timing]()
+        self._scoring = 0.0
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[list[float]]:
         """Yields a list for the CPU seconds that tasks report."""
-        title, scoring = _TITLES.get(stage, f"Ranking by {stage}"), self.totals(True).get("score")
-        if stage in (JOINT, INCREMENTAL) and scoring:
-            least, most = (format_duration(scoring.wall_seconds * x) for x in _SEARCH_OVER_SCORING)
+        title = _TITLES.get(stage, f"Ranking by {stage}")
+        if stage in (JOINT, INCREMENTAL) and self._scoring:
+            least, most = (format_duration(self._scoring * x) for x in _SEARCH_OVER_SCORING)
             log.info("%s, which should take %s to %s", title, least, most)
         else:
             log.info(title)
@@ -56,6 +57,9 @@ class Stages:
         if timing.cpu_seconds < sum(of_tasks):
             timing = replace(timing, cpu_seconds=timing.cpu_seconds + sum(of_tasks))
         self._timings[stage] = timing
+        if stage == "score":
+            # Its scan of the source is no part of a search.
+            self._scoring = timing.wall_seconds * sum(of_tasks) / max(timing.cpu_seconds, 1e-9)
 
     def totals(self, has_scored: bool) -> dict[str, Timing]:
         """What the results took. Scores may be made a few at a time, but a search is made anew."""
@@ -66,6 +70,30 @@ class Stages:
             elif has_scored or not self._earlier:
                 timings[name] = self._earlier.get(name, Timing()) + now
         return timings
+
+
+@contextmanager
+def shown_progress(spark: SparkSession, title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call as each job starts, with its share of the `total`.
+
+    Within a job it goes by the tasks that are done, which Spark Connect does not tell.
+    """
+    sizes = [0]
+
+    def done() -> int:
+        share = 0.0
+        with suppress(Exception):
+            tracker = spark.sparkContext.statusTracker()
+            jobs = filter(None, map(tracker.getJobInfo, tracker.getActiveJobsIds()))
+            stages = list(
+                filter(None, (tracker.getStageInfo(n) for job in jobs for n in job.stageIds))
+            )
+            waiting = sum(stage.numTasks - stage.numCompletedTasks for stage in stages)
+            share = 1 - waiting / sum(stage.numTasks for stage in stages)
+        return sum(sizes[:-1]) + int(share * sizes[-1])
+
+    with watched(title, total, done):
+        yield sizes.append
 
 
 def time_of(method: str, timings: Mapping[str, Timing]) -> Timing:

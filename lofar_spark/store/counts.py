@@ -1,90 +1,125 @@
-"""Plans and runs the scans that fill the store with background counts."""
+"""The analyzer that counts each sampled ID in the background rows.
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+Only IDs of the `fit` and `score` rows can affect a score. Counting no others bounds a task's
+memory, however many IDs the source has.
+"""
 
-from lofar_spark.columns.recipes import read_together
-from lofar_spark.runs.fingerprints import Fingerprint, Input
-from lofar_spark.spark.spread import task_count
-from lofar_spark.store.background_rows import BackgroundRows
-from lofar_spark.store.counting import Counting
-from lofar_spark.store.pieces import Failure
-from lofar_spark.store.scans import Failures, Scanner
-from lofar_spark.store.tiles import TILE_BYTES, cut_into_tiles, even_parts
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-# A tile loads its IDs and writes their counts once. Over this many samples' rows, that is little.
-_SAMPLES_IN_A_TILE = 20
-# Idle tasks are filled with more runs, as long as more blocks would open this many files again.
-_FILES_WORTH_A_RUN = 32
-_TABLE_BYTES, _CELL_BYTES = 56, 8
+import numpy as np
 
+from lofar_spark.config.columns import ListFormat
+from lofar_spark.metrics import Ints
+from lofar_spark.runs.arrays import Arrays, narrowed, read_arrays, write_arrays
+from lofar_spark.sampling.background import BackgroundRule, class_column, fractions_of
+from lofar_spark.scan.analyzers import Analyzer, Piece
+from lofar_spark.scan.batches import Batch, Block
+from lofar_spark.storage import Location
+from lofar_spark.store.column import Column
 
-def counting_of(rows: BackgroundRows) -> Counting:
-    fingerprint = Fingerprint.of(rows.record, [Input.SAMPLE, Input.LISTS], rows.fingerprint)
-    return Counting(rows.classes, rows.run.private("counts"), fingerprint, rows.record.config)
+if TYPE_CHECKING:
+    from lofar_spark.store.id_counter import IdCounter
 
 
-def count_background(rows: BackgroundRows, features: Sequence[str]) -> Failures:
-    """Counts the features that have no stored counts, and returns those that failed."""
-    counting = counting_of(rows)
-    stored = counting.folder.files().keys()
-    missing = [
-        f for f in features if not {counting.file(f).name, counting.ids_file(f).name} <= stored
-    ]
-    if not missing:
-        return {}
-    found = dict(zip(missing, rows.store.map(counting.write_ids, list(zip(missing))), strict=True))
-    failures = {name: result for name, result in found.items() if isinstance(result, Failure)}
-    has_fractions = bool(rows.record.columns.weighted or rows.store.sample.load().values)
-    cells = len(rows.record.labels) * (1 + 2 * counting.classes.rule.parts)
-    each = _TABLE_BYTES + _CELL_BYTES * cells * (
-        1 + 2 * bool(rows.record.config.weight) + 2 * has_fractions
+@dataclass(eq=False)
+class Counting(Analyzer[Arrays]):
+    """`ids` are the IDs to count, or the stored column that has them. The result goes to `file`."""
+
+    columns: Block
+    format: ListFormat
+    rule: BackgroundRule
+    ids: Ints | Location
+    file: Location | None
+    held_bytes: float
+    counter: "IdCounter | None" = None
+
+    def __post_init__(self) -> None:
+        self.end_bytes = self.held_bytes
+
+    def start(self) -> "Counting":
+        # Imported here, since the driver has no use for the compiler.
+        from lofar_spark.store.id_counter import IdCounter
+
+        cells = len(self.rule.strata.labels), 1 + 2 * self.rule.parts
+        return replace(self, counter=IdCounter(self._ids(), *cells, self.rule.largest_weight))
+
+    def add(self, batch: Batch) -> tuple[()]:
+        from lofar_spark.columns.id_lists import id_lists
+
+        assert self.counter
+        keys, labels = batch.keys, self.rule.strata.labels
+        self.counter.add(
+            id_lists(batch.column(*self.columns), self.format),
+            [keys[class_column(label)] for label in labels],
+            keys.get("weight"),
+            dict(enumerate(fractions_of(keys, label) for label in labels)),
+        )
+        return ()
+
+    def end(self) -> Iterator[Piece]:
+        """Leaves out the class of barred rows, which were counted only to spare a branch."""
+        counter = self.counter
+        assert counter
+        cells = {
+            "counts": counter.counts,
+            "weights": counter.weights,
+            "fractions": counter.fractions,
+        }
+        arrays = {name: own[:, :, 1:].ravel() for name, own in cells.items() if own is not None}
+        yield 0, arrays | {"counts": narrowed(arrays["counts"]), "registers": counter.registers}
+
+    def merge(self, pieces: Iterator[Arrays]) -> Arrays:
+        totals: Arrays = {}
+        for piece in pieces:
+            for kind, values in (piece | {"counts": piece["counts"].astype(np.int64)}).items():
+                combine = np.maximum if kind == "registers" else np.add
+                totals[kind] = combine(totals[kind], values) if kind in totals else values
+        if not totals:
+            _, totals = next(self.start().end())
+        totals |= {"ids": self._ids(), "counts": narrowed(totals["counts"])}
+        if self.file:
+            write_arrays(self.file, totals)
+        return totals
+
+    def _ids(self) -> Ints:
+        if isinstance(self.ids, Location):
+            return counted_ids(Column(read_arrays(self.ids, ["ids", "is_counted", "numbers"])))
+        return self.ids
+
+
+def counted_ids(column: Column) -> Ints:
+    """The placeholder comes first."""
+    if "numbers" in column.arrays:
+        return column.lists.coded.ids
+    return np.asarray(column.arrays["ids"][column.arrays["is_counted"]])
+
+
+def with_counts(column: Column, arrays: Arrays, rule: BackgroundRule) -> Column:
+    from lofar_spark.estimator.background import Background
+    from lofar_spark.estimator.counts import IdCounts
+    from lofar_spark.store.id_counter import distinct_count
+
+    ids, labels = arrays["ids"], rule.strata.labels
+
+    def by_part(values: np.ndarray) -> np.ndarray:
+        """[label, part, n or p, code], from cells that count negatives and positives."""
+        cells = values.reshape(len(labels), len(ids) + 1, -1, 2).transpose(0, 2, 3, 1)
+        return np.stack([cells.sum(axis=2), cells[:, :, 1]], axis=2)
+
+    counts = by_part(arrays["counts"].astype(np.int64))
+    if "fractions" in arrays:
+        counts = counts + by_part(arrays["fractions"].reshape(-1, 2).sum(axis=1))
+    weighted = counts.astype(np.float64)
+    if "weights" in arrays:
+        weighted = by_part(arrays["weights"].reshape(-1, 2).sum(axis=1))
+    of = IdCounts.of_fractions if "fractions" in arrays else IdCounts
+    by_label = {
+        label: tuple(of(*plain, *heavy) for plain, heavy in zip(*both, strict=True))
+        for label, *both in zip(labels, counts, weighted, strict=True)
+    }
+    vocabulary = len(ids) - 1 + distinct_count(arrays["registers"])
+    return replace(
+        column, background=Background(ids, by_label, rule.is_by_time), vocabulary=vocabulary
     )
-    if held_bytes := {name: ids * each for name, ids in found.items() if isinstance(ids, int)}:
-        failures |= (_directly if rows.store.is_direct else _through_spark)(rows, held_bytes)
-    return failures
-
-
-def _runs(rows: BackgroundRows) -> int:
-    return max(rows.index.usable_rows // (_SAMPLES_IN_A_TILE * rows.record.sample_rows), 1)
-
-
-def _scanner(rows: BackgroundRows, counting: Counting, names: Sequence[str]) -> Scanner:
-    tiles = rows.run.private("tiles") / counting.fingerprint.key(names)
-    return Scanner(rows.store.spark, counting, tiles)
-
-
-def _of_keys(rows: BackgroundRows, held_bytes: Mapping[str, int]) -> dict[str, int]:
-    fields = rows.store.origin.fields
-    return {name: size for name, size in held_bytes.items() if fields[name].key is not None}
-
-
-def _directly(rows: BackgroundRows, held_bytes: Mapping[str, int]) -> Failures:
-    reader, classes, file_rows = rows.for_arrow(held_bytes)
-    tasks = task_count(rows.store.spark)
-    runs = max(_runs(rows), min(tasks, len(file_rows) // _FILES_WORTH_A_RUN))
-    groups = {names: held_bytes[names[0]] for names in read_together(reader.recipes)}
-    if any(len(names) > 1 for names in groups):
-        # A map cannot be cut into blocks, so only more runs can fill the tasks.
-        runs = max(runs, tasks)
-    tiles = cut_into_tiles(file_rows, runs, groups, tasks)
-    counting = replace(counting_of(rows), classes=classes, key_bytes=_of_keys(rows, held_bytes))
-    scanner = _scanner(rows, counting, list(held_bytes))
-    return scanner.directly(reader, tiles, "Counting IDs in the other rows")
-
-
-def _through_spark(rows: BackgroundRows, held_bytes: Mapping[str, int]) -> Failures:
-    """Each block is a job of its own, so that a scan that is killed keeps the finished blocks."""
-    reader, failures = rows.for_spark(), Failures()
-    partitions = max(_runs(rows), task_count(rows.store.spark))
-    check = rows.store.origin.snapshot.listing.check_unchanged
-    counting = replace(counting_of(rows), key_bytes=_of_keys(rows, held_bytes))
-    for names in reader.blocks(tuple(held_bytes)):
-        sizes = {name: held_bytes[name] for name in names if name not in counting.key_bytes}
-        keys = tuple(name for name in names if name not in sizes)
-        blocks = even_parts(sizes, math.ceil(sum(sizes.values()) / TILE_BYTES))
-        for block in filter(None, [keys, *blocks]):
-            scanner = _scanner(rows, counting, block)
-            failures |= scanner.through_spark(reader, [block], check, partitions)
-    return failures

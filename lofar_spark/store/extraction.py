@@ -1,171 +1,146 @@
-"""The scan that copies the sampled rows of each column, in the sample's order."""
+"""The analyzer that gathers a column's sampled rows, in the sample's order, and codes them."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from enum import Enum, auto
+from heapq import nsmallest
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import types as T
 
 from lofar_spark.columns.id_limit import check_id_count
-from lofar_spark.columns.recipes import read_together
-from lofar_spark.config.columns import PLAIN
-from lofar_spark.config.rank import ColumnSettings
+from lofar_spark.config.columns import ListFormat
 from lofar_spark.metrics import Ints
-from lofar_spark.runs.fingerprints import Fingerprint
-from lofar_spark.runs.sample import Sample, SampleRef
-from lofar_spark.sources.arrow_types import common_type, plain_type
+from lofar_spark.runs.arrays import Arrays, narrowed, write_arrays
+from lofar_spark.runs.sample import Role, SampleRef
+from lofar_spark.sampling.readers import PLACE
+from lofar_spark.scan.analyzers import Analyzer, Piece, merged
+from lofar_spark.scan.batches import Batch, Block
+from lofar_spark.sources.arrow_types import plain_type
 from lofar_spark.sources.listing import CHANGED, InputChangedError
 from lofar_spark.storage import Location
-from lofar_spark.store.arrow_reader import ArrowReader, Wanted
-from lofar_spark.store.chunks import folded, outline_of, places_in, unfolded
-from lofar_spark.store.pieces import (
-    PIECES,
-    Batch,
-    Failure,
-    Pieces,
-    as_binary,
-    pack,
-    read_parts,
-    unpack,
-)
-from lofar_spark.store.tiles import TILE_BYTES, Block, Tile, cut_into_tiles
+from lofar_spark.store.column import Column
 
-STORE_VERSION = 2
-"""Raise it when a change would alter a stored column."""
-
-_MAX_FILES_IN_A_TILE = 256
-_MIN_PIECE_ROWS = 2048
-"""Smaller pieces would make every later read slow."""
+_FIRST_TEXTS = 1000
+_IF_ABSENT = {"weights": ("ids", 1.0), "peaks": (PLACE, np.nan), "lengths": (PLACE, 1)}
 
 
-@dataclass(frozen=True)
-class Extraction:
-    """A piece has some rows' values, and their places in the sample.
+class Form(Enum):
+    """How a column is stored. One of single integers or floats serves as a feature and as dense."""
 
-    Lists are stored whole, so those that the `settings` will cut may pass the limit here.
-    """
+    INTEGERS = auto()
+    FLOATS = auto()
+    DOUBLES = auto()
+    LISTS = auto()
+    NUMBERS = auto()
 
+    @classmethod
+    def of(cls, kind: T.DataType, is_dense: bool) -> "Form":
+        if isinstance(kind, T.IntegralType):
+            return cls.INTEGERS
+        by_type: dict[T.DataType, Form] = {T.FloatType(): cls.FLOATS, T.DoubleType(): cls.DOUBLES}
+        return by_type.get(kind, cls.NUMBERS if is_dense else cls.LISTS)
+
+
+@dataclass(eq=False)
+class Extraction(Analyzer[Column]):
+    """The result is stored in `file`, if there is one."""
+
+    columns: Block
+    form: Form
+    format: ListFormat
     sample: SampleRef
-    folder: Location
-    fingerprint: Fingerprint
-    settings: ColumnSettings
+    file: Location | None = None
 
-    def file(self, name: str) -> Location:
-        members = self.settings.columns.get(name, PLAIN).from_
-        return self.folder / f"{self.fingerprint.key(name, *members)}.arrow"
+    def add(self, batch: Batch) -> Iterator[Piece]:
+        # Imported here, since the driver has no use for the compiler.
+        from lofar_spark.columns.id_lists import dense_values, id_lists
 
-    def is_capped(self, name: str) -> bool:
-        return self.settings.format_of(name).cap is not None
+        values, piece = batch.column(*self.columns), {PLACE: batch.keys[PLACE]}
+        if self.form not in (Form.INTEGERS, Form.LISTS):
+            kind = np.float32 if self.form is Form.FLOATS else np.float64
+            piece["numbers"] = dense_values(values).astype(kind, copy=False)
+        else:
+            lists = id_lists(values, self.format)
+            piece |= {"ids": lists.ids, "hashed": np.array([lists.hashed])}
+            if self.form is Form.INTEGERS:
+                piece["is_null"] = np.asarray(values.is_null())
+            else:
+                piece["lengths"] = narrowed(np.diff(lists.offsets))
+            weights = {"weights": lists.weights, "peaks": lists.peaks}
+            piece |= {name: own for name, own in weights.items() if own is not None}
+        yield 0, (piece, _first_texts(values, piece[PLACE]))
 
-    def tiles(self, reader: ArrowReader, tasks: int) -> list[Tile]:
-        """Short runs of files are preferred to narrow blocks, which would open them again."""
-        sample, row_bytes = self.sample.load(), reader.row_bytes
-        rows = {name: len(table) for name, table in rows_by_file(sample).items()}
-        size = len(sample) * sum(row_bytes.values())
-        runs = tasks * math.ceil(max(size / TILE_BYTES, len(rows) / _MAX_FILES_IN_A_TILE) / tasks)
-        longest = max(len(sample) / runs, *rows.values())
-        groups = read_together(reader.recipes)
-        return cut_into_tiles(rows, runs, {g: longest * row_bytes[g[0]] for g in groups}, tasks)
+    def of(self, values: pa.ChunkedArray) -> Column:
+        """The result for a column that is at hand whole, in the sample's order."""
+        batch = Batch({PLACE: np.arange(len(values))}, {self.columns[0]: values})
+        return merged(self, (piece for _, piece in self.add(batch)))
 
-    def wanted(self, files: Sequence[str]) -> Wanted:
-        rows = rows_by_file(self.sample.load())
-        return ((name, rows[name]) for name in files)
-
-    def identified(self, keys: pa.Table) -> pa.Table:
-        """Rows that are alike in all that the sample holds get the first of their places."""
-        known, first_places = _places_by_fingerprint(self.sample.load())
-        fingerprints = keys["fingerprint"].to_numpy()
-        found = np.minimum(np.searchsorted(known, fingerprints), len(known) - 1)
-        if (known[found] != fingerprints).any():
+    def merge(self, pieces: Iterator[tuple[Arrays, list[tuple[int, str]]]]) -> Column:
+        sample, parts, texts, ids = self.sample.load(), [], list[tuple[int, str]](), 0
+        for part, first in pieces:
+            parts.append(part)
+            texts = nsmallest(_FIRST_TEXTS, chain(texts, first))
+            check_id_count(ids := ids + len(part.get("ids", ())), len(sample))
+        if sum(len(part[PLACE]) for part in parts) != len(sample):
             raise InputChangedError(CHANGED)
-        return pa.table({"place": first_places[found]})
+        arrays = _in_order(_concatenated(parts))
+        more = {"texts": np.array([text for _, text in texts], object)} if texts else {}
+        column = Column(arrays | more) if "numbers" in arrays else self._coded(arrays, more)
+        if self.file:
+            write_arrays(self.file, column.arrays)
+        return column
 
-    def reduce(self, block: Block, batches: Iterable[Batch]) -> Iterator[list[Pieces]]:
-        held: dict[str, Pieces] = {}
-        size = 0
-        for batch in batches:
-            places = batch.rows["place"].to_numpy()
-            for name, column in batch.columns.items():
-                pieces = held.setdefault(name, [])
-                if isinstance(column, Failure):
-                    held[name] = column
-                elif not isinstance(pieces, Failure):
-                    pieces.append(pack(folded(_plain(column), places)))
-                    size += pieces[-1].size
-            if size >= TILE_BYTES:
-                yield [held.pop(name, []) for name in block]
-                size = 0
-        if held:
-            yield [held.get(name, []) for name in block]
+    def _coded(self, arrays: Arrays, more: Arrays) -> Column:
+        """If there are other rows, `is_counted` marks the IDs that can affect a score."""
+        from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists
 
-    def merge(self, name: str, pieces: Iterable[pa.Buffer]) -> pa.Table:
-        """Pieces that are alike, and in order already, are kept without being unpacked."""
-        pieces = list(pieces)
-        if not pieces:
-            raise InputChangedError(CHANGED)
-        places, values, kinds = zip(*map(outline_of, pieces), strict=True)
-        self._check_size(name, sum(values))
-        is_in_order = np.array_equal(np.concatenate(places), np.arange(len(self.sample.load())))
-        if (
-            is_in_order
-            and len(set(kinds)) == 1
-            and len(pieces) * _MIN_PIECE_ROWS <= len(self.sample.load())
-        ):
-            return pa.table({PIECES: as_binary(pieces)})
-        return folded(self._unpacked(pieces))
-
-    def read(self, name: str) -> pa.ChunkedArray:
-        return pa.chunked_array(
-            c for part in read_parts(self.file(name)) for c in unfolded(part).chunks
-        )
-
-    def column_of(self, name: str, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
-        pieces = list(pieces)
-        self._check_size(name, sum(outline_of(piece)[1] for piece in pieces))
-        return self._unpacked(pieces)
-
-    def _check_size(self, name: str, values: int) -> None:
-        if not self.is_capped(name):
-            check_id_count(values, len(self.sample.load()))
-
-    def _unpacked(self, pieces: Iterable[pa.Buffer]) -> pa.ChunkedArray:
-        return self.in_order([(places_in(table), unfolded(table)) for table in map(unpack, pieces)])
-
-    def in_order(self, parts: Sequence[tuple[Ints, pa.ChunkedArray]]) -> pa.ChunkedArray:
-        """One column from the places and values of its parts, whose types may differ."""
-        if sum(len(places) for places, _ in parts) != len(self.sample.load()):
-            raise InputChangedError(CHANGED)
-        chunks = [chunk for _, values in parts for chunk in values.chunks]
-        if len(kinds := {chunk.type for chunk in chunks}) > 1:
-            kind = common_type(kinds)
-            chunks = [chunk.cast(kind) for chunk in chunks]
-        column, places = pa.chunked_array(chunks), np.concatenate([p for p, _ in parts])
-        if (places[1:] >= places[:-1]).all():
-            return column
-        # Rows that share a place keep their sequence, which is the same for every column.
-        order = np.sort(places.astype(np.int64) << 32 | np.arange(len(places))) & 0xFFFFFFFF
-        return column.take(order)
+        sample, lengths = self.sample.load(), arrays.get("lengths")
+        offsets = np.arange(len(sample) + 1, dtype=np.int32)
+        if lengths is not None:
+            lengths.cumsum(dtype=np.int32, out=offsets[1:])
+        hashed, weights = bool(arrays["hashed"].any()), arrays.get("weights")
+        lists = IdLists(offsets, arrays["ids"], hashed, weights, arrays.get("peaks"))
+        if "is_null" in arrays:
+            more["is_null"] = arrays["is_null"]
+        if sample.unsampled_rows:
+            is_training = (sample.roles <= Role.SCORE).repeat(np.diff(offsets))
+            more["is_counted"] = is_counted = np.zeros(len(lists.coded.ids), np.bool_)
+            is_counted[lists.coded.codes[is_training]] = is_counted[PLACEHOLDER_CODE] = True
+        return Column.of_lists(lists, **more)
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A dictionary would bring the values of rows that were not sampled."""
-    return column.cast(plain_type(column.type)) if "dictionary" in str(column.type) else column
+def _first_texts(values: pa.ChunkedArray, places: Ints) -> list[tuple[int, str]]:
+    if plain_type(values.type) != pa.string():
+        return []
+    rows = np.flatnonzero(values.is_valid())
+    rows = rows[np.argsort(places[rows], kind="stable")[:_FIRST_TEXTS]]
+    return list(zip(places[rows].tolist(), values.take(rows).to_pylist(), strict=True))
 
 
-@lru_cache(maxsize=1)
-def rows_by_file(sample: Sample) -> dict[str, pa.Table]:
-    assert sample.files is not None
-    assert sample.positions is not None
-    places = np.argsort(sample.files.astype(np.int64) << 40 | sample.positions, kind="stable")
-    rows = pa.table({"position": sample.positions[places], "place": places.astype(np.int32)})
-    counts = np.bincount(sample.files, minlength=len(sample.facts.files))
-    spans = zip(sample.facts.files, (counts.cumsum() - counts).tolist(), counts, strict=True)
-    return {name: rows.slice(start, count) for name, start, count in spans if count}
+def _concatenated(parts: Sequence[Arrays]) -> Arrays:
+    """Only some parts may have weights. Each is let go once it is copied."""
+    for name in {name for part in parts for name in part}.intersection(_IF_ABSENT):
+        like, value = _IF_ABSENT[name]
+        for part in (part for part in parts if name not in part):
+            part[name] = np.full(len(part[like]), value, np.float32)
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
 
 
-@lru_cache(maxsize=1)
-def _places_by_fingerprint(sample: Sample) -> tuple[Ints, Ints]:
-    known, first_places = np.unique(sample.fingerprints, return_index=True)
-    return known, first_places.astype(np.int32)
+def _in_order(arrays: Arrays) -> Arrays:
+    """Rows that share a place keep their sequence, which is the same for every column."""
+    places = arrays.pop(PLACE)
+    if (places[1:] >= places[:-1]).all():
+        return arrays
+    order = np.sort(places.astype(np.int64) << 32 | np.arange(len(places))) & 0xFFFFFFFF
+    by_id = ("ids", "weights") if "lengths" in arrays else ()
+    offsets = np.append(0, arrays["lengths"].cumsum(dtype=np.int64)) if by_id else None
+    for name in arrays.keys() - {"hashed"}:
+        if name in by_id:
+            lists = pa.LargeListArray.from_arrays(offsets, arrays[name])
+            arrays[name] = lists.take(order).values.to_numpy()
+        else:
+            arrays[name] = arrays[name][order]
+    return arrays

@@ -1,13 +1,13 @@
 """Counts given IDs in a stream of lists, and sketches how many other IDs go by."""
 
 from collections.abc import Mapping
-from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.counts import occurrence_sizes
+from lofar_spark.estimator.id_table import IdTable
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded, IdLists
 from lofar_spark.estimator.rows import Fractions
 from lofar_spark.metrics import Floats, Ints
@@ -30,8 +30,7 @@ class IdCounter:
 
     def __init__(self, ids: Ints, labels: int, classes: int, largest_weight: float | None) -> None:
         self._largest_weight = largest_weight
-        self._vacant = next(value for value in count(-(2**63)) if value not in ids)
-        self._keys, self._codes = _table(ids, self._vacant)
+        self._ids, self._table = ids, IdTable(ids)
         self.counts = np.zeros((labels, len(ids) + 1, classes), np.int64)
         self.weights = np.zeros((*self.counts.shape, 2)) if largest_weight else None
         self.fractions: Floats | None = None
@@ -45,7 +44,7 @@ class IdCounter:
         fractions: Mapping[int, Fractions | None] | None = None,
     ) -> None:
         """`classes` has, for each label, the class of each row. `fractions` are by label too."""
-        codes = _look_up(lists.ids, self._keys, self._vacant, self._codes)
+        codes = self._table.codes_of(lists.ids)
         _sketch(lists.ids, codes, self.counts.shape[1] - 1, self.registers)
         offsets, limbs, exploded = lists.offsets, None, None
         are_scalars = len(codes) == len(offsets) - 1 and (offsets[1:] != offsets[:-1]).all()
@@ -53,7 +52,7 @@ class IdCounter:
             limbs = _limbs(weights, self._largest_weight)
         for label, of_rows in enumerate(classes):
             if (own := (fractions or {}).get(label)) or lists.weights is not None:
-                coded = CodedLists(offsets, codes, self._keys, lists.weights)
+                coded = CodedLists(offsets, codes, self._ids, lists.weights)
                 exploded = exploded or coded.explode(np.arange(len(of_rows), dtype=np.int32))
                 self._add_fractions(label, exploded, of_rows, weights, own)
                 continue
@@ -119,37 +118,6 @@ def _mixed(value: int) -> np.uint64:
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
-
-
-@compiled
-def _slot(keys: Ints, vacant: int, value: int) -> np.uint64:
-    mask = np.uint64(len(keys) - 1)
-    slot = np.uint64(value ^ (value >> 32)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32) & mask
-    while (keys[slot] != value) & (keys[slot] != vacant):
-        slot = (slot + np.uint64(1)) & mask
-    return slot
-
-
-@compiled
-def _table(ids: Ints, vacant: int) -> tuple[Ints, Ints]:
-    """Open addressing. An empty slot has the key `vacant`, and the code of all other IDs."""
-    # A collision is a mispredicted branch, so a table that stays in the cache is kept sparse.
-    size = 1024
-    while size < max(3 * len(ids), min(16 * len(ids), 1 << 15)):
-        size *= 2
-    keys, codes = np.full(size, vacant, np.int64), np.full(size, len(ids), np.int32)
-    for code in range(len(ids)):
-        slot = _slot(keys, vacant, ids[code])
-        keys[slot], codes[slot] = ids[code], code
-    return keys, codes
-
-
-@compiled
-def _look_up(values: Ints, keys: Ints, vacant: int, table_codes: Ints) -> Ints:
-    codes = np.empty(len(values), np.int32)
-    for at in range(len(values)):
-        codes[at] = table_codes[_slot(keys, vacant, values[at])]
-    return codes
 
 
 @compiled

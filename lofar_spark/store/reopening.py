@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 
 from pyspark.sql import SparkSession
 
@@ -16,20 +17,18 @@ from lofar_spark.sources.listing import CATALOG, DATAFRAME, Listing, list_input
 from lofar_spark.sources.source import Source
 from lofar_spark.spark.failures import explained
 from lofar_spark.spark.session import Needs, name_stage, spark_session
-from lofar_spark.store.columns import ColumnStore, extraction_of, missing_columns
 from lofar_spark.store.snapshot import LazySource, Snapshot
+from lofar_spark.store.store import Store
 
 
 @contextmanager
-def reopened(
-    run: RunFolder, master: str | None, needs_source: bool = False
-) -> Iterator[ColumnStore]:
+def reopened(run: RunFolder, master: str | None, needs_source: bool = False) -> Iterator[Store]:
     """Starts Spark for a later command. It loads no connector if the store has every column."""
     record = run.read_record()
     snapshot = Snapshot.read(run, record.sample_id)
     listing = snapshot.listing if snapshot else listing_as_sampled(record, record.config)
-    extraction = extraction_of(run, record, SampleRef(run.sample_file(record.sample_id)))
-    unstored = missing_columns(extraction, [*record.columns.features, *record.columns.dense])
+    columns = len(record.columns.features) + len(record.columns.dense)
+    unstored = len(run.private("columns").files()) < columns
     needs = Needs(is_light=True)
     if needs_source or unstored or not snapshot:
         needs = Needs.of(listing, record.feeder.name)
@@ -37,7 +36,10 @@ def reopened(
         name_stage(spark, "Preparing training shards")
         origin = lazy_source(spark, run, record, record.config, listing, snapshot)
         try:
-            yield ColumnStore(spark, extraction, origin, record.feeder.name == "direct")
+            readers = cache(partial(origin.readers, run, record.feeder.name))
+            yield Store(
+                spark, run, record, SampleRef(run.sample_file(record.sample_id)), origin, readers
+            )
         finally:
             forget_converted_input(run, record.config)
 

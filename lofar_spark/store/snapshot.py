@@ -14,6 +14,7 @@ from lofar_spark.config.rank import RankSettings
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.sampling.keys import RowKeys
+from lofar_spark.sampling.readers import Readers
 from lofar_spark.sources.listing import Listing
 from lofar_spark.sources.source import Source
 from lofar_spark.storage import Location
@@ -83,10 +84,7 @@ class LazySource:
     def source(self) -> Source:
         return self.open()
 
-    @cached_property
-    def fields(self) -> Fields:
-        return Fields(self.source, self.settings)
-
-    @cached_property
-    def keys(self) -> RowKeys:
-        return RowKeys.resolve(self.source, self.fields, self.settings)
+    def readers(self, run: RunFolder, feeder: str) -> Readers:
+        fields = Fields(self.source, self.settings)
+        keys = RowKeys.resolve(self.source, fields, self.settings)
+        return Readers(keys, fields, feeder == "direct", run.private("rows"))

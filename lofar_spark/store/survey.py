@@ -1,22 +1,20 @@
-"""Looks at the sampled rows for what a schema cannot say: which features a map holds, and whether
-a vector is an embedding."""
+"""Looks at rows for what a schema cannot say: a map's features, and whether a vector is dense."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lofar_spark.columns.fields import Field, Fields
+from lofar_spark.columns.recipes import MAP_KEYS, Recipe
 from lofar_spark.columns.types import is_vector
 from lofar_spark.runs.record import FORMAT_VERSION, Record
-from lofar_spark.runs.sample import SampleRef
-from lofar_spark.sources.parquet_files import DataFile
-from lofar_spark.spark.spread import spread, task_count
-from lofar_spark.store.extraction import rows_by_file
-from lofar_spark.store.parquet_fields import FieldReader
-from lofar_spark.store.tiles import even_parts
+from lofar_spark.scan.analyzers import Analyzer, Piece
+from lofar_spark.scan.batches import Batch, Reader
+from lofar_spark.scan.runner import analyze
 
 MAX_KEYS = 10_000
 """A map with more keys than this is keyed by IDs, and not by features."""
@@ -29,11 +27,6 @@ class Survey(Record):
     format_version: int = FORMAT_VERSION
     keys: tuple[str, ...] | None = None
     is_embedding: bool = False
-
-    @classmethod
-    def of_keys(cls, keys: Iterable[str]) -> "Survey":
-        in_order = tuple(sorted(keys, key=lambda key: (len(key) * key.isdecimal(), key)))
-        return cls(keys=in_order if len(in_order) <= MAX_KEYS else None)
 
 
 def to_survey(fields: Fields) -> list[Field]:
@@ -49,34 +42,38 @@ def to_survey(fields: Fields) -> list[Field]:
     ]
 
 
-def survey_through_spark(rows: DataFrame, field: Field) -> Survey:
+def survey_of(
+    field: Field, rows: DataFrame, reader: Callable[[Mapping[str, Recipe]], Reader]
+) -> Survey:
+    """The `reader` gives the same `rows`."""
     if is_vector(field.type):
         # A sparse row lists no zeros, and so has fewer values than its size.
         vectors = rows.select(field.column.alias("v")).dropna().limit(_VECTORS_TO_LOOK_AT)
         has_gap = F.expr("array_contains(v.values, 0d) or v.size > size(v.values)")
         return Survey(is_embedding=vectors.where(has_gap).isEmpty())
-    keys = rows.select(F.explode(F.map_keys(field.column)).alias("key")).distinct()
-    return Survey.of_keys(str(row[0]) for row in keys.limit(MAX_KEYS + 1).collect())
+    keys = reader({MAP_KEYS: Recipe(((*field.path, MAP_KEYS),))})
+    survey: Survey = analyze(rows.sparkSession, keys, _MapKeys(set()))[0]
+    return survey
 
 
-def survey_directly(
-    frame: DataFrame, files: Mapping[str, DataFile], sample: SampleRef, field: Field
-) -> Survey:
-    """A map's keys are a column of their own in Parquet, so its values are not read."""
-    spark, sampled = frame.sparkSession, rows_by_file(sample.load())
-    runs = even_parts({name: len(rows) for name, rows in sampled.items()}, task_count(spark))
-    units = [{name: files[name] for name in run} for run in runs]
-    return Survey.of_keys(set().union(*spread(spark, partial(_keys, sample, field.path), units)))
+@dataclass(eq=False)
+class _MapKeys(Analyzer[Survey]):
+    found: set[str]
+    columns = (MAP_KEYS,)
 
+    def start(self) -> "_MapKeys":
+        return _MapKeys(set())
 
-def _keys(sample: SampleRef, path: Sequence[str], files: Mapping[str, DataFile]) -> set[str]:
-    found: set[str] = set()
-    for name, file in files.items():
-        positions = rows_by_file(sample.load())[name]["position"].to_numpy()
-        for keys in FieldReader.open(file.stored, is_streamed=True).map_keys(
-            tuple(path), positions
-        ):
-            found.update(keys.unique().cast(pa.string()).to_pylist())
-            if len(found) > MAX_KEYS:
-                return found
-    return found
+    def add(self, batch: Batch) -> tuple[()]:
+        keys = batch.column(MAP_KEYS)
+        if len(self.found) <= MAX_KEYS and not pa.types.is_null(keys.type):
+            distinct = pc.list_flatten(keys).unique()[: MAX_KEYS + 1]
+            self.found.update(distinct.cast(pa.string()).to_pylist())
+        return ()
+
+    def end(self) -> Iterator[Piece]:
+        yield 0, self.found
+
+    def merge(self, pieces: Iterator[set[str]]) -> Survey:
+        keys = sorted(set().union(*pieces), key=lambda key: (len(key) * key.isdecimal(), key))
+        return Survey(keys=keys if len(keys) <= MAX_KEYS else None)

@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark.sql.pandas.types import from_arrow_type
 
 from lofar_spark.audit.repeats import label_fixed_by, repeated_rows
 from lofar_spark.audit.timeline import first_unripe_time
 from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.config.columns import PLAIN
 from lofar_spark.config.rank import RankSettings
 from lofar_spark.ranking.score_task import ScoreTask
 from lofar_spark.runs.sample import SampleRef
+from lofar_spark.store.extraction import Extraction, Form
 from tests.dirty_logs import DAY, START, Log
 
 SIZES = pytest.mark.parametrize(
@@ -28,7 +31,10 @@ SIZES = pytest.mark.parametrize(
 def scored(log, values, name="feature", is_dense=False, **sample):
     settings = RankSettings(label=("click",), time="ts")
     task = ScoreTask(SampleRef(log.sample(**sample)), settings, frozenset([name] * is_dense))
-    result = task((name,), lambda _: pa.chunked_array([pa.array(values)]))
+    values = pa.chunked_array([pa.array(values)])
+    form = Form.of(from_arrow_type(values.type), is_dense)
+    column = Extraction((name,), form, PLAIN, task.sample).of(values)
+    result = task((name,), lambda _: column)
     assert not result.error
     return result
 

@@ -12,9 +12,8 @@ from lofar_spark.errors import InputError
 from lofar_spark.preparing import job
 from lofar_spark.preparing.encoding import Stage, stages_of
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.mixed_rows import label_column, weight_column
 from lofar_spark.runs.sample import Role
-from lofar_spark.runs.shards import Shards, column_key
+from lofar_spark.runs.shards import Shards, Split, column_key
 from tests.background_logs import LOGS, ROWS, SPLITS, background_by_definition, events, store
 from tests.ranked_runs import in_files, rank_into, with_columns
 
@@ -29,15 +28,15 @@ def prepare(run, rows="all"):
 
 def mixed_shards(shards):
     """Each shard of training rows as a table, with every column, the labels and the weights."""
-    manifest, mixed = shards.manifest, shards.manifest.mixed
+    manifest, tables = shards.manifest, []
     keys = {f: column_key(table.key, f) for table in manifest.tables for f in table.features}
     keys |= {column.name: column_key(column.key, column.name) for column in manifest.dense}
-    keys |= {label: label_column(mixed.key, label) for label in mixed.labels}
-    keys["weight"] = weight_column(mixed.key)
-    return [
-        pa.table({name: shards.read_mixed(key, shard) for name, key in keys.items()})
-        for shard in range(mixed.layout.shards)
-    ]
+    for shard in shards.numbers(Split.TRAIN):
+        columns = {name: shards.read(key, shard) for name, key in keys.items()}
+        for label in shards.record.label_names:
+            _, columns[label], columns["weight"] = shards.rows(label, shard)
+        tables.append(pa.table(columns))
+    return tables
 
 
 def mixed_rows(shards):

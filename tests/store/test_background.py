@@ -2,7 +2,6 @@
 
 import shutil
 from collections import Counter
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +15,8 @@ from lofar_spark.estimator.lists import IdLists
 from lofar_spark.ranking.job import rank
 from lofar_spark.runs.sample import Role
 from lofar_spark.sampling.folds import folds_of
-from lofar_spark.store import arrow_reader, counting, spilling
+from lofar_spark.scan import tiles
 from lofar_spark.store.id_counter import IdCounter, distinct_count
-from lofar_spark.store.scans import Scanner
 from tests.background_logs import LOGS, ROWS, SPLITS, background_by_definition, events, store
 from tests.ranked_runs import assert_same_ranking, in_files, with_columns, written
 from tests.shaped_logs import shaped_logs
@@ -51,7 +49,10 @@ def counted(rows, feature, label, ids, is_weighted):
 
 
 def stored_counts(outcome, feature, folds=None):
-    background, _ = outcome.context.counts([feature], folds)[0].read(feature)
+    store = outcome.context.store
+    (background,) = store.map(
+        "", lambda unit, read: read(*unit).background, [(feature,)], store.background(folds)
+    )
     by_label = {
         label: np.array([[c.n, c.p, c.weighted_n, c.weighted_p] for c in parts])
         for label, parts in background.counts.items()
@@ -87,7 +88,7 @@ def test_counts_come_from_the_background_rows_and_no_other_label_moves_them(
         ),
         logs,
     )
-    for name in ("counts", "background", "scores"):
+    for name in ("counts", "background", "rows", "scores"):
         shutil.rmtree(out / "_lofar" / name)
     again = ranked_with(logs, out, feeder=feeder, **settings)
     np.testing.assert_array_equal(
@@ -178,28 +179,6 @@ def test_a_map_whose_counters_do_not_fit_in_memory_is_counted_in_turns(
     monkeypatch, ranked, tmp_path
 ):
     file = written(shaped_logs(3000).select(["click", "lists"]), tmp_path / "logs.parquet")
-    tiles = []
-    monkeypatch.setattr(Scanner, "directly", _recording(Scanner.directly, tiles))
-    ranked(file, sample=1000)
-    scan, reader, (tile,) = tiles[-1]
-
-    def counts():
-        batches = reader.batches(tile.block, scan.wanted(tile.files))
-        rounds = list(scan.reduce(tile.block, batches))
-        by_key = zip(tile.block, *rounds, strict=True)
-        return len(rounds), [scan.merge(key, chain(*pieces)) for key, *pieces in by_key]
-
-    _, at_once = counts()
-    monkeypatch.setattr(counting, "TILE_BYTES", 1)
-    monkeypatch.setattr(arrow_reader, "_MAP_BYTES", 20_000)
-    monkeypatch.setattr(arrow_reader, "_SMALL_PART_ROWS", 1)
-    monkeypatch.setattr(spilling, "SPILL_BYTES", 8_000)
-    assert counts() == (2, at_once)
-
-
-def _recording(directly, calls):
-    def record(scanner, reader, tiles, title):
-        calls.append((scanner.scan, reader, tiles))
-        return directly(scanner, reader, tiles, title)
-
-    return record
+    at_once = ranked(file, sample=1000)
+    monkeypatch.setattr(tiles, "TILE_BYTES", 1000)
+    assert_same_ranking(ranked(file, sample=1000), at_once)

@@ -10,12 +10,15 @@ from hypothesis import strategies as st
 
 from lofar_spark.columns.recipes import Recipe
 from lofar_spark.errors import InputError
+from lofar_spark.ranking import setup
 from lofar_spark.runs.sample import read_sample
+from lofar_spark.sampling import readers
+from lofar_spark.scan import arrow_reader, runner, tiles
+from lofar_spark.scan.arrow_reader import ArrowReader, Span
+from lofar_spark.scan.batches import ROW
 from lofar_spark.sources.listing import StoredFile
 from lofar_spark.sources.parquet_files import DataFile
 from lofar_spark.storage import Location
-from lofar_spark.store import columns, extraction, scans, tiles
-from lofar_spark.store.arrow_reader import ArrowReader
 from tests.ranked_runs import (
     assert_same_ranking,
     damage_column,
@@ -77,53 +80,56 @@ def test_a_run_without_its_listing_still_finds_the_files_that_it_sampled(lofar, 
     assert lofar("prepare", run.path).status == 0
 
 
-def test_a_few_large_files_that_are_the_sample_are_not_copied(lofar, ranked, logs, monkeypatch):
-    copied = ranked(logs, key="event")
-    monkeypatch.setattr(columns, "_ALWAYS_COPIED_BYTES", 0)
-    run = ranked(logs, key="event")
-    assert_same_ranking(run, copied)
-    assert not (run.path / "_lofar" / "columns").exists()
-    assert (ranked(logs, sample=1000).path / "_lofar" / "columns").exists()
-
-    written(small_logs(seed=1), logs / "0.parquet")
-    ended = lofar("prepare", run.path)
-    assert (ended.status, "0.parquet changed" in ended.err) == (2, True)
+def test_a_column_that_is_read_where_it_is_needed_ranks_as_a_shuffled_one(
+    ranked, logs, monkeypatch
+):
+    shuffled, sent = ranked(logs, key="event"), []
+    monkeypatch.setattr(readers, "_SENT_QUICKLY", 0)
+    monkeypatch.setattr(runner, "_pieces", _recording(runner._pieces, sent))
+    assert_same_ranking(ranked(logs, key="event"), shuffled)
+    assert {own.columns for _, _, analyzers, _ in sent for own in analyzers.values()} == {()}
 
 
-def test_the_tiling_changes_no_result(ranked, tmp_path, monkeypatch):
-    logs = in_files(LOGS, tmp_path / "logs", 40)
+def _recording(function, calls):
+    return lambda *arguments: calls.append(arguments) or function(*arguments)
+
+
+@pytest.mark.parametrize("feeder", ["direct", "spark"])
+def test_the_tiling_changes_no_result(ranked, tmp_path, monkeypatch, feeder):
+    logs = in_files(LOGS, tmp_path / "logs", 8)
     usual = ranked(logs, key="event", sample=140)
-    for module in (tiles, extraction, scans):
-        monkeypatch.setattr(module, "TILE_BYTES", 600)
-    assert_same_ranking(ranked(logs, key="event", sample=140), usual)
+    monkeypatch.setattr(tiles, "TILE_BYTES", 600)
+    monkeypatch.setattr(runner, "COLUMNS_IN_A_BLOCK", 3)
+    monkeypatch.setattr(arrow_reader, "_ROWS_IN_A_RUN", 1000)
+    assert_same_ranking(ranked(logs, key="event", sample=140, feeder=feeder), usual)
 
 
-@given(
-    st.lists(st.integers(1, 10**6), min_size=1, max_size=30),
-    st.lists(st.integers(0, 10**9), min_size=1, max_size=30),
-    st.integers(1, 40),
-    st.integers(1, 40),
-)
-def test_tiles_cover_each_column_of_each_file_once(rows, sizes, runs, tasks):
-    files, names = ({str(i): n for i, n in enumerate(own)} for own in (rows, sizes))
-    cut = tiles.cut_into_tiles(files, runs, {(name,): size for name, size in names.items()}, tasks)
-    cells = [(file, name) for tile in cut for file in tile.files for name in tile.block]
-    assert sorted(cells) == sorted((file, name) for file in files for name in names)
+@given(st.lists(st.integers(0, 10**9), min_size=1, max_size=30), st.integers(1, 40))
+def test_even_parts_keep_every_item_in_order(sizes, count):
+    parts = tiles.even_parts(dict(enumerate(sizes)), count)
+    assert len(parts) <= count
+    assert [item for part in parts for item in part] == list(range(len(sizes)))
 
 
-def test_a_scan_that_was_stopped_does_not_read_its_finished_tiles_again(ranked, logs, monkeypatch):
-    def stop(*_):
-        raise KeyboardInterrupt
+def test_a_job_that_was_stopped_does_not_read_its_finished_blocks_again(ranked, logs, monkeypatch):
+    run_block, blocks = runner._run_block, []
+
+    def stop_at_the_second(spark, groups):
+        if blocks:
+            raise KeyboardInterrupt
+        blocks.extend(own.columns[0] for group in groups for _, own in group.scans)
+        return run_block(spark, groups)
 
     whole, folder = ranked(logs), logs.with_name("stopped")
     with monkeypatch.context() as patch:
-        patch.setattr(scans.Scanner, "_gather", stop)
+        patch.setattr(runner, "COLUMNS_IN_A_BLOCK", 3)
+        patch.setattr(runner, "_run_block", stop_at_the_second)
         with pytest.raises(KeyboardInterrupt):
             ranked(logs, folder)
+    assert "strong" in blocks
     for file in logs.iterdir():
         damage_column(file, "strong")
     assert_same_ranking(ranked(logs, folder), whole)
-    assert not list(folder.glob("_lofar/tiles/*"))
 
 
 def test_damaged_files_of_the_store_are_made_again(lofar, ranked, logs):
@@ -153,9 +159,52 @@ def test_a_passing_read_error_is_retried_and_not_blamed_on_the_feature(tmp_path,
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_group", flaky)
     files = {"": DataFile(StoredFile(Location.parse(file), 0, None))}
-    reader = ArrowReader.of(files, {"strong": Recipe((("strong",),))})
-    (batch,) = reader.batches(("strong",), [("", pa.table({"position": [3, 8]}))])
+    spans, recipes = [Span(file="", start=3, rows=2)], {"strong": Recipe((("strong",),))}
+    reader = ArrowReader(files, spans, lambda _: {ROW: np.array([3, 8])}, dict, recipes)
+    (batch,) = reader.batches([("strong",)], spans)
     assert (failures, batch.columns["strong"]) == ([], LOGS["strong"].take([3, 8]))
+
+
+def test_one_large_row_group_comes_in_small_batches_although_a_read_fails(tmp_path, monkeypatch):
+    history = pa.ListArray.from_arrays(np.arange(2001) * 50, np.arange(100_000))
+    file = written(pa.table({"history": history}), tmp_path / "logs.parquet")
+    iter_batches, failures = pq.ParquetFile.iter_batches, [OSError("connection reset")]
+
+    def flaky(*arguments, **options):
+        for number, batch in enumerate(iter_batches(*arguments, **options)):
+            if number == 3 and failures:
+                raise failures.pop()
+            yield batch
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", flaky)
+    for name in ("BATCH_BYTES", "_LOCAL_STEP_BYTES"):
+        monkeypatch.setattr(arrow_reader, name, 20_000)
+    files = {"": DataFile(StoredFile(Location.parse(file), 0, None))}
+    spans, rows = [Span(file="", start=0, rows=1000)], np.arange(0, 2000, 2)
+    recipes = {"history": Recipe((("history",),))}
+    reader = ArrowReader(files, spans, lambda _: {ROW: rows}, dict, recipes)
+    columns = [batch.columns["history"] for batch in reader.batches([("history",)], spans)]
+    assert not failures
+    assert max(column.nbytes for column in columns) < 60_000
+    assert pa.chunked_array(
+        c for own in columns for c in own.chunks
+    ).combine_chunks() == history.take(rows)
+
+
+def test_long_histories_get_a_smaller_sample_unless_one_is_asked_for(ranked, tmp_path, monkeypatch):
+    monkeypatch.setattr(setup, "_IDS_IN_A_SAMPLE", 25_000)
+    monkeypatch.setattr(setup, "_LEAST_SAMPLE", 100)
+    history = pa.ListArray.from_arrays(
+        np.arange(len(LOGS) + 1) * 20, np.arange(20 * len(LOGS)) % 99
+    )
+    file = written(with_columns(LOGS, history=history), tmp_path / "logs.parquet")
+    run = ranked(file)
+    assert len(run.sample) == 1000
+    assert ranked(file, run.path).counts["scored"] == 0
+    assert [len(ranked(file, **own).sample) for own in ({"sample": 2500}, {"list_cap": 5})] == [
+        2500,
+        3000,
+    ]
 
 
 def test_lists_of_texts_rank_alike_as_views_in_dictionaries_and_delta_encoded(ranked, tmp_path):

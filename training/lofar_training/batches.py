@@ -1,6 +1,6 @@
 """Streams a task's shards as batches. Only the shard in use and the next one are in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,8 +13,7 @@ from torch import Tensor
 from torchrec import KeyedJaggedTensor
 
 from lofar_spark.estimator.matches import match_cells
-from lofar_spark.metrics import Bools, Floats, Ints, Outcomes
-from lofar_spark.runs.mixed_rows import label_column, trials_of, weight_column
+from lofar_spark.metrics import Bools, Ints, Outcomes
 from lofar_spark.runs.sample import UNLABELLED
 from lofar_spark.runs.shards import EncodedMatch, Split, column_key, weights_key
 from lofar_training.task import Task
@@ -27,7 +26,7 @@ _READERS = 16  # An object store answers slowly, but answers many requests at on
 class Batch:
     """One worker's B rows. `rows` are their places in the sample, or `PADDING` with weight 0.
 
-    Rows that `lofar prepare --rows` mixed have their places in their shard instead.
+    Rows that `lofar prepare --rows` added have their places in their shard instead.
     """
 
     rows: Tensor  # [B], always on the CPU
@@ -51,10 +50,7 @@ class Batches:
 
     def __init__(self, task: Task, split: Split) -> None:
         self._task, self._split = task, split
-        self._mixed = task.shards.manifest.mixed if split is Split.TRAIN else None
-        self._shards: Sequence[int] = task.shards.manifest.order.shards[split]
-        if self._mixed:
-            self._shards = range(self._mixed.layout.shards)
+        self._shards = task.shards.numbers(split)
         self._keys = sparse_keys(task)
         self._columns = [
             column_key(e.key, feature) for e, t in task.tables for feature in t.features
@@ -97,29 +93,13 @@ class Batches:
                 if current is not None:
                     yield current.result()
 
-    def _read(self, column: str, shard: int) -> pa.Array:
-        shards = self._task.shards
-        return (shards.read_mixed if self._mixed else shards.read)(column, shard)
-
-    def _labelled(self, shard: int) -> tuple[Ints, np.ndarray, Floats]:
-        """The place, the label and the weight of each row of a shard."""
-        shards, label = self._task.shards, self._task.label
-        if self._mixed:
-            labels = self._read(label_column(self._mixed.key, label), shard).to_numpy()
-            weights = self._read(weight_column(self._mixed.key), shard).to_numpy()
-            if label in shards.sample.values:
-                weights = weights * self._read(trials_of(self._mixed.key, label), shard).to_numpy()
-            return np.arange(len(labels)), labels, weights
-        rows, sample = self._read(shards.manifest.order.key, shard).to_numpy(), shards.sample
-        return rows, sample.truth(label, rows), sample.loss_weights(label, rows)
-
     def _load(self, shard: int) -> "_Rows":
-        stored, labels, weights = self._labelled(shard)
+        stored, labels, weights = self._task.shards.rows(self._task.label, shard)
         labelled = labels != UNLABELLED
         rows = stored[labelled]
         with ThreadPoolExecutor(1 if self._task.shards.run.root.is_local else _READERS) as readers:
             keys = [*self._columns, *self._weight_columns.values()]
-            columns = list(readers.map(self._read, keys, repeat(shard)))
+            columns = list(readers.map(self._task.shards.read, keys, repeat(shard)))
         if not labelled.all():
             places = pa.array(np.flatnonzero(labelled))
             columns = [column.take(places) for column in columns]
@@ -150,14 +130,14 @@ class Batches:
         pair, task = (match.history, match.candidate), self._task
         if any(map(task.loses_rows, pair)):
             return match_cells(*(task.row_maps[f].id_lists(lists[f]) for f in pair))
-        return np.asarray(self._read(match.key, shard).to_numpy()[labelled])
+        return np.asarray(task.shards.read(match.key, shard).to_numpy()[labelled])
 
     def _dense(self, shard: int, length: int) -> np.ndarray:
         """Scaled values and marks of the missing ones; a column of ones if the run has none."""
         shards = self._task.shards
         inputs = []
         for column in shards.manifest.dense:
-            values = self._read(column_key(column.key, column.name), shard).to_numpy()
+            values = shards.read(column_key(column.key, column.name), shard).to_numpy()
             inputs.append(np.nan_to_num(values))
             if column.has_missing:
                 inputs.append(np.isnan(values))

@@ -116,9 +116,8 @@ class Task:
 
     def totals(self, split: Split) -> Totals:
         """Those of the rows that a split's batches hold, with any that `--rows` added."""
-        if split is Split.TRAIN and (mixed := self.shards.manifest.mixed):
-            return mixed.labels[self.label]
-        return Totals.of(self.outcomes(split))
+        self.outcomes(split)  # It refuses a split that lacks a class.
+        return self.shards.totals(self.label, split)
 
     def outcomes(self, split: Split) -> Outcomes:
         return outcomes_of(self.shards, self.label, split)

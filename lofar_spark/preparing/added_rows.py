@@ -1,0 +1,245 @@
+"""`lofar prepare --rows`: adds shards of background rows to those of the sample."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from lofar_spark.errors import InputError
+from lofar_spark.metrics import Outcomes
+from lofar_spark.preparing.damage import DamageCheck, Files
+from lofar_spark.preparing.encoding import VOCABULARY_BATCHES, Vocabulary, occurrences
+from lofar_spark.preparing.encoding_task import Encoding, EncodingTask, Output, columns_of
+from lofar_spark.preparing.row_choice import WEIGHT, RowChoice, label_key, trials_key
+from lofar_spark.preparing.shuffling import Shuffling, Written
+from lofar_spark.progress import log
+from lofar_spark.runs.mixed_rows import (
+    Layout,
+    MixedRows,
+    Totals,
+    label_column,
+    trials_of,
+    weight_column,
+)
+from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.record import RunRecord
+from lofar_spark.runs.sample import UNLABELLED, Sample
+from lofar_spark.runs.shards import Split, sampled_totals
+from lofar_spark.sampling.keys import CONTENT
+from lofar_spark.scan.batches import ROW, Batch, Choose, Reader, Work
+from lofar_spark.scan.runner import Group, run_groups
+from lofar_spark.scan.spark_reader import SCAN_WIDTH
+from lofar_spark.sources.listing import CHANGED, InputChangedError
+from lofar_spark.spark.session import arrow_batches
+from lofar_spark.spark.spread import collect, map_groups
+from lofar_spark.store.background_rows import BACKGROUND_VERSION, BackgroundRows
+from lofar_spark.store.column import Unit
+from lofar_spark.store.store import Store
+
+ADDING_VERSION = 2
+"""Raise it when a change would alter which rows are added, their order or their weights."""
+
+RowsWanted = int | Literal["all"]
+
+
+def added_key(record: RunRecord, sample: Sample, wanted: RowsWanted, shard_rows: int) -> str | None:
+    """Names the added rows. It is None, with a word on why, if there are no rows to add."""
+    if not sample.unsampled_rows:
+        log.info("The sample holds every row of the source, so --rows has none to add")
+        return None
+    if wanted != "all" and wanted <= (own := len(Split.TRAIN.rows(sample))):
+        log.warning("--rows %d adds nothing to the sample's %d training rows.", wanted, own)
+        return None
+    if record.config.group and sample.group_hashes is None:
+        raise InputError(
+            "--rows cannot keep the held-out groups out of training: an earlier release drew this "
+            "sample under --group, and stored no group_hashes.\nRank into a new folder with --out."
+        )
+    return part_key(ADDING_VERSION, BACKGROUND_VERSION, record.sample_id, wanted, shard_rows)
+
+
+@dataclass(frozen=True)
+class AddedRows:
+    """`store` starts Spark, and is called only if something is missing."""
+
+    key: str
+    wanted: RowsWanted
+    shard_rows: int
+    task: EncodingTask
+    store: Callable[[], Store]
+    damage: DamageCheck
+
+    @property
+    def layouts(self) -> Parts[Layout]:
+        return self.task.run.parts("layouts", Layout)
+
+    def missing(self, encoding: Encoding, units: Sequence[Unit]) -> list[Unit]:
+        """The units whose added shards are absent or damaged."""
+        stored = self.layouts.read(map(encoding.key, units))
+        files = {
+            unit: self._files(stored[encoding.key(unit)], encoding.outputs(unit))
+            for unit in units
+            if encoding.key(unit) in stored
+        }
+        broken = self.damage.broken(files)
+        return [unit for unit in units if unit not in files or unit in broken]
+
+    def write_vocabularies(self, units: Iterable[Unit]) -> None:
+        """Counts these tables' IDs in all training rows. Spark sums them, so few are held."""
+        task, tables = self.task, [unit for unit in units if unit[0] not in self.task.dense]
+        files = {unit: [(task.vocabulary_file(unit), VOCABULARY_BATCHES)] for unit in tables}
+        missing = sorted(self.damage.broken(files))
+        for start in range(0, len(missing), SCAN_WIDTH):
+            block, spark = missing[start : start + SCAN_WIDTH], self.store().spark
+            log.info("Counting the IDs of %d tables in all training rows", len(block))
+            reader = self._reader(block, self._choice.trained_on)
+            work = Work([tuple(reader.recipes)], partial(_occurrences, task, block))
+            counts = reader.scan(spark, [work], None, "unit int, id long, n long")
+            totals = counts.groupBy("unit", "id").agg(F.sum("n").alias("n"))
+            frequent = totals.where(F.col("n") >= task.min_count)
+            with arrow_batches(spark, reader.batch_rows(block)):
+                stored = collect(map_groups(frequent, "unit", partial(_vocabulary, task, block)))
+            for unit in set(block).difference(stored):
+                Vocabulary(*np.empty((2, 0), np.int64)).write(task.vocabulary_file(unit))
+
+    def write_labels(self) -> MixedRows:
+        """Stores the rows' labels and weights, unless they are there."""
+        parts, sample = self.task.run.parts("mixed-rows", MixedRows), self.task.sample.load()
+        outputs = {WEIGHT: (weight_column(self.key), pa.float64())}
+        for label in sample.labels:
+            kind = pa.float64() if label in sample.values else pa.int8()
+            outputs[label_key(label)] = label_column(self.key, label), kind
+            if label in sample.values:
+                outputs[trials_key(label)] = trials_of(self.key, label), kind
+        stored, columns = parts.read([self.key]).get(self.key), list(outputs.values())
+        if stored and not self.damage.broken({self.key: self._files(stored.layout, columns)}):
+            return stored
+
+        own, others = len(Split.TRAIN.rows(sample)), self._background.totals.any_rows
+        expected = round(others * self._choice.share)
+        layout = Layout.of(-(-expected // self.shard_rows), expected * 8 * len(outputs))
+        encoder = partial(_of_keys, list(outputs))
+        summarize = partial(_totals, list(sample.labels), list(outputs))
+        shuffling = Shuffling((), encoder, columns, self.task.run, layout, summarize)
+        group = Group(shuffling.write, [(self._reader([]), shuffling)], layout.files)
+        (files,) = run_groups(
+            self.store().spark, f"Adding about {expected:,} training rows", [group]
+        )
+        added = sum(file.rows for file in files)
+        mixed = MixedRows(
+            key=self.key,
+            wanted=self.wanted,
+            rows=own + added,
+            available=own + (added if self._choice.share == 1 else others),
+            labels={
+                label: sum(
+                    (f.summary[label] for f in files), sampled_totals(sample, label, Split.TRAIN)
+                )
+                for label in sample.labels
+            },
+            layout=layout.with_digest(file.digest for file in files),
+            holds_sample=False,
+        )
+        parts.write(self.key, mixed)
+        return mixed
+
+    def write_columns(self, mixed: MixedRows, encoding: Encoding, units: Sequence[Unit]) -> None:
+        """It needs the records that the encoding of the sampled rows wrote for these units."""
+        if not units:
+            return
+        reader, groups = self._reader(units), []
+
+        def commit(unit: Unit, layout: Layout, files: list[Written]) -> None:
+            layout = layout.with_digest(file.digest for file in files)
+            if layout.digest != mixed.layout.digest:
+                raise InputChangedError(CHANGED)
+            self.layouts.write(encoding.key(unit), layout)
+
+        for unit, (held, row_bytes) in zip(units, encoding.sizes(units), strict=True):
+            self.layouts.file(encoding.key(unit)).delete()
+            layout = Layout.of(mixed.layout.shards, mixed.rows * row_bytes)
+            encoder, outputs = (
+                partial(_of_columns, self.task, encoding, unit),
+                encoding.outputs(unit),
+            )
+            own = Shuffling(unit, encoder, outputs, self.task.run, layout, vocabulary_bytes=held)
+            groups.append(
+                Group(own.write, [(reader, own)], layout.files, partial(commit, unit, layout))
+            )
+        run_groups(self.store().spark, "Encoding the added rows", groups)
+        self.store().origin.snapshot.listing.check_unchanged()
+
+    def _files(self, layout: Layout, outputs: Sequence[Output]) -> Files:
+        return [
+            (layout.file(self.task.run, key, number), len(layout.shards_in(number)))
+            for key, _ in outputs
+            for number in range(layout.files)
+        ]
+
+    def _reader(self, units: Sequence[Unit], choose: Choose | None = None) -> Reader:
+        names, choice = (name for unit in units for name in unit), self._choice
+        return self._background.reader(
+            names, choose or choice.added, ["fingerprint", choice.hashed]
+        )
+
+    @cached_property
+    def _background(self) -> BackgroundRows:
+        return self.store().background(reads_all_files=True)
+
+    @cached_property
+    def _choice(self) -> RowChoice:
+        share, rows = 1.0, self._background
+        if self.wanted != "all":
+            to_add = self.wanted - len(Split.TRAIN.rows(self.task.sample.load()))
+            share = min(to_add / max(rows.totals.any_rows, 1), 1.0)
+        hashed = "fingerprint" if rows.readers().keys.source.is_located else CONTENT
+        return RowChoice(rows.rule, hashed, rows.record.config.seed, share)
+
+
+def _of_keys(names: Sequence[str]) -> Callable[[Batch], list[pa.Array]]:
+    return lambda batch: [pa.array(batch.keys[name]) for name in names]
+
+
+def _of_columns(
+    task: EncodingTask, encoding: Encoding, unit: Unit
+) -> Callable[[Batch], list[pa.Array]]:
+    encode = encoding.encoder(unit)
+    return lambda batch: encode(columns_of(batch, task), np.zeros(len(batch.keys[ROW]), np.int8))
+
+
+def _totals(labels: Iterable[str], names: Sequence[str], table: pa.Table) -> dict[str, Totals]:
+    columns, totals = dict(zip(names, map(np.asarray, table.columns), strict=True)), {}
+    for label in labels:
+        values, weights = (
+            columns[label_key(label)],
+            columns[WEIGHT] * columns.get(trials_key(label), 1),
+        )
+        totals[label] = Totals.of(
+            Outcomes.of(values[values != UNLABELLED], weights[values != UNLABELLED])
+        )
+    return totals
+
+
+def _occurrences(
+    task: EncodingTask, units: Sequence[Unit], batches: Iterable[Batch]
+) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        read, rows = columns_of(batch, task), np.arange(len(batch.keys[ROW]), dtype=np.int32)
+        for number, unit in enumerate(units):
+            ids, counts = occurrences([read(name).lists.coded for name in unit], rows)
+            yield pa.record_batch(
+                {"unit": np.full(len(ids), number, np.int32), "id": ids, "n": counts}
+            )
+
+
+def _vocabulary(task: EncodingTask, units: Sequence[Unit], counts: pd.DataFrame) -> Unit:
+    unit, in_order = units[int(counts["unit"].iloc[0])], counts.sort_values("id")
+    Vocabulary(in_order["id"].to_numpy(), in_order["n"].to_numpy()).write(
+        task.vocabulary_file(unit)
+    )
+    return unit

@@ -1,0 +1,34 @@
+"""How much one task may hold, and how work is cut into even parts."""
+
+import re
+from collections.abc import Mapping
+from typing import TypeVar
+
+from pyspark.sql import SparkSession
+
+K = TypeVar("K")
+
+TILE_BYTES = 192 << 20
+"""What a task's analyzers may hold. With Python itself and working copies, it stays under 1 GB."""
+BATCH_BYTES = 16 << 20
+_SHARE_OF_A_WORKER = 1 / 8
+
+
+def tile_bytes(spark: SparkSession) -> int:
+    """Spark divides `spark.executor.pyspark.memory` among an executor's Python workers."""
+    setting = str(spark.conf.get("spark.executor.pyspark.memory", None))
+    if not (size := re.fullmatch(r"(\d+)([kmgt]?)b?", setting.lower())):
+        return TILE_BYTES
+    cores = int(str(spark.conf.get("spark.executor.cores", None) or 1))
+    memory = int(size[1]) << 10 * (1 + "kmgt".index(size[2] or "m"))
+    return int(_SHARE_OF_A_WORKER * memory / cores)
+
+
+def even_parts(sizes: Mapping[K, float], count: int) -> list[tuple[K, ...]]:
+    """At most `count` runs of neighbours, of about the same total size."""
+    share, before = (sum(sizes.values()) + len(sizes)) / max(count, 1), 0.0
+    parts: dict[int, list[K]] = {}
+    for key, size in sizes.items():
+        parts.setdefault(int((before + (size + 1) / 2) / share), []).append(key)
+        before += size + 1
+    return list(map(tuple, parts.values()))
