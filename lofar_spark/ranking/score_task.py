@@ -59,7 +59,7 @@ class ScoreTask:
         try:
             score = self._score_dense if name in self.dense else self._score_feature
             found = score(name, read(name), sample)
-        except (InputChangedError, LostSampleError, ImportError):
+        except (InputChangedError, LostSampleError, ImportError, OSError):
             raise
         except Exception as error:
             found = {"error": Failure.of(error).message}

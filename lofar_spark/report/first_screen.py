@@ -6,6 +6,7 @@ from lofar_spark.decision.proposal.summary import TERMS, Proposal
 from lofar_spark.decision.proposal.verdict import as_checked
 from lofar_spark.decision.units import format_bytes
 from lofar_spark.report.page import write_report
+from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.selection import selection_file
 from lofar_spark.terminal import print_prose
@@ -13,6 +14,8 @@ from lofar_spark.terminal import print_prose
 
 def bring_up_to_date(run: RunFolder, prices: Prices) -> Proposal | None:
     """Writes what the retrains now say into `selection.json`, if there is one, and the report."""
+    if not current_rankings(run):
+        return None
     write_report(run, prices, warns=False)
     evidence = Evidence.read(run)
     if (stored := evidence.selection.current) is None:

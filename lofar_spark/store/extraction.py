@@ -24,7 +24,7 @@ from lofar_spark.storage import Location
 from lofar_spark.store.column import Column
 
 _FIRST_TEXTS = 1000
-_IF_ABSENT = {"weights": ("ids", 1.0), "peaks": (PLACE, np.nan), "lengths": (PLACE, 1)}
+_IF_ABSENT = {"weights": ("ids", 1.0), "peaks": (PLACE, np.nan)}
 
 
 class Form(Enum):
@@ -63,6 +63,8 @@ class Extraction(Analyzer[Column]):
             kind = np.float32 if self.form is Form.FLOATS else np.float64
             piece["numbers"] = dense_values(values).astype(kind, copy=False)
         else:
+            if self.form is Form.INTEGERS and not pa.types.is_signed_integer(values.type):
+                values = values.cast(pa.int64())
             lists = id_lists(values, self.format)
             piece |= {"ids": lists.ids, "hashed": np.array([lists.hashed])}
             if self.form is Form.INTEGERS:

@@ -44,7 +44,7 @@ class Cluster:
             *("--conf", "spark.scheduler.minRegisteredResourcesRatio=1"),
             *("--conf", "spark.sql.shuffle.partitions=20", "--conf", "spark.ui.enabled=false"),
             *("--total-executor-cores", 2),
-            *(*options, ROOT / "jobs" / "rank.py", *arguments),
+            *(*options, ROOT / "jobs" / "rank.py", "--methods=lofar,coverage", *arguments),
             *("--label", "click", "--exclude", "conversion"),
         ]
 

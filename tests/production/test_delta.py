@@ -168,7 +168,15 @@ def test_history_refuses_a_table_that_holds_something_else(ranked, logs, delta_t
 
 def test_two_runs_at_once_both_land_in_a_new_history(spark, logs, tmp_path):
     runs, history = [tmp_path / "one", tmp_path / "two"], tmp_path / "history"
-    command = [BIN / "lofar", "rank", logs, "--label", "click", "--history", history]
+    command = [
+        BIN / "lofar",
+        "rank",
+        logs,
+        "--label=click",
+        "--methods=lofar,coverage",
+        "--history",
+        history,
+    ]
     with ExitStack() as stack:
         drivers = [
             stack.enter_context(started([*command, "--out", run], run.with_suffix(".log")))

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.slow
 
 
 def arguments(logs, run):
-    return ["rank", logs, "--label", "click", "--exclude", "conversion", "--out", run.path]
+    flags = ["--label=click", "--exclude=conversion", "--methods=lofar,coverage"]
+    return ["rank", logs, *flags, "--out", run.path]
 
 
 def assert_no_file_is_corrupt(run):
@@ -120,23 +121,21 @@ def is_running(process):
         return False
 
 
-def test_a_killed_count_goes_on_from_its_finished_tiles(ranked, tmp_path):
+def test_a_killed_count_goes_on_from_its_finished_blocks(ranked, tmp_path):
     logs, run = tmp_path / "logs", Run(tmp_path / "run")
-    AdLogs(rows=250_000, features=16).write(Location.parse(logs))
-    for number in range(1, 24):
+    AdLogs(rows=40_000, features=400).write(Location.parse(logs))
+    for number in range(1, 8):
         (logs / f"{number}.parquet").hardlink_to(logs / "part-00000.parquet")
     command, log = [*arguments(logs, run), "--sample", 10_000], tmp_path / "log"
 
-    def tiles():
-        """A tile is finished once it has a file with no round's number."""
-        files = run.path.glob("_lofar/tiles/*/[!.]*") if "Counting IDs" in log.read_text() else []
-        return [file for file in files if not file.suffix]
+    def counted():
+        return {file: file.stat().st_mtime_ns for file in run.path.glob("_lofar/counts/[!.]*")}
 
     with started([BIN / "lofar", *command], log) as driver:
-        wait_until(lambda: len(tiles()) >= 3)
+        wait_until(lambda: len(counted()) >= 120)
         kill_tree(driver.pid)
-    finished = len(tiles())
-    output = completed([BIN / "lofar", *command], log)
-    assert 3 <= finished < 24
-    assert f"other rows: {24 - finished}/{24 - finished}" in output
+    finished = counted()
+    completed([BIN / "lofar", *command], log)
+    assert len(finished) < len(counted()) == 400
+    assert finished.items() <= counted().items()
     assert_same_ranking(run, ranked(logs, exclude="conversion", sample=10_000))

@@ -83,25 +83,22 @@ def test_a_cluster_uses_a_scratch_folder_below_the_checkpoint_directory(
     assert not list(tmp_path.glob("_lofar-*"))
 
 
-def test_with_no_shared_folder_lofar_learns_from_the_sample_and_joint_asks_for_one(
+def test_with_no_shared_folder_lofar_learns_from_every_row_and_joint_asks_for_one(
     frame, monkeypatch, caplog, tmp_path
 ):
     settings = {"key": "event", "sample": 2000}
-    shared = (
-        rank_features(frame, "click", learn_from="sample", **settings).drop("seconds").collect()
-    )
+    shared = rank_features(frame, "click", **settings).drop("seconds").collect()
     monkeypatch.setattr(api, "shares_our_disk", lambda _: False)
     monkeypatch.setattr(folders, "_spark_directories", lambda _: [str(tmp_path)])
     monkeypatch.setattr(folders, "_can_use", lambda _: False)
     monkeypatch.setattr(api.log, "propagate", True)
     assert rank_features(frame, "click", **settings).drop("seconds").collect() == shared
-    assert "the features are ranked by lofar" in caplog.text
     assert not list(tmp_path.glob("_lofar-*"))
     assert Run.rank(frame, "click", **settings).ranking()["method"][0] == "lofar"
+    assert "the features are ranked by lofar" in caplog.text
     assert LoFarSelector(labelCol="click", budget=1).fit(frame).selectedFeatures == ["strong"]
-    for wish in ({"method": "joint"}, {"learn_from": "all"}):
-        with pytest.raises(InputError, match="Name one with out="):
-            rank_features(frame, "click", **wish)
+    with pytest.raises(InputError, match="Name one with out="):
+        rank_features(frame, "click", method="joint")
 
 
 def test_the_callers_time_zone_changes_no_result_and_is_left_as_it_was(spark, ranked, tmp_path):

@@ -74,7 +74,7 @@ def test_the_first_screen_says_what_goes_what_it_costs_who_is_hurt_and_how_sure(
             "#changes": f"shrink {LONG}, 12.8 GB to",
             "#cost": "95.0% of the gain with all features",
             "#hurt": "Dropping 'niche' hurts the segment 'new'",
-            "#certainty": "could not judge 'noise'",
+            "#undecided": "'noise' is undecided",
         }.items():
             assert words in page.inner_text(part)
             assert page.locator(part).bounding_box()["y"] < 850
@@ -106,7 +106,7 @@ def test_a_bar_too_short_to_see_shows_its_name_and_decision_on_hover(browser, ru
         chart.scroll_into_view_if_needed()
         row = chart.locator(".ytick").filter(has_text="item_copy · drop").bounding_box()
         page.mouse.move(row["x"] + row["width"] + 150, row["y"] + row["height"] / 2)
-        assert chart.locator(".hovertext").text_content().startswith("item_copydrop")
+        assert chart.locator(".hovertext").filter(has_text="item_copydrop").count() == 1
 
 
 def test_search_takes_words_puts_the_exact_name_first_and_survives_back(browser, runs):

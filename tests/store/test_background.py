@@ -89,7 +89,7 @@ def test_counts_come_from_the_background_rows_and_no_other_label_moves_them(
         logs,
     )
     for name in ("counts", "background", "rows", "scores"):
-        shutil.rmtree(out / "_lofar" / name)
+        shutil.rmtree(out / "_lofar" / name, ignore_errors=name == "rows")
     again = ranked_with(logs, out, feeder=feeder, **settings)
     np.testing.assert_array_equal(
         stored_counts(again, "user")[1]["click"], found["user"][1]["click"]

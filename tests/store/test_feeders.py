@@ -4,7 +4,7 @@ import pytest
 from chispa import assert_df_equality
 
 from lofar_spark import rank_features
-from lofar_spark.store.spark_reader import SCAN_WIDTH
+from lofar_spark.scan.spark_reader import SCAN_WIDTH
 from tests.ranked_runs import assert_same_ranking, in_files, small_logs, with_columns, written
 
 LOGS = with_columns(small_logs(), w=np.random.default_rng(0).uniform(0.5, 2, 3000))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.config.columns import PLAIN
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.runs.folder import RunFolder
@@ -21,10 +22,20 @@ SMALL_MODEL = {"bottom": [8], "top": [32], "cross_rank": 8, "batch_size": 256, "
 
 @dataclass
 class TableFeeder:
+    """Stands in for the store, with no Spark."""
+
     table: pa.Table
 
-    def map(self, task, units):
-        return [task(unit, self.table.column) for unit in units]
+    def map(self, title, task, units):
+        from lofar_spark.store.extraction import Extraction, Form
+
+        def read(name):
+            is_dense = name in getattr(task, "dense", ())
+            form = Form.NUMBERS if is_dense else Form.LISTS
+            sample = getattr(task, "columns", task).sample
+            return Extraction((name,), form, PLAIN, sample).of(self.table[name])
+
+        return [task(unit, read) for unit in units]
 
 
 def roles_in_turn(rows):
