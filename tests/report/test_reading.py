@@ -31,8 +31,8 @@ def shrunk_run(path):
     selection = select(run, max_bytes="3%", shrink=True, drop="niche")
     selection.write(selection_file(run))
     lost = {"share": 0.05, "gain": 0.02, "ne_vs_all": 0.08, "ne_vs_all_se": 0.01, "calibration": 1}
-    add_references(run, 0.9, calibration=1.0)
-    add_retrain_of(run, selection, 0.905, calibration=1.02, segments=[{"name": "new", **lost}])
+    add_references(run, 0.6, calibration=1.0)
+    add_retrain_of(run, selection, 0.62, calibration=1.02, segments=[{"name": "new", **lost}])
     return run
 
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.estimator.hot_ids import hottest
 from lofar_spark.estimator.id_space import scattered
 from lofar_spark.estimator.lists import PLACEHOLDER, IdLists
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.plans import HASHED_ROWS
 from lofar_spark.runs.shards import RARE_ROW, EncodedTable, Shards
-
-_HASH_BITS = 32
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,17 @@ class RowMap:
 
     @classmethod
     def of(cls, shards: Shards, table: EncodedTable, hot_share: float) -> "RowMap":
-        """The share is of the log's IDs. Counts come from training rows, and a hash breaks ties.
+        """The share is of the log's IDs. Counts come from training rows.
 
         The rows of the empty list and of unseen IDs stay. That of the rare IDs is a hashed one.
         """
         ids, counts = shards.vocabulary(table)
-        hashes, is_id = scattered(ids, _HASH_BITS).astype(np.int64), ids != PLACEHOLDER
-        places = np.lexsort((hashes, -counts, is_id)).argsort() - np.count_nonzero(~is_id)
-        is_hot = places < int(hot_share * max(table.vocabulary, int(is_id.sum())))
-        new_rows = np.where(is_hot, HASHED_ROWS - 1 + is_hot.cumsum(), hashes % HASHED_ROWS)
+        is_hot, is_id = ids == PLACEHOLDER, ids != PLACEHOLDER
+        number = int(hot_share * max(table.vocabulary, int(is_id.sum())))
+        is_hot[is_id] = hottest(ids[is_id], counts[is_id], number)
+        # `prune` takes a cold ID's old row modulo their number, and a hash stands in for that row.
+        shared = scattered(ids, 32).astype(np.int64) % HASHED_ROWS
+        new_rows = np.where(is_hot, HASHED_ROWS - 1 + is_hot.cumsum(), shared)
         if is_hot.all():
             new_rows = np.arange(1, len(ids) + 1)
         hot_ids = np.where(is_hot, ids, PLACEHOLDER)

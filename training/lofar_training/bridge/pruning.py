@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torchrec import EmbeddingBagConfig, KeyedJaggedTensor
 
 from lofar_spark.config.names import Names
 from lofar_spark.errors import InputError, listed
+from lofar_spark.estimator.hot_ids import hottest
 from lofar_spark.progress import log
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.plans import HASHED_ROWS, TablePlan
@@ -163,18 +165,19 @@ def _carry_over(old: Tensor, counts: Tensor, table: PrunedTable) -> None:
     if table.hot is not None and not counts.any():
         return
     rows = old
+    if table.hot is not None:
+        is_hot = hottest(np.arange(len(old)), counts.cpu().numpy(), len(table.hot))
+        hot, others = (
+            torch.from_numpy(np.flatnonzero(x)).to(old.device) for x in (is_hot, ~is_hot)
+        )
     if len(counts):
         # The rows that the inputs missed count as one lookup together.
         counts = counts.float() + 1 / len(counts)
     if table.hot is not None:
-        # Among rows that are looked up equally often, training has moved the longer ones more.
-        lengths = torch.cat([block.float().norm(dim=1) for block in old.split(_ROWS_AT_ONCE)])
-        order = lengths.argsort(descending=True)
-        order = order[counts[order].argsort(descending=True, stable=True)]
-        table.hot.copy_(order[: len(table.hot)].sort().values)
+        table.hot.copy_(hot)
         sums = old.new_zeros(HASHED_ROWS, old.shape[1], dtype=torch.float32)
         masses = counts.new_full((HASHED_ROWS,), 1e-30)
-        for cold in order[len(table.hot) :].split(_ROWS_AT_ONCE):
+        for cold in others.split(_ROWS_AT_ONCE):
             sums.index_add_(0, cold % HASHED_ROWS, old[cold] * counts[cold, None])
             masses.index_add_(0, cold % HASHED_ROWS, counts[cold])
         rows = torch.cat([old[table.hot], (sums / masses[:, None]).to(old.dtype)])
