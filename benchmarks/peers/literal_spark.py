@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from benchmarks.peers.assignment import CORES, FIT, PLACEHOLDER, SCORE, Assignment
 from lofar_spark.estimator.counts import IdCounts
-from lofar_spark.estimator.neighbors import pooled_by_frequency
-from lofar_spark.estimator.rates import backed_off_rates
+from lofar_spark.estimator.lofar.neighbors import pooled_by_frequency
+from lofar_spark.estimator.lofar.rates import backed_off_rates
 from lofar_spark.metrics import Outcomes
 from lofar_spark.spark.session import Needs, spark_session
 

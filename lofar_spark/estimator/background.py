@@ -1,7 +1,8 @@
 """A feature's counts in the background rows: those outside the sample that may be learned from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -40,19 +41,14 @@ class Background:
 
     def occurs(self) -> Bools:
         """Whether each of `ids` is in any background row."""
-        found = np.zeros(len(self.ids), np.bool_)
-        for parts in self.counts.values():
-            for counts in parts:
-                found |= counts.n[:-1] > 0
-        return found
+        seen = (counts.n[:-1] > 0 for parts in self.counts.values() for counts in parts)
+        return reduce(np.logical_or, seen, np.zeros(len(self.ids), np.bool_))
 
     def of(self, label: str) -> IdCounts | None:
         """A label's counts, or None if no background row has that label."""
-        first, *others = self.counts[label]
-        if others and not self.is_by_time:
+        if len(self.counts[label]) > 1 and not self.is_by_time:
             raise ValueError("Counts by fold hold rows of scored groups, so choose folds first.")
-        counts = sum(others, first)
-        return counts if counts.n.any() else None
+        return _total(self.counts[label])
 
     def early(self, label: str) -> IdCounts:
         """A label's counts in the rows that come before the late `fit` rows."""
@@ -67,9 +63,9 @@ class Background:
             return self.of(label)
         if len(parts) != folds:
             raise ValueError(f"There are {folds} folds, but background counts for {len(parts)}.")
-        counts = self._sum(part for index, part in enumerate(parts) if index != fold)
-        return counts if counts.n.any() else None
+        return _total(parts[:fold] + parts[fold + 1 :])
 
-    def _sum(self, parts: Iterable[IdCounts]) -> IdCounts:
-        zeros = np.zeros(len(self.ids) + 1, np.int64)
-        return sum(parts, IdCounts.plain(zeros, zeros))
+
+def _total(parts: tuple[IdCounts, ...]) -> IdCounts | None:
+    counts = sum(parts[1:], parts[0])
+    return counts if counts.n.any() else None

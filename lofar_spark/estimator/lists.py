@@ -53,12 +53,9 @@ class Exploded:
     code_count: int
     weights: Singles | None = None
 
-    def between(self, start: int, stop: int) -> "Exploded":
+    def take(self, rows: Ints) -> "Exploded":
         """These rows alone, numbered from 0 again."""
-        first, last = self.offsets[start], self.offsets[stop]
-        offsets, rows = self.offsets[start : stop + 1] - first, self.rows[first:last] - start
-        weights = None if self.weights is None else self.weights[first:last]
-        return Exploded(offsets, rows, self.codes[first:last], self.code_count, weights)
+        return _exploded(self.offsets, self.codes, self.weights, self.code_count, rows)
 
     @cached_property
     def tally(self) -> Tally:
@@ -75,14 +72,7 @@ class CodedLists:
     weights: Singles | None = None
 
     def explode(self, rows: Ints) -> Exploded:
-        if self.weights is None:
-            return Exploded(*_explode(self.offsets, self.codes, rows), len(self.ids))
-        # Places count from 1, since 0 is what an empty list gets.
-        places = np.arange(1, len(self.codes) + 1, dtype=np.int32)
-        offsets, row_of, places = _explode(self.offsets, places, rows)
-        codes = np.append(np.int32(PLACEHOLDER_CODE), self.codes)[places]
-        weights = np.append(np.float32(1), self.weights)[places]
-        return Exploded(offsets, row_of, codes, len(self.ids), weights)
+        return _exploded(self.offsets, self.codes, self.weights, len(self.ids), rows)
 
     def offsets_without_placeholder(self) -> Ints:
         if np.count_nonzero(self.codes) == len(self.codes):
@@ -109,6 +99,19 @@ def encode(lists: IdLists) -> CodedLists:
         done, distinct = _encode_until_full(lists.ids, codes, ids, done, distinct, bits)
         bits += 2
     return CodedLists(lists.offsets, codes, ids[:distinct], lists.weights)
+
+
+def _exploded(
+    offsets: Ints, codes: Ints, weights: Singles | None, code_count: int, rows: Ints
+) -> Exploded:
+    rows = rows.astype(np.int32, copy=False)
+    starts, row_of, exploded = _explode(offsets, codes, rows)
+    if weights is not None:
+        # The weights' bits move as if they were codes. The placeholder of an empty list weighs 1.
+        bits = weights.astype(np.float32, copy=False).view(np.int32)
+        weights = _explode(offsets, bits, rows)[2].view(np.float32)
+        weights[starts[:-1][offsets[rows] == offsets[rows + 1]]] = 1
+    return Exploded(starts, row_of, exploded, code_count, weights)
 
 
 # Indexes below are unsigned, which spares each lookup numba's check for a negative one.

@@ -31,6 +31,9 @@ class Fractions:
     shares: Floats
     trials: Floats
 
+    def take(self, rows: Ints) -> "Fractions":
+        return Fractions(self.shares[rows], self.trials[rows])
+
 
 @dataclass(frozen=True)
 class Target:

@@ -74,7 +74,9 @@ def favoured(rows):
 @pytest.fixture(params=[1, 6])
 def small_pools(request, monkeypatch):
     """Small tables have fewer IDs than the real minimum, so every pool would hold them all."""
-    monkeypatch.setattr("lofar_spark.estimator.background_rates.MIN_NEIGHBORS", request.param)
+    monkeypatch.setattr(
+        "lofar_spark.estimator.extensions.background_rates.MIN_NEIGHBORS", request.param
+    )
     monkeypatch.setattr(oracle, "MIN_NEIGHBORS", request.param)
 
 

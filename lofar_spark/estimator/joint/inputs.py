@@ -4,7 +4,6 @@ import hashlib
 
 import numpy as np
 
-from lofar_spark.estimator.aggregate import aggregate
 from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.estimator.id_space import IdSpace, scattered
@@ -21,6 +20,7 @@ from lofar_spark.estimator.joint.effects import empirical_bayes_ridge
 from lofar_spark.estimator.joint.hot_rows import depths_of, hot_lookups, pooling_changes
 from lofar_spark.estimator.joint.terms import MIN_OCCURRENCES, frequent_codes, packed
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, IdLists, encode
+from lofar_spark.estimator.lofar.aggregate import aggregate
 from lofar_spark.metrics import Bools, Floats, Ints, Singles
 
 
@@ -40,7 +40,7 @@ def put_column(
     """
     coded = encode(lists)
     exploded = coded.explode(rows)
-    frequent, scored = frequent_codes(exploded, fit_rows), exploded.between(fit_rows, len(rows))
+    frequent, scored = frequent_codes(exploded, fit_rows), coded.explode(rows[fit_rows:])
     in_fit = np.bincount(exploded.codes[: exploded.offsets[fit_rows]], minlength=len(coded.ids))
     term = packed(exploded, frequent, None if is_late is None else _new(exploded, in_fit, is_late))
     store.put(ids_key(name), {"ids": coded.ids[frequent]})
@@ -79,7 +79,7 @@ def _new(lists: Exploded, in_fit: Ints, is_late: Bools) -> Bools:
 
     Their effect is learned from half of the late `fit` rows whose ID the earlier ones lack.
     """
-    fit = lists.between(0, len(is_late))
+    fit = lists.take(np.arange(len(is_late)))
     is_early = np.bincount(fit.codes[~is_late[fit.rows]], minlength=lists.code_count) > 0
     is_new = in_fit[lists.codes] == 0
     is_new[: len(fit.codes)] = ~is_early[fit.codes] & (scattered(fit.rows.astype(np.int64), 1) == 0)

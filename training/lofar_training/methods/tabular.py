@@ -6,13 +6,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.estimator.aggregate import aggregate
-from lofar_spark.estimator.background_rates import LearnedCounts, rates_with_background
 from lofar_spark.estimator.counts import count_ids
-from lofar_spark.estimator.fractional_k import k_for_fractions
+from lofar_spark.estimator.extensions.background_k import k_for_fractions
+from lofar_spark.estimator.extensions.background_rates import LearnedCounts, rates_with_background
 from lofar_spark.estimator.lists import IdLists, encode
-from lofar_spark.estimator.neighbors import pooled_by_frequency
-from lofar_spark.estimator.rates import backed_off_rates, choose_k
+from lofar_spark.estimator.lofar.aggregate import aggregate
+from lofar_spark.estimator.lofar.choice_of_k import choose_k
+from lofar_spark.estimator.lofar.neighbors import pooled_by_frequency
+from lofar_spark.estimator.lofar.rates import backed_off_rates
 from lofar_spark.metrics import Floats, Ints, Outcomes
 from lofar_spark.runs.sample import Role
 from lofar_spark.runs.shards import Shards, Split, column_key, weights_key

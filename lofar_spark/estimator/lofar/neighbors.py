@@ -11,34 +11,35 @@ _MAX_TABLE = 1 << 24
 
 
 class FrequencyNeighbors:
-    """IDs are near when they occur about equally often. All ties are neighbours."""
+    """IDs are near when they occur about equally often. All ties are neighbours.
 
-    def __init__(self, counts: IdCounts) -> None:
-        frequencies = np.sort(counts.n)
-        self._sorted = frequencies[np.searchsorted(frequencies, 1) :]
-        self.levels, self.level_of = distinct(counts.n, frequencies)
-        self._n = _running_total(np.bincount(self.level_of, counts.weighted_n))
-        self._p = _running_total(np.bincount(self.level_of, counts.weighted_p))
+    It finds at least `least` neighbours for each of `frequencies`, among the IDs of `counts`.
+    """
 
-    def pooled_rates(self, frequencies: Ints, k: int) -> Floats:
-        p, n, _ = self.pools(frequencies, k)
-        return p / n
+    def __init__(self, counts: IdCounts, frequencies: Ints, least: int = 1) -> None:
+        self._known, known_of = _distinct(counts.n)
+        self._sorted = self._known.repeat(np.bincount(known_of) * (self._known > 0))
+        self._n = _running_total(np.bincount(known_of, counts.weighted_n))
+        self._p = _running_total(np.bincount(known_of, counts.weighted_p))
+        self._levels, self.level_of = _distinct(frequencies)
+        self._least = least
 
-    def pools(self, frequencies: Ints, k: int) -> tuple[Floats, Floats, Ints]:
-        """For each frequency, its neighbours' weighted `p` and `n`, and the farthest's distance."""
-        k = min(k, len(self._sorted))
-        first = _nearest_window(self._sorted, frequencies, k)
-        radius = np.maximum(
-            frequencies - self._sorted[first], self._sorted[first + k - 1] - frequencies
-        )
-        low = np.searchsorted(self.levels, frequencies - radius, "left")
-        high = np.searchsorted(self.levels, frequencies + radius, "right")
+    def pooled_rates(self, k: int) -> Floats:
+        p, n, _ = self.pools(k)
+        return (p / n)[self.level_of]
+
+    def pools(self, k: int) -> tuple[Floats, Floats, Ints]:
+        """For each distinct frequency, its neighbours' weighted `p` and `n`, and their radius."""
+        k, levels = min(max(k, self._least), len(self._sorted)), self._levels
+        first = _nearest_window(self._sorted, levels, k)
+        radius = np.maximum(levels - self._sorted[first], self._sorted[first + k - 1] - levels)
+        low = np.searchsorted(self._known, levels - radius, "left")
+        high = np.searchsorted(self._known, levels + radius, "right")
         return self._p[high] - self._p[low], self._n[high] - self._n[low], radius
 
 
 def pooled_by_frequency(counts: IdCounts, k: int) -> Floats:
-    neighbors = FrequencyNeighbors(counts)
-    return neighbors.pooled_rates(neighbors.levels, k)[neighbors.level_of]
+    return FrequencyNeighbors(counts, counts.n).pooled_rates(k)
 
 
 def pooled_by_id(counts: IdCounts, ids: Ints, k: int) -> Floats:
@@ -51,8 +52,9 @@ def pooled_by_id(counts: IdCounts, ids: Ints, k: int) -> Floats:
     return (p[first + k] - p[first]) / (n[first + k] - n[first])
 
 
-def distinct(counts: Ints, in_order: Ints) -> tuple[Ints, Ints]:
+def _distinct(counts: Ints) -> tuple[Ints, Ints]:
     """`np.unique` with its inverse, for counts, without the slow argsort."""
+    in_order = np.sort(counts)
     levels = in_order[np.append(True, in_order[1:] != in_order[:-1])]
     if levels[-1] > _MAX_TABLE:
         return levels, np.searchsorted(levels, counts)

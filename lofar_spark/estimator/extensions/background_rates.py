@@ -11,8 +11,8 @@ import numpy as np
 
 from lofar_spark.estimator.counts import IdCounts, count_ids
 from lofar_spark.estimator.lists import Exploded
-from lofar_spark.estimator.neighbors import FrequencyNeighbors, distinct, pooled_by_id
-from lofar_spark.estimator.rates import backed_off_rates
+from lofar_spark.estimator.lofar.neighbors import FrequencyNeighbors, pooled_by_id
+from lofar_spark.estimator.lofar.rates import backed_off_rates
 from lofar_spark.estimator.rows import Target
 from lofar_spark.metrics import MIN_WEIGHT_RATIO, Floats, Ints
 
@@ -52,52 +52,39 @@ class LearnedCounts:
         has_trials = target.fractions and (target.fractions.trials[labels >= 0] != 1).any()
         return cls(totals, sampled, weighted, len(totals.n) if has_trials else MIN_NEIGHBORS)
 
-    @property
-    def plain_prior(self) -> float:
-        """The positive rate of all that was counted, without weights."""
-        return float(self.totals.p.sum()) / int(self.totals.n.sum())
+    def unweighted(self) -> "LearnedCounts":
+        """The same counts without the user's weights."""
+        totals = IdCounts.plain(self.totals.n, self.totals.p)
+        return replace(self, totals=totals, weighted=self.sampled)
 
     @property
-    def prior(self) -> float:
-        """The same under the user's weights, extremes of which could round it to 0 or 1."""
-        return min(max(self.totals.prior, MIN_WEIGHT_RATIO), 1 - MIN_WEIGHT_RATIO)
+    def weight_of_a_positive(self) -> float:
+        """A favoured positive weighs less in the loss, but is as much evidence as any other."""
+        return float(self.sampled.weighted_p.sum() / self.sampled.p.sum())
 
+    def neighbors(self, frequencies: Ints) -> FrequencyNeighbors:
+        """The IDs of `fit` rows, which are near by their totals and pool their `fit` counts."""
+        pooled = replace(self.weighted, n=self.totals.n * (self.weighted.n > 0))
+        return FrequencyNeighbors(pooled, frequencies, self.min_neighbors)
 
-class Pools:
-    """The IDs of `fit` rows, which are near by their totals and pool the given weighted counts."""
+    def rates(self, own: IdCounts, pooled: Floats, k: int) -> Floats:
+        """Backs off at the rate of the totals, and applies a prior correction to that of `fit`.
 
-    def __init__(self, totals: IdCounts, pooled: IdCounts, least: int) -> None:
-        self._least = least
-        self._neighbors = FrequencyNeighbors(replace(pooled, n=totals.n * (pooled.n > 0)))
-
-    def around(self, frequencies: Ints, k: int) -> tuple[Floats, Floats, Ints]:
-        """For each frequency, its neighbours' weighted `p` and `n`, and the farthest's distance."""
-        return self._neighbors.pools(frequencies, max(k, self._least))
+        The reference predicts the rate of the `fit` rows. Without the correction, every frequent
+        ID would gain or lose by the difference between the two, which is no signal of its own.
+        """
+        # Extreme weights could round the rate to 0 or 1.
+        prior = min(max(self.totals.prior, MIN_WEIGHT_RATIO), 1 - MIN_WEIGHT_RATIO)
+        odds_ratio = prior / (1 - prior) * (1 - self.weighted.prior) / self.weighted.prior
+        rates = backed_off_rates(own, _times_odds(pooled.clip(0, 1), odds_ratio), k, prior)
+        return _times_odds(rates, 1 / odds_ratio)
 
 
 def rates_with_background(ids: Ints, counts: LearnedCounts, k: int, by_id: bool) -> Floats:
     """Returns the rate of each code. With `by_id`, IDs are near when their values are."""
-    totals = counts.totals
     if by_id:
-        pooled = pooled_by_id(counts.weighted, np.append(ids, 0), k)
-    else:
-        levels, level_of = distinct(totals.n, np.sort(totals.n))
-        p, n, _ = Pools(totals, counts.weighted, counts.min_neighbors).around(levels, k)
-        pooled = (p / n)[level_of]
-    return corrected_rates(totals, pooled, k, counts.prior, counts.weighted.prior)
-
-
-def corrected_rates(
-    counts: IdCounts, pooled: Floats, k: int, prior: float, fit_rate: float
-) -> Floats:
-    """Backs off at the counts' own level, `prior`, and applies a prior correction to `fit_rate`.
-
-    The reference predicts the rate of the `fit` rows. Without the correction, every frequent ID
-    would gain or lose by the difference between the two levels, which is no signal of its own.
-    """
-    odds_ratio = prior / (1 - prior) * (1 - fit_rate) / fit_rate
-    rates = backed_off_rates(counts, _times_odds(pooled.clip(0, 1), odds_ratio), k, prior)
-    return _times_odds(rates, 1 / odds_ratio)
+        return counts.rates(counts.totals, pooled_by_id(counts.weighted, np.append(ids, 0), k), k)
+    return counts.rates(counts.totals, counts.neighbors(counts.totals.n).pooled_rates(k), k)
 
 
 def _times_odds(rates: Floats, factor: float) -> Floats:
