@@ -60,8 +60,7 @@ def doubts_about(
         yield Doubt(flag=Flag.COVERAGE_SHIFT, time=time, is_fair_after=is_new)
     if sample.times is not None:
         line = timeline_of(sample)
-        in_order = lists.coded.explode(line.rows)
-        yield from turnover_of(in_order, line, scored.labels)
+        yield from turnover_of(lists.coded.explode(line.rows), line, scored.labels)
 
 
 def as_amount(
@@ -80,7 +79,8 @@ def as_amount(
     if np.nanmax(np.abs(fit)) > _LARGEST_AMOUNT or np.mean(score > np.nanmax(fit)) > 0.5:
         return None
     rows, targets = rows_and_targets(sample)
-    kinds = presence_of(lists.coded.explode(np.arange(len(sample), dtype=np.int32)).codes)
+    codes = lists.coded.first_codes(np.arange(len(sample), dtype=np.int32))
+    kinds = presence_of(codes, len(lists.coded.ids))[codes]
     coarse = binned(values, rows.fit, _FEW_QUANTILES)
     in_order, by_presence = (
         score_feature(own, rows, targets, EstimatorSettings()).labels

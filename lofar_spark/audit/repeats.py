@@ -29,7 +29,7 @@ def label_fixed_by(name: str, lists: IdLists, sample: Sample) -> str | None:
     coded = lists.coded
     if len(coded.ids) < 2 * _MIN_IDS or np.diff(coded.offsets).max() > 1:
         return None
-    codes = coded.explode(np.arange(len(sample), dtype=np.int32)).codes
+    codes = coded.first_codes(np.arange(len(sample), dtype=np.int32))
     for label in sorted(sample.labels.keys() - sample.values.keys()):
         fit, score = (sample.rows(role, label) for role in (Role.FIT, Role.SCORE))
         labels = sample.labels[label]
@@ -85,8 +85,10 @@ def repeated_rows(columns: Iterable[tuple[str, Ints]], sample: Sample) -> Repeat
 
 
 def row_hashes(lists: IdLists) -> Ints:
-    sums = np.append(0, scattered(lists.ids + 1, 64).view(np.int64).cumsum())
-    return np.asarray(np.diff(sums[lists.offsets]))
+    coded = lists.coded
+    sums = np.zeros(len(coded.codes) + 1, np.int64)
+    sums[1:] = scattered(coded.ids + 1, 64).view(np.int64)[coded.codes]
+    return np.asarray(np.diff(sums.cumsum(out=sums)[coded.offsets]))
 
 
 def _agreement(one: Ints, other: Ints, sample: Sample, label: str) -> tuple[int, int, float]:

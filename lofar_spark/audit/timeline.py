@@ -11,6 +11,8 @@ from lofar_spark.metrics import Floats, Ints, bounded
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 
 PERIODS = 40
+_BATCH_HOURS = 0.1
+"""Progressive validation predicts this much at once, which is little beside its lag of an hour."""
 _HOURS_IN_A_LOG = 300
 """Stands in for a unit of time that is not known. It is that of a log of about two weeks."""
 _LATE_FALL, _FAR_FALL = 0.75, 0.5
@@ -23,14 +25,17 @@ _RIPE, _CLEAR_Z = 0.95, 4.0
 class Timeline:
     """All arrays follow `rows`, of which the first `training_rows` are `fit` and `score`.
 
-    `hours` spread the rows of one time, such as a date, up to the next. A label's `residuals` are
-    taken from the positive rate of each row's own period, so that nothing gains by following time.
+    `periods` and `batches` have the place at which each one starts, and then the end. `hours`
+    spread the rows of one time, such as a date, up to the next. A label's `residuals` cover the
+    training rows, and have variance 1. They are taken from the positive rate of each row's own
+    period, so that nothing gains by following time.
     """
 
     rows: Ints
     times: Floats
     hours: Floats
     periods: Ints
+    batches: Ints
     fit_rows: int
     training_rows: int
     residuals: dict[str, Floats]
@@ -42,17 +47,21 @@ def timeline_of(sample: Sample) -> Timeline:
     assert sample.times is not None
     rows = np.lexsort((sample.roles, sample.times)).astype(np.int32)
     times, periods = sample.times[rows], np.arange(len(rows), dtype=np.int64) * PERIODS // len(rows)
-    residuals = {}
+    training_rows, residuals = int(np.count_nonzero(sample.roles <= Role.SCORE)), {}
     for label in sample.labels:
-        truth, weights = _truth_and_weights(sample, label, rows)
-        residuals[label] = weights * (truth - _rates(truth, weights, periods)[periods])
+        truth, weights = truth_and_weights(sample, label, rows)
+        own = (weights * (truth - _rates(truth, weights, periods)[periods]))[:training_rows]
+        residuals[label] = own / max(np.square(own).mean(), 1e-300) ** 0.5
+    hours = _hours(times, sample.facts.times_are_dates)
+    batches = np.diff(hours[:training_rows] // _BATCH_HOURS, prepend=-1, append=-1)
     return Timeline(
         rows=rows,
         times=times,
-        hours=_hours(times, sample.facts.times_are_dates),
-        periods=periods.astype(np.int8),
+        hours=hours,
+        periods=np.searchsorted(periods, np.arange(PERIODS + 1)),
+        batches=np.flatnonzero(batches),
         fit_rows=int(np.count_nonzero(sample.roles == Role.FIT)),
-        training_rows=int(np.count_nonzero(sample.roles <= Role.SCORE)),
+        training_rows=training_rows,
         residuals=residuals,
     )
 
@@ -74,7 +83,7 @@ def first_unripe_time(sample: Sample, label: str) -> float | None:
     line = timeline_of(sample)
     is_labelled = sample.labels[label][line.rows] != UNLABELLED
     times, half = line.times[is_labelled], PERIODS // 4
-    truth, weights = _truth_and_weights(sample, label, line.rows[is_labelled])
+    truth, weights = truth_and_weights(sample, label, line.rows[is_labelled])
     periods = np.arange(len(times)) * 2 * half // len(times)
     rates = _rates(truth, weights, periods)
     level, last = float(np.median(rates[:half])), weights[periods == periods[-1]]
@@ -99,7 +108,8 @@ def _hours(times: Floats, are_dates: bool) -> Floats:
     return np.asarray(hours.repeat(sizes) + places * (spans / sizes).repeat(sizes))
 
 
-def _truth_and_weights(sample: Sample, label: str, rows: Ints) -> tuple[Floats, Floats]:
+def truth_and_weights(sample: Sample, label: str, rows: Ints) -> tuple[Floats, Floats]:
+    """The weights have mean 1. A row with no label has truth 0 and weight 0."""
     is_labelled = sample.labels[label][rows] != UNLABELLED
     weights = bounded(sample.loss_weights(label, rows) * is_labelled)
     return sample.truth(label, rows).clip(0).astype(np.float64), weights / weights.mean()

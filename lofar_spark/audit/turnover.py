@@ -9,7 +9,7 @@ from lofar_spark.audit.leaks import commonest
 from lofar_spark.audit.timeline import PERIODS, Timeline
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.flags import Flag
-from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, count_codes
 from lofar_spark.estimator.results import LabelScore
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.record import Doubt
@@ -33,27 +33,28 @@ _LOST, _WINDOW = 0.3, 4
 class _Learner:
     """Progressive validation: each training row is predicted from its IDs' older rows.
 
-    `products` and `squares` are each row's part in a regression of the residual on that prediction,
-    in units of the residuals' variance.
+    `sums` has, for each period, the sums of products and of squares in a regression of the
+    `residuals` on those `predictions`.
     """
 
-    products: Floats
-    squares: Floats
-    periods: Ints
+    predictions: Floats
+    residuals: Floats
+    sums: Floats
 
     @classmethod
     def of(cls, lists: Exploded, line: Timeline, label: str, lag: float) -> "_Learner":
-        residuals = line.residuals[label][: line.training_rows]
-        past = _past_means(lists.offsets, lists.codes, lists.code_count, line.hours, residuals, lag)
-        scaled = past / max(np.square(residuals).mean(), 1e-300)
-        return cls(scaled * residuals, scaled * past, line.periods[: line.training_rows])
-
-    def sums(self) -> Floats:
-        return np.array([np.bincount(self.periods, own) for own in (self.products, self.squares)])
+        residuals, starts = line.residuals[label], line.periods[line.periods < line.training_rows]
+        known = np.searchsorted(line.hours, line.hours[line.batches[:-1]] - lag, "right")
+        bounds = lists.offsets[line.batches[1:]], lists.offsets[known]
+        past = _past_sums(lists.rows, lists.codes, lists.code_count, residuals, *bounds)
+        past /= np.diff(lists.offsets[: len(past) + 1])
+        parts = list(zip(np.split(past, starts[1:]), np.split(residuals, starts[1:]), strict=True))
+        sums = [[np.einsum("i,i", part[0], part[side]) for part in parts] for side in (1, 0)]
+        return cls(past, residuals, np.array(sums))
 
     def gains(self, first_period: int) -> Floats:
         """The fall in loss in each period, to second order."""
-        products, squares = self.sums()[:, first_period:]
+        products, squares = self.sums[:, first_period:]
         slope = max(products.sum(), 0) / max(squares.sum(), 1e-300)
         return np.asarray(slope * products - slope**2 * squares / 2)
 
@@ -63,14 +64,14 @@ def turnover_of(
 ) -> Iterator[Doubt]:
     """An hour's lag keeps a session from teaching itself."""
     # An ID for "unknown" outlasts a new salt, and would hide that all the others changed.
-    top = commonest(lists.codes)
-    for ignored in (PLACEHOLDER_CODE, top)[: 1 + bool(np.mean(lists.codes == top) > _DOMINANT)]:
+    top, share = commonest(lists.codes, lists.code_count)
+    for ignored in (PLACEHOLDER_CODE, top) if share > _DOMINANT else (PLACEHOLDER_CODE,):
         if (time := _time_of_new_ids(lists, line, ignored)) is not None:
             yield Doubt(flag=Flag.IDS_CHANGED, time=time)
             return
     for label, frozen in scores.items():
         hourly = _Learner.of(lists, line, label, lag=1.0)
-        if (row := _row_of_new_meaning(hourly)) is not None:
+        if (row := _row_of_new_meaning(hourly, line)) is not None:
             yield Doubt(flag=Flag.IDS_CHANGED, time=float(line.times[row]))
             return
         if _is_short_lived(lists, line, label, hourly, frozen):
@@ -83,9 +84,8 @@ def _time_of_new_ids(lists: Exploded, line: Timeline, ignored: int) -> float | N
 
     Around such a time few IDs reach across, in either direction, where elsewhere many do.
     """
-    back, forth, totals = _reaching(
-        lists.rows, lists.codes, lists.code_count, line.periods, ignored
-    )
+    starts = lists.offsets[line.periods]
+    back, forth, totals = _reaching(lists.codes, lists.code_count, starts, ignored)
     known, staying = back / totals.clip(1), forth / totals.clip(1)
     is_low = known < _FALL * known.max()
     if np.count_nonzero(is_low[1:] & ~is_low[:-1]) > _MAX_CHANGES:
@@ -97,13 +97,13 @@ def _time_of_new_ids(lists: Exploded, line: Timeline, ignored: int) -> float | N
             and known[after] < _FALL * known[before - 1 : period].min()
             and staying[before] < _FALL * staying[after]
         ):
-            return _first_new_time(lists, line, period)
+            return float(line.times[_first_new_row(lists, starts[period], starts[period + 2])])
     return None
 
 
-def _row_of_new_meaning(learner: _Learner) -> int | None:
+def _row_of_new_meaning(learner: _Learner, line: Timeline) -> int | None:
     """Where the IDs stay but their past stops predicting, as when buckets get a new hash."""
-    if (sums := learner.sums()).shape[1] < 2 * _WINDOW:
+    if (sums := learner.sums).shape[1] < 2 * _WINDOW:
         return None
     # The rows of a session are not independent, which shows in the steps between periods.
     spread = max(1, np.median(np.abs(_falls(sums, 1)[2])) / _MEDIAN_Z)
@@ -111,9 +111,10 @@ def _row_of_new_meaning(learner: _Learner) -> int | None:
     z *= after < _LOST * before
     if z.max() < _SURE_Z * spread:
         return None
-    start, stop = np.searchsorted(learner.periods, [z.argmax(), z.argmax() + 2 * _WINDOW])
-    evidence = learner.products - before[z.argmax()] / 2 * learner.squares
-    return int(start + evidence[start:stop].cumsum().argmax())
+    rows = slice(*line.periods[[z.argmax(), z.argmax() + 2 * _WINDOW]])
+    past = learner.predictions[rows]
+    evidence = past * (learner.residuals[rows] - before[z.argmax()] / 2 * past)
+    return int(rows.start + evidence.cumsum().argmax())
 
 
 def _falls(sums: Floats, periods: int) -> tuple[Floats, Floats, Floats]:
@@ -134,57 +135,63 @@ def _is_short_lived(
     end = line.training_rows
     if (age := (line.hours[end - 1] - line.hours[line.fit_rows]) / 2) <= 2:
         return False
-    first = line.periods[end // 4]
+    first = end // 4 * PERIODS // len(line.rows)
     fresh, stale = hourly.gains(first), _Learner.of(lists, line, label, age).gains(first)
     more = fresh - stale
     entropy = frozen.quality.log_loss / frozen.quality.ne
-    known_gain = max(stale.sum(), frozen.score * entropy * (hourly.periods >= first).sum())
+    known_gain = max(stale.sum(), frozen.score * entropy * (end - line.periods[first]))
     is_clear = more.sum() > _CLEAR_Z * more.std(ddof=1) * len(more) ** 0.5
     return bool(is_clear and fresh.sum() > _FAR_MORE * known_gain)
 
 
-def _first_new_time(lists: Exploded, line: Timeline, period: int) -> float:
-    """The cut that best parts the IDs of the periods before this one from those after it."""
-    periods = line.periods[lists.rows]
+def _first_new_row(lists: Exploded, start: int, stop: int) -> int:
+    """The cut that best parts the IDs that occur before `start` from those from `stop` on."""
     is_old, is_new = (
-        np.bincount(lists.codes[side], minlength=lists.code_count) > 0
-        for side in (periods < period, periods > period + 1)
+        count_codes(side, lists.code_count) > 0
+        for side in (lists.codes[:start], lists.codes[stop:])
     )
     votes = (is_old & ~is_new).astype(np.int8) - (is_new & ~is_old)
-    return float(line.times[lists.rows[votes[lists.codes].cumsum().argmax() + 1]])
+    return int(lists.rows[votes[lists.codes].cumsum(dtype=np.int32).argmax() + 1])
 
 
 @compiled
-def _reaching(rows: Ints, codes: Ints, code_count: int, periods: Ints, ignored: int) -> Ints:
+def _reaching(codes: Ints, code_count: int, starts: Ints, ignored: int) -> Ints:
     """For each period: its occurrences of IDs seen two periods before or after, and of all IDs."""
-    first, last = np.full(code_count, -1, np.int8), np.zeros(code_count, np.int8)
-    for at in range(len(codes)):
-        code, period = np.uint32(codes[at]), periods[np.uint32(rows[at])]
-        first[code], last[code] = period if first[code] < 0 else first[code], period
+    # An ID has a bit for each period in which it occurs.
+    seen = np.zeros(code_count, np.int64)
+    for period in range(PERIODS):
+        for code in codes[starts[period] : starts[period + 1]]:
+            seen[np.uint32(code)] |= 1 << period
+    seen[PLACEHOLDER_CODE] = seen[ignored] = 0
     counts = np.zeros((3, PERIODS), np.int64)
-    for at in range(len(codes)):
-        code, period = np.uint32(codes[at]), periods[np.uint32(rows[at])]
-        if codes[at] != PLACEHOLDER_CODE and codes[at] != ignored:
-            counts[0, period] += first[code] <= period - 2
-            counts[1, period] += last[code] >= period + 2
-            counts[2, period] += 1
+    for period in range(PERIODS):
+        earlier, later = (1 << max(period - 1, 0)) - 1, -1 << period + 2
+        back = forth = total = 0
+        for code in codes[starts[period] : starts[period + 1]]:
+            back += seen[np.uint32(code)] & earlier != 0
+            forth += seen[np.uint32(code)] & later != 0
+            total += seen[np.uint32(code)] != 0
+        counts[:, period] = back, forth, total
     return counts
 
 
 @compiled
-def _past_means(
-    offsets: Ints, codes: Ints, code_count: int, times: Floats, residuals: Floats, lag: float
+def _past_sums(
+    rows: Ints, codes: Ints, code_count: int, residuals: Floats, ends: Ints, known: Ints
 ) -> Floats:
-    """For each row, the mean over its IDs of their shrunk residuals in rows `lag` older or more."""
-    past, means, learned = np.zeros((code_count, 2)), np.zeros(len(residuals)), 0
-    for row in range(len(residuals)):
-        while times[learned] <= times[row] - lag:
-            for at in range(offsets[learned], offsets[learned + 1]):
-                past[np.uint32(codes[at]), 0] += residuals[learned]
-                past[np.uint32(codes[at]), 1] += residuals[learned] != 0
-            learned += 1
-        for at in range(offsets[row], offsets[row + 1]):
+    """For each row, the sum of its IDs' shrunk mean residuals.
+
+    Batch i ends at the occurrence `ends[i]`, and learns from those before `known[i]`.
+    """
+    past, sums = np.zeros((code_count, 2)), np.zeros(len(residuals))
+    learned = predicted = 0
+    for batch in range(len(ends)):
+        for at in range(np.uint32(learned), np.uint32(known[batch])):
+            code, residual = np.uint32(codes[at]), residuals[np.uint32(rows[at])]
+            past[code, 0] += residual
+            past[code, 1] += residual != 0
+        for at in range(np.uint32(predicted), np.uint32(ends[batch])):
             total, count = past[np.uint32(codes[at]), 0], past[np.uint32(codes[at]), 1]
-            means[row] += (count >= _MIN_PAST) * total / (count + _PRIOR_COUNT)
-        means[row] /= offsets[row + 1] - offsets[row]
-    return means
+            sums[np.uint32(rows[at])] += (count >= _MIN_PAST) * total / (count + _PRIOR_COUNT)
+        learned, predicted = known[batch], ends[batch]
+    return sums

@@ -9,9 +9,13 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def compiled(function: F) -> F:
-    """Machine code is cached beside the source or, in a read-only install, in the user's cache."""
+    """Machine code is cached beside the source or, in a read-only install, in the user's cache.
+
+    A division by zero gives infinity, as in NumPy, since a check would rule out vector code.
+    """
+    options = {"nogil": True, "error_model": "numpy"}
     try:
-        return cast(F, numba.njit(cache=True, nogil=True)(function))
+        return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:
         # Neither place can be written to, so each process compiles for itself.
-        return cast(F, numba.njit(nogil=True)(function))
+        return cast(F, numba.njit(**options)(function))

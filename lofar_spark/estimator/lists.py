@@ -74,6 +74,10 @@ class CodedLists:
     def explode(self, rows: Ints) -> Exploded:
         return _exploded(self.offsets, self.codes, self.weights, len(self.ids), rows)
 
+    def first_codes(self, rows: Ints) -> Ints:
+        """The code with which each of these rows begins, or the placeholder's."""
+        return _first_codes(self.offsets, self.codes, rows)
+
     def offsets_without_placeholder(self) -> Ints:
         if np.count_nonzero(self.codes) == len(self.codes):
             return self.offsets
@@ -154,18 +158,42 @@ def _explode(offsets: Ints, codes: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints
         source = offsets[np.uint32(chosen[i])]
         length = offsets[np.uint32(chosen[i] + 1)] - source
         # A loop of unpredictable length would stall at every row. So a short list is copied with
-        # its neighbours, at a fixed length, and the next row writes over the excess.
+        # its neighbours, at a fixed length, and the next row writes over the excess. The shifts
+        # give an empty list its placeholder without a branch.
         if length <= _SHORT and source + _SHORT <= len(codes):
             for j in range(_SHORT):
                 rows[np.uint32(at + j)] = i
-                exploded[np.uint32(at + j)] = codes[np.uint32(source + j)] * (length > 0)
+                exploded[np.uint32(at + j)] = codes[np.uint32(source + j)]
         else:
-            rows[at : at + length + 1], exploded[at] = i, PLACEHOLDER_CODE
-            exploded[at : at + length] = codes[source : source + length]
+            for j in range(length):
+                rows[np.uint32(at + j)] = i
+                exploded[np.uint32(at + j)] = codes[np.uint32(source + j)]
+            rows[at] = i
+        exploded[np.uint32(at)] &= -length >> 31
         starts[i] = at
-        at += max(length, 1)
+        at += length - ((length - 1) >> 31)
     starts[-1] = at
     return starts, rows[:at], exploded[:at]
+
+
+@compiled
+def _first_codes(offsets: Ints, codes: Ints, rows: Ints) -> Ints:
+    firsts = np.zeros(len(rows), np.int32)
+    for at in range(len(rows) if len(codes) else 0):
+        firsts[at] = codes[np.uint32(min(offsets[np.uint32(rows[at])], len(codes) - 1))]
+    # In the same loop, this would be compiled to a branch that cannot be predicted.
+    for at in range(len(rows)):
+        firsts[at] &= (offsets[np.uint32(rows[at])] - offsets[np.uint32(rows[at] + 1)]) >> 31
+    return firsts
+
+
+@compiled
+def count_codes(codes: Ints, code_count: int) -> Ints:
+    """`np.bincount`, without the 64-bit copy of the codes that it makes."""
+    counts = np.zeros(code_count, np.int64)
+    for at in range(len(codes)):
+        counts[np.uint32(codes[at])] += 1
+    return counts
 
 
 @compiled

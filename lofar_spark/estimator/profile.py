@@ -17,10 +17,11 @@ _MIN_SHIFT_Z = 4.0
 def profile(
     lists: CodedLists, fit: Exploded, rows: Rows, in_background: Bools | None = None
 ) -> Profile:
-    lengths, empty_rows = _lengths(lists, fit, rows)
-    plain_coverage = coverage = 1 - empty_rows / len(rows.fit)
+    all_lengths = np.diff(lists.offsets_without_placeholder())
+    lengths = all_lengths.take(rows.fit, mode="clip")
+    plain_coverage = coverage = int(np.count_nonzero(lengths)) / len(lengths)
     if rows.fit_weights is not None:
-        coverage = float(np.average(_all_lengths(lists)[rows.fit] > 0, weights=rows.fit_weights))
+        coverage = float(np.average(lengths > 0, weights=rows.fit_weights))
 
     occurrences, rows_with_id = fit.tally.occurrences.copy(), fit.tally.occurrences.copy()
     np.subtract.at(rows_with_id, fit.tally.repeat_codes, fit.tally.repeat_counts - 1)
@@ -35,18 +36,18 @@ def profile(
         coverage=coverage,
         vocabulary=len(seen),
         entropy=abs(float((shares * np.log(shares)).sum())),
-        p99_length=0 if 100 * empty_rows >= 99 * len(lengths) else _percentile_99(lengths),
+        p99_length=_percentile_99(lengths),
         single_row_share=int(np.count_nonzero(in_one_row)) / max(len(seen), 1),
         is_constant=_is_constant(fit, rows_with_id),
-        shift=_coverage_shift(_all_lengths(lists), plain_coverage, rows) if rows.later else None,
+        shift=_coverage_shift(all_lengths, plain_coverage, rows),
     )
 
 
 def _is_constant(fit: Exploded, rows_with_id: Ints) -> bool:
     row_count, width = len(fit.offsets) - 1, fit.offsets[1]
-    if fit.weights is not None:
+    if fit.weights is not None or rows_with_id.max() < row_count:
         return False
-    if rows_with_id.max() < row_count or (np.diff(fit.offsets) != width).any():
+    if (np.diff(fit.offsets) != width).any():
         return False
     lists = np.sort(fit.codes.reshape(row_count, width), axis=1)
     return bool((lists == lists[0]).all())
@@ -54,7 +55,7 @@ def _is_constant(fit: Exploded, rows_with_id: Ints) -> bool:
 
 def _coverage_shift(lengths: Ints, before: float, rows: Rows) -> CoverageShift | None:
     for later in rows.later:
-        after = 1 - int(np.count_nonzero(lengths[later] == 0)) / len(later)
+        after = int(np.count_nonzero(lengths.take(later, mode="clip"))) / len(later)
         overall = (before * len(rows.fit) + after * len(later)) / (len(rows.fit) + len(later))
         error = math.sqrt(max(overall * (1 - overall), 0) * (1 / len(rows.fit) + 1 / len(later)))
         is_twofold = max(before, after) > 2 * min(before, after)
@@ -64,21 +65,6 @@ def _coverage_shift(lengths: Ints, before: float, rows: Rows) -> CoverageShift |
             logged = rows.times[lengths > 0]
             return CoverageShift(before, after, float(logged.min()), float(logged.max()))
     return None
-
-
-def _all_lengths(lists: CodedLists) -> Ints:
-    return np.diff(lists.offsets_without_placeholder())
-
-
-def _lengths(lists: CodedLists, fit: Exploded, rows: Rows) -> tuple[Ints, int]:
-    """The length of each `fit` row's list, where an empty one may count 1, and how many those are.
-
-    Unless the log itself holds the placeholder, the explosion has both already.
-    """
-    if lists.codes.all():
-        return np.diff(fit.offsets), int(fit.tally.occurrences[PLACEHOLDER_CODE])
-    lengths = _all_lengths(lists)[rows.fit]
-    return lengths, int(np.count_nonzero(lengths == 0))
 
 
 def _percentile_99(lengths: Ints) -> int:
