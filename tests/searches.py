@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.estimator.joint.arrays import SearchArrays, probabilities_key
+from lofar_spark.estimator.joint.fitting.prediction import Training
 from lofar_spark.estimator.joint.inputs import put_column
-from lofar_spark.estimator.joint.prediction import Training
 from lofar_spark.estimator.joint.search import Search
 from lofar_spark.estimator.lists import binned
 

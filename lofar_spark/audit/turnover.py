@@ -44,7 +44,8 @@ class _Learner:
     @classmethod
     def of(cls, lists: Exploded, line: Timeline, label: str, lag: float) -> "_Learner":
         residuals, starts = line.residuals[label], line.periods[line.periods < line.training_rows]
-        known = np.searchsorted(line.hours, line.hours[line.batches[:-1]] - lag, "right")
+        middles = (line.batches[:-1] + line.batches[1:]) // 2
+        known = np.searchsorted(line.hours, line.hours[middles] - lag, "right")
         bounds = lists.offsets[line.batches[1:]], lists.offsets[known]
         past = _past_sums(lists.rows, lists.codes, lists.code_count, residuals, *bounds)
         past /= np.diff(lists.offsets[: len(past) + 1])

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from lofar_spark.estimator.counts import IdCounts
-from lofar_spark.estimator.lists import IdLists, encode
+from lofar_spark.estimator.lists import places_of
 from lofar_spark.metrics import Bools, Ints
 
 
@@ -27,9 +27,8 @@ class Background:
 
     def in_order_of(self, ids: Ints) -> "Background":
         """The same counts for these distinct IDs, which include all of its own. Others count 0."""
-        known = len(self.ids)
-        places = encode(IdLists(np.zeros(1, np.int32), np.append(self.ids, ids))).codes[known:]
-        places = np.append(np.where(places < known, places, known + 1), known)
+        known, places = len(self.ids), places_of(ids, self.ids)
+        places = np.append(places + (places == known), known)
 
         def moved(counts: IdCounts) -> IdCounts:
             n, p = (np.append(a, np.int64(0))[places] for a in (counts.n, counts.p))

@@ -29,7 +29,10 @@ class IdSpace:
     @classmethod
     def of(cls, ids: Ints, codes: Ints, rows: int) -> "IdSpace":
         """From the exploded `codes` of some rows. Code 0 stands for an empty list."""
-        counts = np.bincount(codes, minlength=len(ids))
+        return cls.of_counts(ids, np.bincount(codes, minlength=len(ids)), rows)
+
+    @classmethod
+    def of_counts(cls, ids: Ints, counts: Ints, rows: int) -> "IdSpace":
         lowest = np.sort(scattered(ids[1:][counts[1:] > 0], 32))[:_SKETCH_SIZE]
         return cls(float(counts[1:].sum() / max(rows - counts[0], 1)), tuple(lowest.tolist()))
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.metrics import Floats, Ints, Singles
@@ -57,6 +59,12 @@ class Exploded:
         """These rows alone, numbered from 0 again."""
         return _exploded(self.offsets, self.codes, self.weights, self.code_count, rows)
 
+    def totals(self) -> Singles:
+        """Each row's length, or the sum of its weights."""
+        if self.weights is None:
+            return np.diff(self.offsets).astype(np.float32)
+        return np.add.reduceat(self.weights, self.offsets[:-1])
+
     @cached_property
     def tally(self) -> Tally:
         return Tally(*_tally(self.rows, self.codes, self.code_count))
@@ -92,6 +100,11 @@ def binned(values: Floats, fit: Ints, quantiles: int) -> IdLists:
     edges = np.unique(np.quantile(known, shares, method="lower")) if len(known) else known
     bins = np.where(np.isnan(values), PLACEHOLDER, np.searchsorted(edges, values))
     return IdLists(np.arange(len(values) + 1, dtype=np.int32), bins.astype(np.int64))
+
+
+def places_of(ids: Ints, among: Ints) -> Ints:
+    """Where each ID is among these distinct ones. One that is missing gets their number."""
+    return np.asarray(pc.index_in(ids, pa.array(among, pa.int64())).fill_null(len(among)))
 
 
 def encode(lists: IdLists) -> CodedLists:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
-from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists, encode
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, IdLists, places_of
 from lofar_spark.estimator.match_cells import DISTANCES, NO_MATCH, OVERLAPS
 from lofar_spark.metrics import Ints
 
@@ -15,32 +15,35 @@ def match_cells(history: IdLists, candidate: IdLists) -> Ints:
 
 def cells_and_matches(history: IdLists, candidate: IdLists) -> tuple[Ints, Ints]:
     """Each row's cell, and the first ID that matches there, or else the placeholder."""
-    history, candidate = without_padding(history), without_padding(candidate)
-    coded = encode(IdLists(history.offsets, np.concatenate([history.ids, candidate.ids])))
-    held, wanted = np.split(coded.codes, [len(history.ids)])
-    cells, codes = _cells(history.offsets, held, candidate.offsets, wanted, len(coded.ids))
-    return cells, coded.ids[codes]
+    held, wanted = without_padding(history), without_padding(candidate)
+    as_held = places_of(wanted.ids, held.ids)[wanted.codes]
+    cells, codes = _cells(held.offsets, held.codes, wanted.offsets, as_held, len(held.ids) + 1)
+    return cells, held.ids[codes]
 
 
-def without_padding(lists: IdLists) -> IdLists:
+def without_padding(lists: IdLists) -> CodedLists:
     """Takes two or more zeros at either end of a list for padding, which would always match."""
-    return lists if lists.ids.all() else IdLists(*_trimmed(lists.offsets, lists.ids))
+    coded = lists.coded
+    if coded.ids.all():
+        return coded
+    zero = int(np.argmax(coded.ids == 0))
+    return CodedLists(*_trimmed(coded.offsets, coded.codes, zero), coded.ids)
 
 
 @compiled
-def _trimmed(offsets: Ints, ids: Ints) -> tuple[Ints, Ints]:
-    ends, kept = np.zeros(len(offsets), np.int32), np.empty_like(ids)
+def _trimmed(offsets: Ints, codes: Ints, zero: int) -> tuple[Ints, Ints]:
+    ends, kept = np.zeros(len(offsets), np.int32), np.empty_like(codes)
     for row in range(len(offsets) - 1):
         first, last = offsets[row], offsets[row + 1]
         start, end = first, last
-        while start < last and ids[start] == 0:
+        while start < last and codes[start] == zero:
             start += 1
         start = start if start - first > 1 else first
-        while end > start and ids[end - 1] == 0:
+        while end > start and codes[end - 1] == zero:
             end -= 1
         end = end if last - end > 1 else last
         ends[row + 1] = ends[row] + end - start
-        kept[ends[row] : ends[row + 1]] = ids[start:end]
+        kept[ends[row] : ends[row + 1]] = codes[start:end]
     return ends, kept[: ends[-1]]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from lofar_spark.estimator.joint.arrays import ColumnFacts, SearchArrays
-from lofar_spark.estimator.joint.prediction import Training
+from lofar_spark.estimator.joint.fitting.prediction import Training
 from lofar_spark.estimator.joint.rounds import remembered
 from lofar_spark.estimator.joint.search import Search
 from lofar_spark.progress import log

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lofar_spark.columns.id_lists import id_lists
+from lofar_spark.estimator.joint.fitting.terms import frequent_codes
 from lofar_spark.estimator.joint.screens.matches import (
     MAX_IDS_IN_A_BLOCK,
     MAX_IDS_JOINED,
@@ -15,7 +16,6 @@ from lofar_spark.estimator.joint.screens.matches import (
     match_scores,
     sorted_entries,
 )
-from lofar_spark.estimator.joint.terms import frequent_codes
 from lofar_spark.estimator.lists import encode
 from lofar_spark.estimator.matches import match_cells
 from tests.estimator.test_joint import ROWS, ids, true_gain

@@ -7,10 +7,10 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from lofar_spark.columns.id_lists import id_lists
-from lofar_spark.estimator.joint.effects import fit_term, refit_term
-from lofar_spark.estimator.joint.prediction import Prediction, Training
+from lofar_spark.estimator.joint.fitting.effects import fit_term, refit_term
+from lofar_spark.estimator.joint.fitting.prediction import Prediction, Training
+from lofar_spark.estimator.joint.fitting.terms import Term, frequent_codes
 from lofar_spark.estimator.joint.screens.subsample import MAX_VISITS, screen_size
-from lofar_spark.estimator.joint.terms import Term, frequent_codes, packed
 from lofar_spark.estimator.lists import encode
 from lofar_spark.sources.generated import AdLogs
 from tests.searches import by_name, drawn, searched, signs
@@ -36,7 +36,7 @@ def test_effects_converge_to_those_of_a_ridge_logistic_regression():
     labels, weights = drawn([signs(row).mean() - 1 for row in lists]), random.uniform(0.5, 2, 2000)
     training = Training.of(labels, weights, None, 1600)
     exploded = encode(id_lists(pa.array(lists))).explode(np.arange(2000))
-    term = Term.unpacked(packed(exploded, frequent_codes(exploded, 1600)))
+    term = Term.of(exploded, frequent_codes(exploded, 1600))
     before = Prediction(training, random.normal(-1, 0.3, 2000).astype(np.float32))
     fit = fit_term(term, before)
     for _ in range(30):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from lofar_spark.estimator.joint.prediction import Prediction, Training
-from lofar_spark.estimator.joint.slope import admit_slope
+from lofar_spark.estimator.joint.fitting.prediction import Prediction, Training
+from lofar_spark.estimator.joint.fitting.slope import admit_slope
 from tests.estimator.drawn_samples import Drawn
 from tests.searches import by_name, drawn, signs
 
@@ -97,7 +97,7 @@ def test_a_slope_is_not_credited_with_its_own_fit():
         truth = before.plus(0.25 * inputs)
         on_new_rows = [
             -(rates * np.logaddexp(0, -z) + (1 - rates) * np.logaddexp(0, z)).sum()
-            for z in (after.scored_logits, truth.scored_logits)
+            for z in (after.scored.logits, truth.scored.logits)
         ]
         excess.append(after.gain_over(truth).measured - (on_new_rows[0] - on_new_rows[1]))
     assert np.mean(excess) == pytest.approx(0, abs=0.3)

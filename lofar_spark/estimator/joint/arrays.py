@@ -1,21 +1,21 @@
 """What the tasks of a search share: the store for their arrays, and the terms and models in it."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from enum import StrEnum
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from lofar_spark.estimator.id_space import IdSpace
-from lofar_spark.estimator.joint.model import Model, unpacked_effects
-from lofar_spark.estimator.joint.prediction import Prediction, Training
+from lofar_spark.estimator.joint.fitting.effects import Effects
+from lofar_spark.estimator.joint.fitting.model import Model
+from lofar_spark.estimator.joint.fitting.prediction import Prediction, Training
+from lofar_spark.estimator.joint.fitting.terms import Arrays, Term
 from lofar_spark.estimator.joint.results import Kind, RowCurve, TermName
-from lofar_spark.estimator.joint.terms import Arrays, Term
-from lofar_spark.metrics import Bools, Ints, Singles
+from lofar_spark.estimator.lists import places_of
+from lofar_spark.metrics import Ints, Singles
 
 _CACHE_BYTES = 256 << 20
-_SEGMENT = "segment:"
 
 
 class ArrayStore(Protocol):
@@ -27,24 +27,13 @@ class ArrayStore(Protocol):
         """Raises `FileNotFoundError` if nothing was put there."""
 
 
-def term_key(column: str) -> object:
-    return "term", column
+class Stored(StrEnum):
+    """What is stored of a column. Its key is one of these, the column and, for inputs, a label."""
 
-
-def ids_key(column: str) -> object:
-    return "ids", column
-
-
-def hot_key(column: str) -> object:
-    return "hot", column
-
-
-def pooled_key(column: str, label: str) -> object:
-    return "pooled", column, label
-
-
-def background_key(column: str, label: str) -> object:
-    return "background", column, label
+    TERM = "term"
+    VOCABULARY = "vocabulary"
+    INPUTS = "background inputs"
+    INPUT_CHANGES = "changes of the background inputs"
 
 
 def probabilities_key(column: str) -> object:
@@ -65,6 +54,23 @@ class ColumnFacts:
     hot_lookups: RowCurve
     distinct: int
     cold_share: float
+
+
+class Vocabulary(NamedTuple):
+    """An ID's depth says at how many of `ROW_SHARES` it is hot.
+
+    `ids` and `depths` are by a term's code, and the codes that IDs share have no ID. `is_cold`
+    marks the rows, after the fitted ones, whose one ID was hardly seen.
+    """
+
+    ids: Ints
+    depths: Ints
+    hot_ids: Ints
+    hot_depths: Ints
+    is_cold: Ints
+
+    def depths_of(self, ids: Ints) -> Ints:
+        return np.append(self.hot_depths, 0)[places_of(ids, self.hot_ids)]
 
 
 @dataclass(frozen=True)
@@ -91,63 +97,47 @@ class SearchArrays:
     def put_training(self, training: Training, base_score: str | None) -> ModelRef:
         arrays: Arrays = {"labels": training.labels, "weights": training.weights}
         arrays |= {} if training.groups is None else {"groups": training.groups}
-        arrays["weight_error"] = np.array([training.weight_error])
-        arrays |= {_SEGMENT + name: m.view(np.int8) for name, m in training.members.items()}
-        self.put("training", arrays | {"split": np.array([training.fit_rows, training.is_by_time])})
-        probabilities = (
-            self.store.get(probabilities_key(base_score))["probabilities"] if base_score else None
-        )
-        base = Prediction(training, training.base_logits(probabilities))
+        arrays["facts"] = np.array([training.fit_rows, training.weight_error, training.is_by_time])
+        self.put("training", arrays)
+        self.put("segments", {name: own.view(np.int8) for name, own in training.members.items()})
+        known = self.store.get(probabilities_key(base_score)) if base_score else {}
+        base = Prediction(training, training.base_logits(known.get("probabilities")))
         return self.put_model(Model(self.term, base, {}), "base")
 
     def put_model(self, model: Model, stage: str) -> ModelRef:
-        logits, effects = model.packed()
-        self.put(("logits", stage), logits)
-        self.put(("effects", stage), effects)
+        slope_fits = np.array([model.prediction.optimism, model.prediction.refused_slopes])
+        self.put(("logits", stage), {"logits": model.prediction.logits, "slopes": slope_fits})
+        effects = enumerate(model.effects.values())
+        packed = {str(at): np.append([e.ridge, e.slope], e.values) for at, e in effects if e}
+        self.put(("effects", stage), packed)
         return ModelRef(stage, tuple(model.effects))
 
     def model(self, ref: ModelRef) -> Model:
         """A model to add terms to. It lacks the effects that it has, which only a refit needs."""
-        stored = self.get("training")
-        (fit_rows, is_by_time), (error,) = stored["split"].tolist(), stored["weight_error"].tolist()
-        members = {
-            key.removeprefix(_SEGMENT): marks.view(np.bool_)
-            for key, marks in stored.items()
-            if key.startswith(_SEGMENT)
-        }
-        labels, weights = stored["labels"], stored["weights"]
-        groups = stored.get("groups")
-        training = Training(labels, weights, groups, fit_rows, error, members, bool(is_by_time))
-        prediction = Prediction.unpacked(training, self.get(("logits", ref.stage)))
+        rows, stored = self.get("training"), self.get(("logits", ref.stage))
+        fit_rows, error, is_by_time = rows["facts"].tolist()
+        members = {name: marks.view(np.bool_) for name, marks in self.get("segments").items()}
+        outcomes = rows["labels"], rows["weights"], rows.get("groups")
+        training = Training(*outcomes, int(fit_rows), error, members, bool(is_by_time))
+        prediction = Prediction(training, stored["logits"], *stored["slopes"].tolist())
         return Model(self.term, prediction, dict.fromkeys(ref.terms))
 
     def model_to_refit(self, ref: ModelRef) -> Model:
         """A model with its effects. It uses terms several times, and so keeps those it fetched."""
-        effects = unpacked_effects(ref.terms, self.get(("effects", ref.stage)))
-        cached = replace(self, store=_Cached(self.store))
-        return replace(cached.model(ref), effects=effects)
+        model = replace(self, store=_Cached(self.store)).model(ref)
+        effects = {
+            ref.terms[int(at)]: Effects(packed[2:], *packed[:2].tolist())
+            for at, packed in self.get(("effects", ref.stage)).items()
+        }
+        return replace(model, effects={**model.effects, **effects})
 
-    def ids_of(self, column: str) -> Ints:
-        """The raw ID of each of a term's codes, but for the one that rare IDs share."""
-        return self.store.get(ids_key(column))["ids"]
-
-    def cold_rows(self, column: str) -> Bools:
-        """Marks the rows, after the fitted ones, whose one ID was hardly seen."""
-        return self.store.get(hot_key(column))["is_cold"].view(np.bool_)
-
-    def code_depths(self, column: str) -> Ints:
-        """For each of a term's codes, at how many of `ROW_SHARES` it is hot."""
-        return self.store.get(hot_key(column))["of_codes"]
-
-    def id_depths(self, column: str, ids: Ints) -> Ints:
-        """The same for raw IDs."""
-        hot = self.store.get(hot_key(column))
-        places = pc.index_in(ids, pa.array(hot["ids"])).fill_null(len(hot["ids"]))
-        return np.asarray(np.append(hot["depths"], 0)[places.to_numpy()])
+    def vocabulary(self, column: str) -> Vocabulary:
+        return Vocabulary(**self.store.get((Stored.VOCABULARY, column)))
 
     def input_changes(self, column: str) -> Singles:
         """How the scored rows' background inputs move at each of `ROW_SHARES`."""
-        return self.store.get(pooled_key(column, self.label))["changes"].astype(np.float32)
+        stored = self.store.get((Stored.INPUT_CHANGES, column, self.label))
+        return stored["changes"].astype(np.float32)
 
     def term(self, name: TermName) -> Term:
         if name.kind is Kind.MATCH:
@@ -155,13 +145,13 @@ class SearchArrays:
         if name.kind is Kind.AFFINITY:
             inputs = self.get(name)["inputs"].astype(np.float32)
             return replace(Term.of_scalars(np.zeros(len(inputs), np.int32)), inputs=inputs)
-        stored = [self.store.get(term_key(column)) for column in name.features]
+        stored = [self.store.get((Stored.TERM, column)) for column in name.features]
         term, *others = map(Term.unpacked, stored)
         if others:
             return term.crossed(others[0])
         if "has_background" not in stored[0]:
             return term
-        inputs = self.store.get(background_key(name.features[0], self.label))["inputs"]
+        inputs = self.store.get((Stored.INPUTS, name.features[0], self.label))["inputs"]
         return replace(term, inputs=inputs.astype(np.float32)) if len(inputs) else term
 
 

@@ -7,8 +7,8 @@ from itertools import chain, permutations
 
 import numpy as np
 
-from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.results import TermName
+from lofar_spark.estimator.joint.fitting.prediction import Prediction
+from lofar_spark.estimator.joint.results import Copies, TermName
 from lofar_spark.metrics import Singles
 
 _SKETCH_ROWS = 32_768
@@ -16,14 +16,12 @@ _COPY = 0.999
 _CLOSE = 0.1
 _MIN_Z = 3.0
 
-Copies = Mapping[TermName, set[TermName]]
-
 
 def sketch(before: Prediction, after: Prediction) -> np.ndarray:
     """A change of logits on some scored rows, scaled so that a dot product is a correlation."""
-    stride = -(-len(before.scored_logits) // _SKETCH_ROWS)
-    weights = before.scored_curvatures[::stride] + 1e-30
-    change = (after.scored_logits - before.scored_logits)[::stride]
+    stride = -(-len(before.scored.logits) // _SKETCH_ROWS)
+    weights = before.scored.derivatives[1][::stride].astype(np.float64) + 1e-30
+    change = (after.scored.logits - before.scored.logits)[::stride]
     centred = (change - np.average(change, weights=weights)) * np.sqrt(weights)
     # The margin keeps the rounding error of a constant from looking like a correlation.
     norm = np.sqrt(np.square(centred).sum() + 1e-10 * weights.sum())

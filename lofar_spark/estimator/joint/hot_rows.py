@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.id_space import scattered
-from lofar_spark.estimator.joint.effects import Fit, fit_term
-from lofar_spark.estimator.joint.prediction import Prediction
+from lofar_spark.estimator.joint.fitting.effects import Fit, fit_term
+from lofar_spark.estimator.joint.fitting.prediction import Prediction
+from lofar_spark.estimator.joint.fitting.terms import Term
 from lofar_spark.estimator.joint.results import ROW_SHARES, Gain, RowCurve
-from lofar_spark.estimator.joint.terms import Term
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE
 from lofar_spark.estimator.match_cells import NO_MATCH
 from lofar_spark.metrics import Floats, Ints, Singles
@@ -41,10 +40,18 @@ def depths_of(ids: Ints, in_fit: Ints, totals: Ints, fit_share: float) -> Ints:
     return depths
 
 
-def hot_lookups(depths: Ints, codes: Ints) -> RowCurve:
+def hot_lookups(depths: Ints, occurrences: Ints) -> RowCurve:
     """The share of these occurrences whose ID is hot. It stands in where no gain is measured."""
-    counts = np.bincount(depths[codes[codes != PLACEHOLDER_CODE]], minlength=STEPS + 1)
+    counts = np.bincount(depths[1:], occurrences[1:], STEPS + 1)
     return _rounded(1 - counts.cumsum()[:STEPS] / max(counts.sum(), 1))
+
+
+def pooling_changes(term: Term, depths: Ints, values: Floats) -> Singles:
+    """[STEPS, rows]: how each row's mean of `values` moves when cold IDs get their mean value."""
+    masses, depths, values = term.masses(), depths[: term.width], values[: term.width]
+    sums, totals = (np.bincount(depths, own, STEPS).cumsum() for own in (masses * values, masses))
+    means = sums / (totals + 1e-30)
+    return np.array([term.times((depths <= at) * (means[at] - values)) for at in range(STEPS)])
 
 
 def own_curve(
@@ -55,9 +62,7 @@ def own_curve(
     `input_changes` are the `pooling_changes` of that input.
     """
     fit_rows = before.training.fit_rows
-    scored = slice(np.searchsorted(term.rows, np.int32(fit_rows)), None)
-    occurrences = term.rows[scored] - fit_rows, term.codes[scored], term.shares[scored]
-    changes = pooling_changes(*occurrences, depths, fit.effects.values)
+    changes = pooling_changes(term.between(fit_rows, term.rows), depths, fit.effects.values)
     if input_changes is not None:
         changes += np.float32(fit.effects.slope) * input_changes.reshape(changes.shape)
     unchanged = np.zeros(fit_rows, np.float32)
@@ -79,22 +84,3 @@ def _curve(gains: Iterable[Gain], whole: Gain) -> RowCurve:
 
 def _rounded(shares: Floats) -> RowCurve:
     return tuple(shares.round(4).tolist())
-
-
-@compiled
-def pooling_changes(
-    rows: Ints, codes: Ints, shares: Singles, depths: Ints, values: Floats
-) -> Singles:
-    """[STEPS, rows]: how each row's mean of `values` moves when cold IDs get their mean value."""
-    sums, masses = np.zeros(STEPS + 1), np.full(STEPS + 1, 1e-30)
-    for at in range(len(codes)):
-        code = np.uint32(codes[at])
-        sums[depths[code]] += shares[at] * values[code]
-        masses[depths[code]] += shares[at]
-    means = sums.cumsum() / masses.cumsum()
-    changes = np.zeros((STEPS, rows[-1] + 1), np.float32)
-    for at in range(len(codes)):
-        code = np.uint32(codes[at])
-        for step in range(depths[code], STEPS):
-            changes[step, np.uint32(rows[at])] += shares[at] * (means[step] - values[code])
-    return changes

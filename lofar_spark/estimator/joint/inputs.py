@@ -1,27 +1,21 @@
 """Stores what a search needs of one column: its term and, for each label, its background input."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 
 from lofar_spark.estimator.background import Background
+from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.estimator.id_space import IdSpace, scattered
-from lofar_spark.estimator.joint.arrays import (
-    ArrayStore,
-    ColumnFacts,
-    background_key,
-    hot_key,
-    ids_key,
-    pooled_key,
-    term_key,
-)
-from lofar_spark.estimator.joint.effects import empirical_bayes_ridge
+from lofar_spark.estimator.joint.arrays import ArrayStore, ColumnFacts, Stored, Vocabulary
+from lofar_spark.estimator.joint.fitting.effects import empirical_bayes_ridge
+from lofar_spark.estimator.joint.fitting.terms import MIN_OCCURRENCES, Term, frequent_codes
 from lofar_spark.estimator.joint.hot_rows import depths_of, hot_lookups, pooling_changes
-from lofar_spark.estimator.joint.terms import MIN_OCCURRENCES, frequent_codes, packed
-from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, IdLists, encode
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, IdLists, count_codes
 from lofar_spark.estimator.lofar.aggregate import aggregate
-from lofar_spark.metrics import Bools, Floats, Ints, Singles
+from lofar_spark.metrics import Bools, Floats, Ints
 
 
 def put_column(
@@ -38,52 +32,69 @@ def put_column(
     The background must not be counted by fold, since it would hold rows of scored groups. Under
     a split by time, `is_late` marks the newest of the `fit` rows.
     """
-    coded = encode(lists)
-    exploded = coded.explode(rows)
-    frequent, scored = frequent_codes(exploded, fit_rows), coded.explode(rows[fit_rows:])
-    in_fit = np.bincount(exploded.codes[: exploded.offsets[fit_rows]], minlength=len(coded.ids))
-    term = packed(exploded, frequent, None if is_late is None else _new(exploded, in_fit, is_late))
-    store.put(ids_key(name), {"ids": coded.ids[frequent]})
-    digest = hashlib.sha256(b"".join(values.tobytes() for values in term.values())).hexdigest()
+    coded, exploded = lists.coded, lists.coded.explode(rows)
+    ids, parts = coded.ids, np.split(exploded.codes, [exploded.offsets[fit_rows]])
+    in_fit, in_scored = (count_codes(codes, len(ids)) for codes in parts)
+    frequent = frequent_codes(exploded, fit_rows)
+    term = Term.of(exploded if is_late is None else _with_new_ids(exploded, is_late), frequent)
+    marked = {"has_background": np.ones(1, np.int8)} if background else {}
+    store.put((Stored.TERM, name), term.packed() | marked)
 
-    background = background and background.in_order_of(coded.ids)
+    background = background and background.in_order_of(ids)
     totals, fit_share = _totals(in_fit, background)
-    depths = depths_of(coded.ids, in_fit, totals, fit_share)
-    is_cold = (totals[scored.codes] < MIN_OCCURRENCES) & (scored.codes != PLACEHOLDER_CODE)
-    is_scalar = len(exploded.codes) == len(rows)
-    hot = {"ids": coded.ids[depths > 0], "depths": depths[depths > 0]}
-    hot |= {"of_codes": np.append(depths[frequent], np.zeros(2, np.int8))}
-    store.put(hot_key(name), hot | ({"is_cold": is_cold.view(np.int8)} if is_scalar else {}))
+    depths = depths_of(ids, in_fit, totals, fit_share)
+    scalars = parts[1] if len(exploded.codes) == len(rows) else parts[1][:0]
+    is_cold = (totals[scalars] < MIN_OCCURRENCES) & (scalars != PLACEHOLDER_CODE)
+    own = ids[frequent], np.append(depths[frequent], np.zeros(2, np.int8))
+    vocabulary = Vocabulary(*own, ids[depths > 0], depths[depths > 0], is_cold.view(np.int8))
+    store.put((Stored.VOCABULARY, name), vocabulary._asdict())
 
     if background is not None:
-        term["has_background"] = np.ones(1, np.int8)
+        scored = Term.of(coded.explode(rows[fit_rows:]), np.arange(len(ids)))
         for label in background.counts:
             inputs, odds = _row_inputs(exploded, fit_rows, in_fit > 0, background.of(label))
-            store.put(background_key(name, label), {"inputs": inputs.astype(np.float16)})
+            store.put((Stored.INPUTS, name, label), {"inputs": inputs.astype(np.float16)})
             if len(inputs):
-                changes = pooling_changes(scored.rows, scored.codes, _shares(scored), depths, odds)
-                store.put(pooled_key(name, label), {"changes": changes.astype(np.float16).ravel()})
-    store.put(term_key(name), term)
+                changes = pooling_changes(scored, depths, odds).astype(np.float16)
+                store.put((Stored.INPUT_CHANGES, name, label), {"changes": changes.ravel()})
+    digest = hashlib.sha256(term.marks.data)
+    digest.update(term.codes.data)
     return ColumnFacts(
-        space=IdSpace.of(coded.ids, exploded.codes, len(rows)),
-        width=int(term["codes"].max()) + 1,
-        digest=digest,
-        hot_lookups=hot_lookups(depths, scored.codes),
+        space=IdSpace.of_counts(ids, in_fit + in_scored, len(rows)),
+        width=term.width,
+        digest=digest.hexdigest(),
+        hot_lookups=hot_lookups(depths, in_scored),
         distinct=int(np.count_nonzero(in_fit)),
-        cold_share=float(is_cold.mean()) if is_scalar else 0.0,
+        cold_share=int(is_cold.sum()) / max(len(is_cold), 1),
     )
 
 
-def _new(lists: Exploded, in_fit: Ints, is_late: Bools) -> Bools:
-    """Marks the occurrences of IDs that the `fit` rows lack, which need not be like rare ones.
+def _with_new_ids(lists: Exploded, is_late: Bools) -> Exploded:
+    """Gives one more code to the IDs that the `fit` rows lack, which need not be like rare ones.
 
     Their effect is learned from half of the late `fit` rows whose ID the earlier ones lack.
     """
-    fit = lists.take(np.arange(len(is_late)))
-    is_early = np.bincount(fit.codes[~is_late[fit.rows]], minlength=lists.code_count) > 0
-    is_new = in_fit[lists.codes] == 0
-    is_new[: len(fit.codes)] = ~is_early[fit.codes] & (scattered(fit.rows.astype(np.int64), 1) == 0)
-    return np.asarray(is_new & (lists.codes != PLACEHOLDER_CODE))
+    # The periods are the early `fit` rows, the late ones and the `score` rows.
+    periods = np.full(len(lists.offsets) - 1, 2, np.int8)
+    periods[: len(is_late)] = is_late
+    may_be_new, late = periods > 0, np.flatnonzero(is_late)
+    may_be_new[late] = scattered(late, 1) == 0
+    codes = _recoded(lists.rows, lists.codes, lists.code_count, periods, may_be_new)
+    return replace(lists, codes=codes)
+
+
+@compiled
+def _recoded(rows: Ints, codes: Ints, code_count: int, periods: Ints, may_be_new: Bools) -> Ints:
+    earliest, recoded = np.full(code_count, periods.max(), np.int8), codes.copy()
+    earliest[PLACEHOLDER_CODE] = 0
+    for at in range(len(codes)):
+        code = np.uint32(codes[at])
+        earliest[code] = min(earliest[code], periods[np.uint32(rows[at])])
+    for at in range(len(codes)):
+        row = np.uint32(rows[at])
+        if may_be_new[row] & (earliest[np.uint32(codes[at])] == periods[row]):
+            recoded[at] = code_count
+    return recoded
 
 
 def _totals(in_fit: Ints, background: Background | None) -> tuple[Ints, float]:
@@ -92,12 +103,6 @@ def _totals(in_fit: Ints, background: Background | None) -> tuple[Ints, float]:
     if (counts := max((own.n for own in by_label), key=np.sum, default=None)) is None:
         return in_fit, 1.0
     return in_fit + counts[:-1], float(in_fit.sum() / (in_fit.sum() + counts.sum()))
-
-
-def _shares(lists: Exploded) -> Singles:
-    """Each occurrence's share of its row's mean."""
-    weights = np.ones(len(lists.codes), np.float32) if lists.weights is None else lists.weights
-    return np.asarray(weights / np.add.reduceat(weights, lists.offsets[:-1])[lists.rows])
 
 
 def _row_inputs(

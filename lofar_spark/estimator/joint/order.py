@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from lofar_spark.estimator.joint.correlations import Copies, EffectCorrelations
+from lofar_spark.estimator.joint.correlations import EffectCorrelations
 from lofar_spark.estimator.joint.results import (
     ALONE_SHARE,
+    Copies,
     Entry,
     Gain,
     Interaction,
@@ -43,21 +44,12 @@ class Findings:
         ]
         found: dict[str, Entry] = {}
         for feature, step in self._in_order().items():
-            share = len(step.features) * self.base_loss
-            found[feature] = Entry(
-                feature=feature,
-                score=step.gain.measured / share,
-                ne_se=step.gain.error / share,
-                alone=self.alone[own(feature)].measured / self.base_loss,
-                covered_by=None
-                if feature in entered
-                else self._cover(feature, step, found, entered),
+            cover = None if feature in entered else self._cover(feature, step, found, entered)
+            found[feature] = replace(
+                Entry.of(feature, step, self.alone[own(feature)], self.base_loss),
+                covered_by=cover,
                 paired_with=tuple({f: 0 for p in pairs if feature in p for f in p if f != feature}),
                 row_curve=self.row_curves[feature] or self.hot_lookups[feature],
-                segments=tuple(
-                    replace(s, gain=s.gain / len(step.features), error=s.error / len(step.features))
-                    for s in step.gain.segments
-                ),
             )
         return tuple(found.values())
 

@@ -1,12 +1,13 @@
 """What the joint ranking finds. Reading these does not load the compiler."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from lofar_spark.estimator.segments import SegmentGain
 
-JOINT_VERSION = 7
+JOINT_VERSION = 8
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
@@ -38,6 +39,9 @@ class TermName(NamedTuple):
 
     features: Name
     kind: Kind = Kind.OWN
+
+
+Copies = Mapping[TermName, set[TermName]]
 
 
 def own(column: str) -> TermName:
@@ -101,6 +105,14 @@ class Entry:
     paired_with: tuple[str, ...]
     row_curve: RowCurve = ()
     segments: tuple[SegmentGain, ...] = ()
+
+    @classmethod
+    def of(cls, feature: str, step: Step, alone: Gain, unit: float) -> "Entry":
+        """`unit` is the nats in a unit of NE. The features of a step share its gain equally."""
+        gain, parts = step.gain, len(step.features)
+        scores = gain.measured / parts / unit, gain.error / parts / unit, alone.measured / unit
+        segments = (replace(s, gain=s.gain / parts, error=s.error / parts) for s in gain.segments)
+        return cls(feature, *scores, None, (), (), tuple(segments))
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from lofar_spark.estimator.joint.arrays import ColumnFacts, ModelRef, SearchArrays
-from lofar_spark.estimator.joint.correlations import Copies
-from lofar_spark.estimator.joint.model import Structure
+from lofar_spark.estimator.joint.fitting.model import Structure
+from lofar_spark.estimator.joint.fitting.prediction import Training
 from lofar_spark.estimator.joint.order import Findings
-from lofar_spark.estimator.joint.prediction import Training
 from lofar_spark.estimator.joint.results import (
     FAINT,
     WORTH_A_STEP,
+    Copies,
     Gain,
     JointResult,
     Name,
@@ -31,6 +31,8 @@ MAX_SKETCHES = 1000
 _GROWTH = 4
 _TERMS_PER_BLOCK = 32
 _CANDIDATES_PER_TASK = 12
+_ALWAYS_SCORED = 64
+"""So many candidates cost about as much as starting a round does, and are scored after each."""
 
 
 class Search:
@@ -48,7 +50,10 @@ class Search:
         """Ranks the features, given the dense columns or a column of the user's own predictions."""
         tasks, rounds = self._tasks, self._rounds
         scalars = {name: (facts.distinct, facts.cold_share) for name, facts in features.items()}
-        cold = {name: self._arrays.cold_rows(f) for name, f in cold_segments(scalars).items()}
+        cold = {
+            segment: self._arrays.vocabulary(feature).is_cold > 0
+            for segment, feature in cold_segments(scalars).items()
+        }
         training = replace(training, members={**training.members, **cold})
         base = self._arrays.put_training(training, base_score)
         given = list(map(own, [base_score] if base_score else sorted(dense)))
@@ -103,31 +108,44 @@ class Search:
     def _greedy(
         self, model: ModelRef, structure: Structure, gains: dict[Name, Gain], last: set[Name]
     ) -> tuple[list[Step], dict[Name, Gain]]:
-        """Forward selection: each round adds more features than the last, and scores the rest."""
+        """Forward selection: each round adds more features than the last, and scores others anew.
+
+        After a round that reached its limit, only the next one's likely choices are scored.
+        """
         steps: list[Step] = []
-        taken: set[str] = set()
-        limit = _GROWTH
+        limit, stale = _GROWTH, set[Name]()
         while True:
             worths = {
                 name: Step(name, gain).worth for name, gain in gains.items() if name not in last
             }
-            if max(worths.values(), default=0) <= WORTH_A_STEP:
-                return steps, gains
+            is_spent = limit >= _GROWTH**2 * (len(steps) + len(gains))
+            if is_spent or max(worths.values(), default=0) <= WORTH_A_STEP:
+                if not stale:
+                    return steps, gains
+                gains, stale = gains | self._gains(model, structure, sorted(stale)), set()
+                continue
             extend = partial(self._tasks.extend, model, structure, limit)
             model, added = self._rounds.once(f"adding up to {limit} features", extend, worths)
             steps += added
-            taken.update(*(step.features for step in added))
+            taken = {feature for step in added for feature in step.features}
             last = {(f,) for (f,) in last if structure.copies[own(f)].isdisjoint(model.terms)}
-            gains = self._gains(
-                model, structure, [name for name in gains if taken.isdisjoint(name)]
+            gains = {name: gain for name, gain in gains.items() if taken.isdisjoint(name)}
+            stale = (
+                _far_behind(gains, structure, 2 * _GROWTH * limit) if len(added) == limit else set()
             )
-            if limit >= _GROWTH * (len(taken) + len(gains)):
-                return steps, gains
+            gains |= self._gains(model, structure, [name for name in gains if name not in stale])
             limit *= _GROWTH
 
     def _gains(self, model: ModelRef, structure: Structure, names: list[Name]) -> dict[Name, Gain]:
         work = partial(self._tasks.gains, model, structure)
         return self._rounds.each("scoring candidates", work, names, _CANDIDATES_PER_TASK)
+
+
+def _far_behind(gains: Mapping[Name, Gain], structure: Structure, leaders: int) -> set[Name]:
+    """The candidates whose last gain can stand as a bound, since only an interaction raises one."""
+    leaders = min(leaders, sum(gain.expected > WORTH_A_STEP for gain in gains.values()))
+    behind = sorted(gains, key=lambda name: -gains[name].expected)[max(leaders, _ALWAYS_SCORED) :]
+    return {name for name in behind if not structure.partners(name)}
 
 
 def _identical(features: Mapping[str, ColumnFacts]) -> list[list[TermName]]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
 from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch
-from lofar_spark.estimator.joint.effects import Effects, fit_term
+from lofar_spark.estimator.joint.fitting.effects import Effects, fit_term
+from lofar_spark.estimator.joint.fitting.model import Model, Structure, extended
 from lofar_spark.estimator.joint.hot_rows import own_curve
-from lofar_spark.estimator.joint.model import Model, Structure, extended
 from lofar_spark.estimator.joint.results import FAINT, Entry, Gain, Name, RowCurve, Step, TermName
 
 _MIN_Z_FOR_A_CURVE = 3.0
@@ -34,19 +34,9 @@ class SearchTasks:
             for name in given
             if name not in model.effects
         ]
+        steps += sorted(rest, key=lambda step: -step.worth)
         unit = empty.prediction.training.base_loss
-        entries = [
-            Entry(
-                name,
-                gain.measured / unit,
-                gain.error / unit,
-                alone[name,].measured / unit,
-                None,
-                (),
-            )
-            for step in (*steps, *sorted(rest, key=lambda step: -step.worth))
-            for (name,), gain in [(step.features, step.gain)]
-        ]
+        entries = [Entry.of(step.features[0], step, alone[step.features], unit) for step in steps]
         return self.fit(base, "start", given), entries
 
     def add_block(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:
@@ -72,9 +62,9 @@ class SearchTasks:
         change = np.zeros_like(before.prediction.logits)
         for block in blocks:
             change += self.arrays.model(block).prediction.logits - before.prediction.logits
-        residuals, curvatures = before.prediction.fit_derivatives
-        fitted = change[: len(residuals)].astype(np.float64)
-        length = float(np.clip(fitted @ residuals / (np.square(fitted) @ curvatures + 1e-30), 0, 1))
+        loss = before.prediction.fitted
+        descent = (loss.derivatives[0] * change[: len(loss.labels)]).sum(dtype=np.float64)
+        length = loss.line_search(change, float(descent))
         merged = Model(before.term, before.prediction.plus(np.float32(length) * change), {})
         return self.arrays.put_model(merged, stage), length
 
@@ -104,7 +94,7 @@ class SearchTasks:
         if not gain.exceeds(_MIN_Z_FOR_A_CURVE):
             return gain, ()
         changes = self.arrays.input_changes(feature) if fit.effects.slope else None
-        depths = self.arrays.code_depths(feature)
+        depths = self.arrays.vocabulary(feature).depths
         return gain, own_curve(term, depths, changes, model.prediction, fit)
 
     def sketched(self, before: Model, after: Model, name: TermName) -> Gain:

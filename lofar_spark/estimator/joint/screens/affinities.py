@@ -1,49 +1,50 @@
-"""The screen for affinities: which candidates' IDs do better or worse by a history's taste."""
+"""The screen for affinities: whose residuals follow a history's principal components."""
 
 import math
 
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
+from lofar_spark.estimator.joint.fitting.terms import RANK, Arrays, Term
+from lofar_spark.estimator.joint.screens.principal_components import centred, principal_components
 from lofar_spark.estimator.joint.screens.subsample import CELL_RIDGE
-from lofar_spark.estimator.joint.tastes import centred, taste_vectors
-from lofar_spark.estimator.joint.terms import RANK, Arrays, Term
-from lofar_spark.estimator.lists import PLACEHOLDER, IdLists
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists
 from lofar_spark.metrics import Ints, Singles
 
 
-def weighted_tastes(history: Term, ids: Ints, residuals: Singles) -> Arrays:
-    """Each row's residual times its taste, and the history's `ids` in order, with their vectors."""
-    vectors = taste_vectors(history)
-    tastes, order = history.pooled(vectors), np.argsort(ids[: history.width])
+def weighted_components(history: Term, ids: Ints, residuals: Singles) -> Arrays:
+    """Each row's residual times its pooled components, and the `ids` in order, with their own."""
+    vectors = principal_components(history)
+    pooled, order = history.pooled(vectors), np.argsort(ids[: history.width])
     return {
-        "tastes": centred(residuals[:, None] * centred(tastes)).ravel(),
+        "weighted": centred(residuals[:, None] * centred(pooled)).ravel(),
         "ids": ids[order],
-        "vectors": (vectors - tastes.mean(axis=0))[order].ravel(),
+        "vectors": (vectors - pooled.mean(axis=0))[order].ravel(),
     }
 
 
 def rows_by_id(candidate: IdLists) -> tuple[Ints, Ints]:
     """The occurrences in order of their IDs: those IDs, and their rows."""
-    rows = np.arange(len(candidate.offsets) - 1, dtype=np.int32).repeat(np.diff(candidate.offsets))
-    order = np.argsort(candidate.ids, kind="stable")
-    order = order[candidate.ids[order] != PLACEHOLDER]
-    return candidate.ids[order], rows[order]
+    coded = candidate.coded
+    lists, by_id = coded.explode(np.arange(len(coded.offsets) - 1)), np.argsort(coded.ids)
+    keys = np.argsort(by_id)[lists.codes] << 32 | lists.rows
+    keys = np.sort(keys[lists.codes != PLACEHOLDER_CODE])
+    return coded.ids[by_id][keys >> 32], keys.astype(np.int32)
 
 
 def affinity_score(history: Arrays, ids: Ints, rows: Ints) -> float:
-    """The larger z-score of two tests of each ID's sum of weighted tastes.
+    """The larger z-score of two tests of each ID's sum of weighted components.
 
     One is for overdispersion, and needs IDs that repeat. The other asks whether the sum points
     along the vector that the ID has in the histories, and so works for IDs that occur once.
     """
-    tastes, vectors = (history[name].reshape(-1, RANK) for name in ("tastes", "vectors"))
-    return max(_scores(tastes, history["ids"], vectors, ids, rows))
+    weighted, vectors = (history[name].reshape(-1, RANK) for name in ("weighted", "vectors"))
+    return max(_scores(weighted, history["ids"], vectors, ids, rows))
 
 
 @compiled
 def _scores(
-    tastes: Singles, known: Ints, vectors: Singles, ids: Ints, rows: Ints
+    weighted: Singles, known: Ints, vectors: Singles, ids: Ints, rows: Ints
 ) -> tuple[float, float]:
     sums, squares = np.zeros(RANK, np.float32), np.zeros(RANK, np.float32)
     excess = variance = along = along_variance = 0.0
@@ -53,9 +54,9 @@ def _scores(
             place += 1
         row, is_known, product = rows[at], place < len(known) and known[place] == ids[at], 0.0
         for k in range(RANK):
-            sums[k] += tastes[row, k]
-            squares[k] += tastes[row, k] ** 2
-            product += tastes[row, k] * vectors[place, k] if is_known else 0.0
+            sums[k] += weighted[row, k]
+            squares[k] += weighted[row, k] ** 2
+            product += weighted[row, k] * vectors[place, k] if is_known else 0.0
         along, along_variance = along + product, along_variance + product**2
         if at + 1 == len(ids) or ids[at + 1] != ids[at]:
             weight, pairs = 1 / (squares.mean() + CELL_RIDGE), 1 - 1 / (at + 1 - start)

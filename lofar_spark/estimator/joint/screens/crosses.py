@@ -5,9 +5,12 @@ import math
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
-from lofar_spark.estimator.joint.screens.subsample import CELL_RIDGE
-from lofar_spark.estimator.joint.terms import BUCKETS
+from lofar_spark.estimator.joint.fitting.terms import BUCKETS
+from lofar_spark.estimator.joint.screens.subsample import CELL_RIDGE, MAX_ROWS
 from lofar_spark.metrics import Floats, Ints, Singles
+
+_UNIT = 2**31 // (2 * MAX_ROWS)
+"""Residuals have a mean square of 1, so their sums fit into 32 bits in this fixed point."""
 
 
 def cross_scores(left: Ints, right: Ints, residuals: Singles, is_same: bool) -> Floats:
@@ -15,27 +18,39 @@ def cross_scores(left: Ints, right: Ints, residuals: Singles, is_same: bool) -> 
 
     When both sides are the same, only the part above the diagonal is filled in.
     """
-    return _interactions(left, right, (residuals + 1j * residuals**2).astype(np.complex64), is_same)
+    # One integer holds a residual and its square in fixed point, so a row costs one addition.
+    sums, squares = (np.rint(own * _UNIT).astype(np.int64) for own in (residuals, residuals**2))
+    return _interactions(left, np.ascontiguousarray(right.T), sums << 32 | squares, is_same)
 
 
 @compiled
-def _interactions(left: Ints, right: Ints, moments: np.ndarray, is_same: bool) -> Floats:
-    # A complex cell holds the sum of residuals and of their squares, so a row costs one addition.
-    scores = np.zeros((len(left), len(right)))
-    cells = np.empty(BUCKETS * BUCKETS, np.complex64)
+def _interactions(left: Ints, right: Ints, moments: Ints, is_same: bool) -> Floats:
+    """`left` is [features, rows], and `right` [rows, features]."""
+    scores = np.zeros((len(left), right.shape[1]))
+    totals = _cells(np.zeros_like(left[0]), right, moments, 0, -1)[0]
     for a in range(len(left)):
-        starts = left[a].astype(np.uint16) * np.uint16(BUCKETS)
-        for b in range(a + 1 if is_same else 0, len(right)):
-            cells[:], columns = 0, right[b]
-            for row in range(len(moments)):
-                cells[np.uint16(starts[row] + columns[row])] += moments[row]
-            square = cells.reshape(BUCKETS, BUCKETS)
-            scores[a, b] = _excess(square.real, square.imag)
+        # The commonest bucket, which is often the placeholder, is what the others leave over.
+        first, commonest = a + 1 if is_same else 0, int(np.bincount(left[a]).argmax())
+        cells = _cells(left[a], right, moments, first, commonest)
+        cells[commonest] = totals - cells.sum(axis=0)
+        for b in range(first, right.shape[1]):
+            scores[a, b] = _excess((cells[:, b] >> 32) / _UNIT, (cells[:, b] & 0xFFFFFFFF) / _UNIT)
     return scores
 
 
 @compiled
-def _excess(sums: Singles, squares: Singles) -> float:
+def _cells(left: Ints, right: Ints, moments: Ints, first: int, skipped: int) -> Ints:
+    """[left bucket, right feature, its bucket]. No addition waits for the one before."""
+    cells = np.zeros((BUCKETS, right.shape[1], BUCKETS), np.int64)
+    for row in np.flatnonzero(left != skipped):
+        bucket, moment = np.uint8(left[row]), moments[row]
+        for b in range(np.uint32(first), np.uint32(right.shape[1])):
+            cells[bucket, b, np.uint8(right[np.uint32(row), b])] += moment
+    return cells
+
+
+@compiled
+def _excess(sums: Floats, squares: Floats) -> float:
     """A z-score for overdispersion of the cells' sums, with each side's main effects removed."""
     row_sums, row_squares, column_sums, column_squares = np.zeros((4, BUCKETS))
     for a in range(BUCKETS):

@@ -10,17 +10,17 @@ from itertools import chain, combinations, combinations_with_replacement
 
 from lofar_spark.estimator.id_space import likely_candidates
 from lofar_spark.estimator.joint.arrays import ColumnFacts
+from lofar_spark.estimator.joint.fitting.terms import BUCKETS
 from lofar_spark.estimator.joint.results import Kind, Name, TermName, own
 from lofar_spark.estimator.joint.rounds import Rounds, chunks
 from lofar_spark.estimator.joint.screens.matches import match_blocks
 from lofar_spark.estimator.joint.screens.subsample import Proposals
 from lofar_spark.estimator.joint.screens.tasks import Confirmed, ScreenTasks
 from lofar_spark.estimator.joint.tasks import SearchTasks
-from lofar_spark.estimator.joint.terms import BUCKETS
 
 MAX_PAIRS = 200
 """So many matches are fitted, and as many crosses."""
-_BY_TASTE, _BY_ID_SPACE, _STRONGEST = 12, 4, 4
+_BY_COMPONENTS, _BY_ID_SPACE, _STRONGEST = 12, 4, 4
 _FEATURES_PER_BLOCK = 32
 
 
@@ -73,12 +73,12 @@ def _affinities(facts: Mapping[str, ColumnFacts], rounds: Rounds, tasks: ScreenT
     facts = {name: column for name, column in facts.items() if firsts[column.digest] == name}
     histories = tuple(name for name, column in facts.items() if column.space.is_history)
     short = [name for name in facts if name not in histories] if histories else []
-    rounds.map("finding tastes", tasks.put_tastes, histories)
+    rounds.map("looking for similar items in histories", tasks.put_components, histories)
     screen = partial(tasks.screen_affinities, histories)
     screened = rounds.map("screening affinities", screen, chunks(short, _FEATURES_PER_BLOCK))
 
     large = [name for name, column in facts.items() if column.width > BUCKETS][:_STRONGEST]
-    pairs = chain(_best(screened, _BY_TASTE), _in_one_space(facts), combinations(large, 2))
+    pairs = chain(_best(screened, _BY_COMPONENTS), _in_one_space(facts), combinations(large, 2))
     return list(
         dict.fromkeys(tuple(sorted(p, key=lambda f: (f not in histories, f))) for p in pairs)
     )

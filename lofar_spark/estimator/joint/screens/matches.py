@@ -13,7 +13,7 @@ import numpy as np
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.id_space import scattered
 from lofar_spark.estimator.joint.results import Name
-from lofar_spark.estimator.lists import PLACEHOLDER, IdLists
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists
 from lofar_spark.estimator.matches import without_padding
 from lofar_spark.metrics import Floats, Singles
 
@@ -56,12 +56,11 @@ def _has_room(block: Block, lengths: Mapping[str, float]) -> bool:
 
 def sorted_entries(features: Iterable[IdLists]) -> np.ndarray:
     entries = []
-    for number, lists in enumerate(map(without_padding, features)):
-        rows = np.arange(len(lists.offsets) - 1, dtype=np.uint64).repeat(np.diff(lists.offsets))
-        keys = rows << np.uint64(_HASH_BITS) | scattered(lists.ids, _HASH_BITS)
-        entries.append(
-            (keys << np.uint64(_FEATURE_BITS) | np.uint64(number))[lists.ids != PLACEHOLDER]
-        )
+    for number, coded in enumerate(map(without_padding, features)):
+        lists = coded.explode(np.arange(len(coded.offsets) - 1))
+        keys = lists.rows.astype(np.uint64) << np.uint64(_HASH_BITS + _FEATURE_BITS)
+        of_codes = scattered(coded.ids, _HASH_BITS) << np.uint64(_FEATURE_BITS) | np.uint64(number)
+        entries.append((keys | of_codes[lists.codes]).compress(lists.codes != PLACEHOLDER_CODE))
     joined = np.sort(np.concatenate(entries))
     return np.delete(joined, np.flatnonzero(joined[1:] == joined[:-1]))
 

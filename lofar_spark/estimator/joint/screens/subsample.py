@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lofar_spark.estimator.joint.prediction import Prediction
+from lofar_spark.estimator.joint.fitting.prediction import Prediction
 from lofar_spark.estimator.joint.results import Name, ScreenSize
 from lofar_spark.metrics import Floats, Ints, Singles
 
@@ -42,7 +42,7 @@ class Subsample:
     @classmethod
     def of(cls, prediction: Prediction, size: int) -> "Subsample":
         """Priority sampling: a row counts by its residual, so a rare label keeps its positives."""
-        residuals = prediction.fit_derivatives[0]
+        residuals = prediction.fitted.derivatives[0]
         priorities = np.abs(residuals) / (1 - np.random.default_rng(0).random(len(residuals)))
         cut = np.partition(priorities, -size - 1)[-size - 1] if size < len(residuals) else 0.0
         rows = np.flatnonzero(priorities > cut)

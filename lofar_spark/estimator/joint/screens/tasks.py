@@ -5,23 +5,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lofar_spark.estimator.joint.affinity import affinity_inputs, candidate_term, is_owner
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
-from lofar_spark.estimator.joint.effects import fit_term
+from lofar_spark.estimator.joint.fitting.effects import fit_term
+from lofar_spark.estimator.joint.fitting.model import Model
+from lofar_spark.estimator.joint.fitting.newton import sigmoid
+from lofar_spark.estimator.joint.fitting.terms import BUCKETS, Term
 from lofar_spark.estimator.joint.hot_rows import match_curve
-from lofar_spark.estimator.joint.model import Model
-from lofar_spark.estimator.joint.prediction import sigmoid
 from lofar_spark.estimator.joint.results import Gain, Kind, Name, RowCurve, TermName, own
 from lofar_spark.estimator.joint.screens.affinities import (
     affinity_score,
     rows_by_id,
-    weighted_tastes,
+    weighted_components,
 )
 from lofar_spark.estimator.joint.screens.crosses import cross_scores
+from lofar_spark.estimator.joint.screens.factorisation import (
+    affinity_inputs,
+    candidate_term,
+    is_owner,
+)
 from lofar_spark.estimator.joint.screens.matches import Block, match_scores, sorted_entries
 from lofar_spark.estimator.joint.screens.subsample import Proposals, Subsample, proposals
 from lofar_spark.estimator.joint.tasks import SearchTasks
-from lofar_spark.estimator.joint.terms import BUCKETS, Term
 from lofar_spark.estimator.lists import IdLists, binned
 from lofar_spark.estimator.match_cells import NO_MATCH
 from lofar_spark.estimator.matches import cells_and_matches
@@ -78,17 +82,18 @@ class ScreenTasks:
         found = proposals(cross_scores(left, right, residuals, blocks[0] == blocks[1]), *blocks)
         return [(z, tuple(sorted(pair))) for z, pair in found]
 
-    def put_tastes(self, history: str) -> None:
-        subsample = self._subsample()
-        term = self.arrays.term(own(history)).of_rows(subsample.rows)
-        tastes = weighted_tastes(term, self.arrays.ids_of(history), subsample.residuals)
-        self.arrays.put(("tastes", history), tastes)
+    def put_components(self, history: str) -> None:
+        subsample, ids = self._subsample(), self.arrays.vocabulary(history).ids
+        term = self.arrays.term(own(history)).take(subsample.rows)
+        self.arrays.put(
+            ("components", history), weighted_components(term, ids, subsample.residuals)
+        )
 
     def screen_affinities(self, histories: Name, candidates: Name) -> Proposals:
         rows = self._subsample().rows
         by_id = [rows_by_id(self.lists(name, rows)) for name in candidates]
-        tastes = (self.arrays.get(("tastes", history)) for history in histories)
-        scores = [[affinity_score(taste, *ids) for ids in by_id] for taste in tastes]
+        stored = (self.arrays.get(("components", history)) for history in histories)
+        scores = [[affinity_score(components, *ids) for ids in by_id] for components in stored]
         return proposals(np.array(scores), histories, candidates)
 
     def check(self, names: Sequence[TermName]) -> list[Confirmed | None]:
@@ -103,10 +108,10 @@ class ScreenTasks:
             self.arrays.put(name, {"cells": cells})
         elif name.kind is Kind.AFFINITY:
             left, right = name.features
-            history, ids = self.arrays.term(own(left)), self.arrays.ids_of(left)
+            history, ids = self.arrays.term(own(left)), self.arrays.vocabulary(left).ids
             fit_rows = model.prediction.training.fit_rows
             candidate, codes = candidate_term(self.lists(right, rows), ids, fit_rows)
-            if is_owner(candidate.first(fit_rows), history.first(fit_rows), ids):
+            if is_owner(candidate.between(0, fit_rows), history.between(0, fit_rows), ids):
                 return None
             inputs = affinity_inputs(history, candidate, codes, model.prediction)
             self.arrays.put(name, {"inputs": inputs.astype(np.float16)})
@@ -121,7 +126,7 @@ class ScreenTasks:
             return Confirmed(gain)
         if _is_part_of_a_cross(model, name, gain):
             return None
-        depths = (self.arrays.id_depths(feature, matched) for feature in name.features)
+        depths = (self.arrays.vocabulary(feature).depths_of(matched) for feature in name.features)
         curves = tuple(match_curve(cells, side, model.prediction, gain) for side in depths)
         return Confirmed(gain, _matches_too_well(model, cells, gain), curves)
 

@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.slope import admit_slope, refit_slope
-from lofar_spark.estimator.joint.terms import Derivatives, Term
+from lofar_spark.estimator.joint.fitting.newton import descend
+from lofar_spark.estimator.joint.fitting.prediction import Prediction
+from lofar_spark.estimator.joint.fitting.slope import admit_slope, refit_slope
+from lofar_spark.estimator.joint.fitting.terms import Term
 from lofar_spark.metrics import Floats
 
 _ROW_VARIANCES = np.geomspace(1e-5, 8, 40)
-MAX_STEPS = 6
-_SMALL_STEP = 5e-4
-MAX_RIDGE_INCREASES = 6
+_MAX_RIDGE_INCREASES = 6
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,17 @@ def fit_term(term: Term, before: Prediction) -> Fit:
     slope = 0.0
     if term.inputs is not None:
         slope, before = admit_slope(term.inputs, before)
-    derivatives = term.derivatives(*before.fit_derivatives)
+    derivatives = term.derivatives(*before.fitted.derivatives)
 
     def attempt(ridge: float) -> Fit:
-        return _descend(term, Fit(Effects(np.zeros(term.width), ridge, slope), before), derivatives)
+        values, logits = descend(term, before.fitted, np.zeros(term.width), ridge, derivatives)
+        return Fit(Effects(values, ridge, slope), replace(before, logits=logits))
 
     noise = before.dispersion
     scaled = derivatives.gradients / noise, derivatives.curvatures / noise
     best = attempt(noise * empirical_bayes_ridge(*scaled, term.mean_share))
     gain = best.prediction.gain_over(before)
-    for _ in range(MAX_RIDGE_INCREASES):
+    for _ in range(_MAX_RIDGE_INCREASES):
         if gain.expected >= gain.promised / 2:
             break
         stronger = attempt(4 * best.effects.ridge)
@@ -60,38 +60,11 @@ def fit_term(term: Term, before: Prediction) -> Fit:
 
 
 def refit_term(term: Term, fit: Fit) -> Fit:
-    if term.inputs is not None and fit.effects.slope:
-        slope, prediction = refit_slope(term.inputs, fit.prediction, fit.effects.slope)
-        fit = Fit(replace(fit.effects, slope=slope), prediction)
-    return _descend(term, fit, term.derivatives(*fit.prediction.fit_derivatives))
-
-
-def _descend(term: Term, fit: Fit, derivatives: Derivatives) -> Fit:
-    """Newton steps with the Hessian's diagonal. For most terms the first is small, and the last.
-
-    The intercept moves too, with no penalty. Only the prediction keeps it.
-    """
-    for _ in range(MAX_STEPS):
-        values, ridge, prediction = fit.effects.values, fit.effects.ridge, fit.prediction
-        gradient = derivatives.gradients - ridge * values
-        # Far from the present rate the loss is not quadratic, and a full step would overshoot.
-        scale = term.mean_share**0.5
-        step = np.arcsinh(gradient / (derivatives.curvatures + ridge) * scale) / scale
-        shift = np.arcsinh(derivatives.intercept_gradient / derivatives.intercept_curvature)
-        change = term.row_means(step + shift - (step * derivatives.usual_shares).sum())
-
-        # IDs that share rows would each take the whole step, so its length is found for all.
-        curvatures = prediction.fit_derivatives[1]
-        descent = float((gradient * step).sum() + shift * derivatives.intercept_gradient)
-        curvature = (curvatures * np.square(change[: len(curvatures)])).sum()
-        length = min(descent / float(curvature + ridge * np.square(step).sum() + 1e-30), 1.0)
-        fit = Fit(
-            replace(fit.effects, values=values + length * step), prediction.plus(length * change)
-        )
-        if length * descent / 2 < _SMALL_STEP * derivatives.intercept_curvature:
-            break
-        derivatives = term.derivatives(*fit.prediction.fit_derivatives)
-    return fit
+    slope, ridge, before = fit.effects.slope, fit.effects.ridge, fit.prediction
+    if term.inputs is not None and slope:
+        slope, before = refit_slope(term.inputs, before, slope)
+    values, logits = descend(term, before.fitted, fit.effects.values, ridge)
+    return Fit(Effects(values, ridge, slope), replace(before, logits=logits))
 
 
 def empirical_bayes_ridge(gradients: Floats, curvatures: Floats, mean_share: float) -> float:

@@ -7,13 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
+from lofar_spark.estimator.joint.fitting.newton import (
+    LogisticLoss,
+    sigmoid,
+    weighted_product,
+    with_best_intercept,
+)
 from lofar_spark.estimator.joint.results import Gain
-from lofar_spark.estimator.segments import Segment, SegmentGain, segments_of
+from lofar_spark.estimator.segments import Segment, segments_of
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes, Singles, bounded, weight_error
 
-_LARGEST_LOGIT = 30
-# Newton's error is the square of its last step, and the loss that is left is the square of that.
-_MAX_INTERCEPT_STEPS, _SMALL_INTERCEPT_STEP = 12, 0.02
 _PRIOR_VARIANCE = 8.0
 """At this variance of a change, in nats, the measured gain and the promised one count equally."""
 
@@ -63,10 +66,14 @@ class Training:
         return self.fit_rows + np.flatnonzero(self.weights[self.fit_rows :])
 
     @cached_property
+    def scored_labels_and_weights(self) -> tuple[Singles, Singles]:
+        return self.labels[self.scored], self.weights[self.scored]
+
+    @cached_property
     def outcomes(self) -> Outcomes:
+        labels, weights = self.scored_labels_and_weights
         groups = None if self.groups is None else self.groups[self.scored]
-        weights = self.weights[self.scored].astype(np.float64)
-        return Outcomes.of(self.labels[self.scored], weights, groups)
+        return Outcomes.of(labels, weights.astype(np.float64), groups)
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:
@@ -101,67 +108,37 @@ class Prediction:
     optimism: float = 0.0
     refused_slopes: int = 0
 
-    @classmethod
-    def unpacked(cls, training: Training, packed: dict[str, np.ndarray]) -> "Prediction":
-        optimism, refused_slopes = packed["slope_fits"].tolist()
-        return cls(training, packed["logits"], optimism, int(refused_slopes))
-
-    def packed(self) -> dict[str, np.ndarray]:
-        return {"logits": self.logits, "slope_fits": np.array([self.optimism, self.refused_slopes])}
-
-    def plus(self, change: Singles, optimism: float = 0.0) -> "Prediction":
-        return replace(self, logits=self.logits + change, optimism=self.optimism + optimism)
+    def plus(self, change: Singles) -> "Prediction":
+        return replace(self, logits=self.logits + change)
 
     @cached_property
-    def fit_derivatives(self) -> tuple[Singles, Singles]:
-        """Each fitted row's residual, and the curvature of its loss."""
-        fit = slice(self.training.fit_rows)
-        probabilities, weights = sigmoid(self.logits[fit]), self.training.weights[fit]
-        return weights * (self.training.labels[fit] - probabilities), weights * probabilities * (
-            1 - probabilities
-        )
+    def fitted(self) -> LogisticLoss:
+        training, fit = self.training, slice(self.training.fit_rows)
+        return LogisticLoss(self.logits, training.labels[fit], training.weights[fit])
+
+    @cached_property
+    def scored(self) -> LogisticLoss:
+        """Later rows get an intercept of their own, so nothing gains by following the base rate."""
+        logits = self.logits.take(self.training.scored, mode="clip")
+        loss = LogisticLoss(logits, *self.training.scored_labels_and_weights)
+        return replace(loss, logits=with_best_intercept(loss)) if self.training.is_by_time else loss
 
     @cached_property
     def dispersion(self) -> float:
         """Pearson's estimate. A share or an amount has less noise left as the model grows."""
         if self.training.outcomes.is_binary:
             return 1.0
-        residuals, curvatures = self.fit_derivatives
+        residuals, curvatures = self.fitted.derivatives
         return max(float(np.square(residuals, dtype=np.float64).sum() / curvatures.sum()), 1e-3)
 
     @cached_property
-    def scored_logits(self) -> Singles:
-        """Later rows get an intercept of their own, so nothing gains by following the base rate."""
-        logits, outcomes = self.logits.take(self.training.scored), self.training.outcomes
-        for _ in range(_MAX_INTERCEPT_STEPS if self.training.is_by_time else 0):
-            probabilities = sigmoid(logits)
-            gradient = outcomes.positive_rate - outcomes.mean(probabilities)
-            step = math.asinh(
-                gradient / (outcomes.mean(probabilities * (1 - probabilities)) + 1e-30)
-            )
-            logits = logits + np.float32(min(max(step, -1), 1))
-            if abs(step) < _SMALL_INTERCEPT_STEP:
-                break
-        return logits
-
-    @cached_property
-    def scored_curvatures(self) -> Floats:
-        probabilities = sigmoid(self.scored_logits)
-        return self.training.outcomes.weights * probabilities * (1 - probabilities)
-
-    @cached_property
     def scored_losses(self) -> Singles:
-        outcomes, logits = self.training.outcomes, self.scored_logits
-        positive = outcomes.positive.astype(np.float32)
-        if outcomes.is_binary:
+        positive, logits = self.scored.labels, self.scored.logits
+        if self.training.outcomes.is_binary:
             return -np.log(sigmoid((2 * positive - 1) * logits))
         return -positive * np.log(sigmoid(logits)) - (1 - positive) * np.log(sigmoid(-logits))
 
-    def segment_gains_over(self, before: "Prediction") -> tuple[SegmentGain, ...]:
-        falls = (before.scored_losses - self.scored_losses).astype(np.float64)
-        return tuple(segment.gain(falls) for segment in self.training.segments)
-
-    def gain_over(self, before: "Prediction") -> Gain:
+    def gain_over(self, before: "Prediction", by_segment: bool = False) -> Gain:
         """Shrinks the gain that the scored rows measure towards what the fitted effects imply.
 
         If the effects are true, they gain half their variance. That rests on several times more
@@ -179,17 +156,13 @@ class Prediction:
             # A refused slope may be worth the 2 nats that its test asks for, which is two errors.
             abs(self.refused_slopes - before.refused_slopes) ** 0.5,
         )
-        change = self.scored_logits - before.scored_logits
-        variance = float((before.scored_curvatures * np.square(change)).sum())
+        change = self.scored.logits - before.scored.logits
+        variance = weighted_product(before.scored.derivatives[1], change, change)
         shrunk = variance * (measured + _PRIOR_VARIANCE / 2) / (variance + _PRIOR_VARIANCE)
         return Gain(
             measured=measured,
             error=math.hypot(*errors),
             promised=variance / 2,
             expected=measured if optimism else shrunk,
+            segments=tuple(own.gain(falls) for own in self.training.segments if by_segment),
         )
-
-
-def sigmoid(logits: Singles) -> Singles:
-    probabilities: Singles = 1 / (1 + np.exp(-logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)))
-    return probabilities

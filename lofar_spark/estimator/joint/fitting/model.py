@@ -6,11 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lofar_spark.estimator.joint.correlations import Copies
-from lofar_spark.estimator.joint.effects import Effects, Fit, fit_term, refit_term
-from lofar_spark.estimator.joint.prediction import Prediction
-from lofar_spark.estimator.joint.results import WORTH_A_STEP, Gain, Name, Step, TermName, own
-from lofar_spark.estimator.joint.terms import Arrays, Term
+from lofar_spark.estimator.joint.fitting.effects import Effects, Fit, fit_term, refit_term
+from lofar_spark.estimator.joint.fitting.prediction import Prediction
+from lofar_spark.estimator.joint.fitting.terms import Term
+from lofar_spark.estimator.joint.results import (
+    WORTH_A_STEP,
+    Copies,
+    Gain,
+    Name,
+    Step,
+    TermName,
+    own,
+)
 
 
 @dataclass(frozen=True)
@@ -38,24 +45,7 @@ class Model:
         return Model(self.term, prediction, effects)
 
     def gain_over(self, before: "Model") -> Gain:
-        by_segment = self.prediction.segment_gains_over(before.prediction)
-        return replace(self.prediction.gain_over(before.prediction), segments=by_segment)
-
-    def packed(self) -> tuple[Arrays, Arrays]:
-        """The logits, and apart from them the effects."""
-        effects = [e or Effects(np.empty(0), 0.0) for e in self.effects.values()]
-        return self.prediction.packed(), {
-            "values": np.concatenate([np.empty(0), *(e.values for e in effects)]),
-            "widths": np.array([len(e.values) for e in effects], np.int64),
-            "ridges": np.array([e.ridge for e in effects]),
-            "slopes": np.array([e.slope for e in effects]),
-        }
-
-
-def unpacked_effects(names: Sequence[TermName], packed: Arrays) -> dict[TermName, Effects | None]:
-    values = np.split(packed["values"], packed["widths"].cumsum()[:-1])
-    effects = map(Effects, values, packed["ridges"].tolist(), packed["slopes"].tolist())
-    return {name: e if len(e.values) else None for name, e in zip(names, effects, strict=True)}
+        return self.prediction.gain_over(before.prediction, by_segment=True)
 
 
 @dataclass(frozen=True)
