@@ -24,6 +24,8 @@ _PRIOR_COUNT = 30.0
 _MIN_PAST = 3
 """An ID with fewer past rows teaches nothing, since they may be copies of the row itself."""
 _FAR_MORE, _CLEAR_Z = 2.0, 4.0
+_MIN_NATS = 2.0
+"""A smaller gain is within two standard errors of none, and needs no second learner."""
 _MEDIAN_Z, _SURE_Z = 0.6745, 6.0
 _LOST, _WINDOW = 0.3, 4
 """IDs have a new meaning if, so many periods on, their past predicts under this share as well."""
@@ -49,8 +51,7 @@ class _Learner:
         bounds = lists.offsets[line.batches[1:]], lists.offsets[known]
         past = _past_sums(lists.rows, lists.codes, lists.code_count, residuals, *bounds)
         past /= np.diff(lists.offsets[: len(past) + 1])
-        parts = list(zip(np.split(past, starts[1:]), np.split(residuals, starts[1:]), strict=True))
-        sums = [[np.einsum("i,i", part[0], part[side]) for part in parts] for side in (1, 0)]
+        sums = [np.add.reduceat(past * other, starts) for other in (residuals, past)]
         return cls(past, residuals, np.array(sums))
 
     def gains(self, first_period: int) -> Floats:
@@ -137,12 +138,14 @@ def _is_short_lived(
     if (age := (line.hours[end - 1] - line.hours[line.fit_rows]) / 2) <= 2:
         return False
     first = end // 4 * PERIODS // len(line.rows)
-    fresh, stale = hourly.gains(first), _Learner.of(lists, line, label, age).gains(first)
+    fresh, entropy = hourly.gains(first), frozen.quality.log_loss / frozen.quality.ne
+    known_gain = frozen.score * entropy * (end - line.periods[first])
+    if fresh.sum() <= max(_FAR_MORE * known_gain, _MIN_NATS):
+        return False
+    stale = _Learner.of(lists, line, label, age).gains(first)
     more = fresh - stale
-    entropy = frozen.quality.log_loss / frozen.quality.ne
-    known_gain = max(stale.sum(), frozen.score * entropy * (end - line.periods[first]))
     is_clear = more.sum() > _CLEAR_Z * more.std(ddof=1) * len(more) ** 0.5
-    return bool(is_clear and fresh.sum() > _FAR_MORE * known_gain)
+    return bool(is_clear and fresh.sum() > _FAR_MORE * stale.sum())
 
 
 def _first_new_row(lists: Exploded, start: int, stop: int) -> int:

@@ -1,13 +1,13 @@
 """How often each ID occurs on `fit` rows, and how often in positive ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import Exploded
 from lofar_spark.estimator.rows import Fractions
-from lofar_spark.metrics import MIN_WEIGHT_RATIO, Floats, Ints
+from lofar_spark.metrics import MIN_WEIGHT_RATIO, Floats, Ints, Singles
 
 
 @dataclass(frozen=True)
@@ -61,26 +61,31 @@ class IdCounts:
 def count_ids(
     lists: Exploded, labels: Ints, weights: Floats | None, fractions: Fractions | None = None
 ) -> IdCounts:
-    if lists.weights is not None or fractions:
-        sizes, shares = occurrence_sizes(lists, labels, fractions)
-        heavy = sizes if weights is None else sizes * weights[lists.rows]
-        parts = sizes, sizes * shares, heavy, heavy * shares
-        sums = (np.bincount(lists.codes, part, lists.code_count).astype(float) for part in parts)
-        return IdCounts.of_fractions(*sums)
-    counts = IdCounts.plain(*_count(lists.rows, lists.codes, lists.code_count, labels))
-    if weights is None:
-        return counts
-    n, p = _weigh(lists.rows, lists.codes, lists.code_count, labels, weights)
-    return replace(counts, weighted_n=n, weighted_p=p)
+    occurrences = lists.rows, lists.codes, lists.code_count
+    if lists.weights is None and fractions is None:
+        n, p = _count(*occurrences, labels)
+        if weights is None:
+            return IdCounts.plain(n, p)
+        return IdCounts(n, p, *_weigh(*occurrences, None, weights * (labels >= 0), labels == 1))
+    trials, shares = _trials_and_shares(labels, fractions)
+    plain = _weigh(*occurrences, lists.weights, trials, shares)
+    heavy = (
+        plain if weights is None else _weigh(*occurrences, lists.weights, trials * weights, shares)
+    )
+    return IdCounts.of_fractions(*plain, *heavy)
 
 
 def occurrence_sizes(
     lists: Exploded, labels: Ints, fractions: Fractions | None
 ) -> tuple[Floats, Floats]:
     """How many occurrences each entry counts for, and the share of those that is positive."""
-    trials = np.where(labels >= 0, fractions.trials if fractions else 1.0, 0.0)[lists.rows]
-    shares = fractions.shares if fractions else (labels == 1).astype(np.float64)
-    return trials if lists.weights is None else trials * lists.weights, shares[lists.rows]
+    trials, shares = (own[lists.rows] for own in _trials_and_shares(labels, fractions))
+    return trials if lists.weights is None else trials * lists.weights, shares
+
+
+def _trials_and_shares(labels: Ints, fractions: Fractions | None) -> tuple[Floats, Floats]:
+    trials = np.where(labels >= 0, fractions.trials if fractions else 1.0, 0.0)
+    return trials, fractions.shares if fractions else (labels == 1).astype(np.float64)
 
 
 @compiled
@@ -96,11 +101,12 @@ def _count(rows: Ints, codes: Ints, code_count: int, labels: Ints) -> tuple[Ints
 
 @compiled
 def _weigh(
-    rows: Ints, codes: Ints, code_count: int, labels: Ints, weights: Floats
+    rows: Ints, codes: Ints, width: int, own: Singles | None, weights: Floats, shares: np.ndarray
 ) -> tuple[Floats, Floats]:
-    n, p = np.zeros(code_count), np.zeros(code_count)
+    """`own` has a weight for each occurrence. `weights` and the positive `shares` are by row."""
+    n, p = np.zeros(width), np.zeros(width)
     for at, code in enumerate(codes):
-        row = rows[at]
-        n[code] += weights[row] * (labels[row] >= 0)
-        p[code] += weights[row] * (labels[row] == 1)
+        weight = weights[rows[at]] * (1.0 if own is None else own[at])
+        n[code] += weight
+        p[code] += weight * shares[rows[at]]
     return n, p

@@ -59,12 +59,6 @@ class Exploded:
         """These rows alone, numbered from 0 again."""
         return _exploded(self.offsets, self.codes, self.weights, self.code_count, rows)
 
-    def totals(self) -> Singles:
-        """Each row's length, or the sum of its weights."""
-        if self.weights is None:
-            return np.diff(self.offsets).astype(np.float32)
-        return np.add.reduceat(self.weights, self.offsets[:-1])
-
     @cached_property
     def tally(self) -> Tally:
         return Tally(*_tally(self.rows, self.codes, self.code_count))
@@ -122,11 +116,11 @@ def _exploded(
     offsets: Ints, codes: Ints, weights: Singles | None, code_count: int, rows: Ints
 ) -> Exploded:
     rows = rows.astype(np.int32, copy=False)
-    starts, row_of, exploded = _explode(offsets, codes, rows)
+    starts, row_of, exploded = explode_values(offsets, codes, rows)
     if weights is not None:
         # The weights' bits move as if they were codes. The placeholder of an empty list weighs 1.
         bits = weights.astype(np.float32, copy=False).view(np.int32)
-        weights = _explode(offsets, bits, rows)[2].view(np.float32)
+        weights = explode_values(offsets, bits, rows)[2].view(np.float32)
         weights[starts[:-1][offsets[rows] == offsets[rows + 1]]] = 1
     return Exploded(starts, row_of, exploded, code_count, weights)
 
@@ -163,9 +157,11 @@ def _encode_until_full(
 
 
 @compiled
-def _explode(offsets: Ints, codes: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
+def explode_values(offsets: Ints, codes: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
+    """The offsets, rows and values of the chosen lists. One that is empty gets a 0."""
     starts = np.empty(len(chosen) + 1, np.int32)
-    rows, exploded = np.empty((2, len(chosen) + len(codes) + _SHORT), np.int32)
+    size = len(chosen) + len(codes) + _SHORT
+    rows, exploded = np.empty(size, np.int32), np.empty(size, np.int32)
     at = 0
     for i in range(len(chosen)):
         source = offsets[np.uint32(chosen[i])]

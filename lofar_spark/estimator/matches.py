@@ -1,5 +1,7 @@
 """A match: how often a row's history holds its candidate, and where in the list it first does."""
 
+import math
+
 import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
@@ -63,18 +65,9 @@ def _cells(
                 overlap, first = overlap + 1, at
         if overlap:
             matched[row] = held[first]
-            distance = _doublings(min(first - start, end - 1 - first), DISTANCES)
             is_late = first - start > end - 1 - first
-            cells[row] = (
-                1 + (_doublings(overlap - 1, OVERLAPS) * 2 + is_late) * DISTANCES + distance
-            )
+            # The bands are 0, 1, 2 to 3, 4 to 7 and so on, and the last is open.
+            distance = min(math.frexp(float(min(first - start, end - 1 - first)))[1], DISTANCES - 1)
+            band = min(math.frexp(overlap - 1.0)[1], OVERLAPS - 1)
+            cells[row] = 1 + (band * 2 + is_late) * DISTANCES + distance
     return cells, matched
-
-
-@compiled
-def _doublings(value: int, bands: int) -> int:
-    """Bands of 0, 1, 2 to 3, 4 to 7 and so on, of which the last is open."""
-    band = 0
-    while value >> band and band < bands - 1:
-        band += 1
-    return band

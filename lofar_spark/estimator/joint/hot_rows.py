@@ -1,6 +1,7 @@
 """What is left of a gain when only a feature's hottest IDs keep an embedding row of their own."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -65,9 +66,11 @@ def own_curve(
     changes = pooling_changes(term.between(fit_rows, term.rows), depths, fit.effects.values)
     if input_changes is not None:
         changes += np.float32(fit.effects.slope) * input_changes.reshape(changes.shape)
-    unchanged = np.zeros(fit_rows, np.float32)
-    pooled = (fit.prediction.plus(np.append(unchanged, change)) for change in changes)
-    return _curve((p.gain_over(before) for p in pooled), fit.prediction.gain_over(before))
+    logits, gains = fit.prediction.logits.copy(), []
+    for change in changes:
+        np.add(fit.prediction.logits[fit_rows:], change, out=logits[fit_rows:])
+        gains.append(replace(fit.prediction, logits=logits).gain_over(before))
+    return _curve(gains, fit.prediction.gain_over(before))
 
 
 def match_curve(cells: Ints, depths: Ints, before: Prediction, whole: Gain) -> RowCurve:

@@ -6,30 +6,26 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import Exploded
-from lofar_spark.metrics import Floats, Ints
+from lofar_spark.metrics import Floats, Ints, Singles
 
 
 def aggregate(rates: Floats, lists: Exploded, how: Literal["mean", "median", "max"]) -> Floats:
     """Weighted lists always take their weighted mean."""
-    if lists.weights is not None:
-        sums = np.bincount(lists.rows, rates[lists.codes] * lists.weights)
-        return np.asarray(sums / np.bincount(lists.rows, lists.weights))
-    match how:
-        case "mean":
-            return _means(rates, lists.offsets, lists.rows, lists.codes)
-        case "max":
-            return np.maximum.reduceat(rates[lists.codes], lists.offsets[:-1])
-        case "median":
-            return _medians(rates[lists.codes], lists.offsets)
+    if how == "mean" or lists.weights is not None:
+        return _means(rates, lists.rows, lists.codes, lists.weights)
+    if how == "max":
+        return np.maximum.reduceat(rates[lists.codes], lists.offsets[:-1])
+    return _medians(rates[lists.codes], lists.offsets)
 
 
 @compiled
-def _means(rates: Floats, offsets: Ints, rows: Ints, codes: Ints) -> Floats:
-    means = np.zeros(len(offsets) - 1)
+def _means(rates: Floats, rows: Ints, codes: Ints, weights: Singles | None) -> Floats:
+    sums, totals = np.zeros((2, rows[-1] + 1 if len(rows) else 0))
     for at in range(len(codes)):
-        means[np.uint32(rows[at])] += rates[np.uint32(codes[at])]
-    means /= offsets[1:] - offsets[:-1]
-    return means
+        row, weight = np.uint32(rows[at]), 1.0 if weights is None else weights[at]
+        sums[row] += weight * rates[np.uint32(codes[at])]
+        totals[row] += weight
+    return np.asarray(sums / totals)
 
 
 @compiled

@@ -7,7 +7,7 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.joint.fitting.newton import Derivatives
-from lofar_spark.estimator.lists import Exploded, count_codes
+from lofar_spark.estimator.lists import Exploded, count_codes, explode_values
 from lofar_spark.metrics import Floats, Ints, Singles
 
 Arrays = dict[str, np.ndarray]
@@ -50,8 +50,12 @@ class Term:
         """
         code_of = np.full(lists.code_count + 1, len(own), np.int32)
         code_of[own], code_of[-1] = np.arange(len(own)), len(own) + 1
-        entries = _merged(lists.rows, lists.codes, lists.weights, lists.totals(), code_of)
-        return cls._of_entries(*entries, len(lists.offsets) - 1)
+        if lists.weights is None:
+            totals = np.diff(lists.offsets).astype(np.float32)
+        else:
+            totals = np.add.reduceat(lists.weights, lists.offsets[:-1])
+        entries = _merged(lists.rows, lists.codes, lists.weights, totals, code_of)
+        return cls._of_entries(*entries, len(totals))
 
     @classmethod
     def of_scalars(cls, codes: Ints) -> "Term":
@@ -87,7 +91,11 @@ class Term:
         return Term(self.marks[entries], self.codes[entries], stop - start, self.width)
 
     def take(self, rows: Ints) -> "Term":
-        return Term(*_take(self.offsets, self.marks, self.codes, rows), len(rows), self.width)
+        marks, codes = (
+            explode_values(self.offsets, own, rows)[2].astype(own.dtype)
+            for own in (self.marks, self.codes)
+        )
+        return Term(marks, codes, len(rows), self.width)
 
     def times(self, coefficients: Floats, intercept: float = 0.0) -> Singles:
         """Each row's mean of its IDs' coefficients, plus the intercept."""
@@ -175,19 +183,6 @@ def _marks(shares: Singles) -> np.ndarray:
         size = max(bits[at] & 0x7FFF_FFFF, _TOP_BITS) + (1 << _DROPPED_BITS - 1)
         marks[at] = size >> _DROPPED_BITS & _NEW_ROW - 1 | _NEW_ROW * (bits[at] < 0)
     return marks
-
-
-@compiled
-def _take(
-    offsets: Ints, marks: np.ndarray, codes: np.ndarray, rows: Ints
-) -> tuple[np.ndarray, np.ndarray]:
-    starts, ends = offsets[rows], offsets[rows + 1]
-    size, at = (ends - starts).sum(), 0
-    own_marks, own_codes = np.empty(size, marks.dtype), np.empty(size, codes.dtype)
-    for row in range(len(rows)):
-        for source in range(starts[row], ends[row]):
-            own_marks[at], own_codes[at], at = marks[source], codes[source], at + 1
-    return own_marks, own_codes
 
 
 @compiled
