@@ -116,11 +116,11 @@ def _exploded(
     offsets: Ints, codes: Ints, weights: Singles | None, code_count: int, rows: Ints
 ) -> Exploded:
     rows = rows.astype(np.int32, copy=False)
-    starts, row_of, exploded = explode_values(offsets, codes, rows)
+    starts, row_of, exploded = _explode(offsets, codes, rows)
     if weights is not None:
         # The weights' bits move as if they were codes. The placeholder of an empty list weighs 1.
         bits = weights.astype(np.float32, copy=False).view(np.int32)
-        weights = explode_values(offsets, bits, rows)[2].view(np.float32)
+        weights = _explode(offsets, bits, rows)[2].view(np.float32)
         weights[starts[:-1][offsets[rows] == offsets[rows + 1]]] = 1
     return Exploded(starts, row_of, exploded, code_count, weights)
 
@@ -157,7 +157,7 @@ def _encode_until_full(
 
 
 @compiled
-def explode_values(offsets: Ints, codes: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
+def _explode(offsets: Ints, codes: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
     """The offsets, rows and values of the chosen lists. One that is empty gets a 0."""
     starts = np.empty(len(chosen) + 1, np.int32)
     size = len(chosen) + len(codes) + _SHORT

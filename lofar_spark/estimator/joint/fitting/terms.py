@@ -7,7 +7,7 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.joint.fitting.newton import Derivatives
-from lofar_spark.estimator.lists import Exploded, count_codes, explode_values
+from lofar_spark.estimator.lists import Exploded, count_codes
 from lofar_spark.metrics import Floats, Ints, Singles
 
 Arrays = dict[str, np.ndarray]
@@ -91,11 +91,8 @@ class Term:
         return Term(self.marks[entries], self.codes[entries], stop - start, self.width)
 
     def take(self, rows: Ints) -> "Term":
-        marks, codes = (
-            explode_values(self.offsets, own, rows)[2].astype(own.dtype)
-            for own in (self.marks, self.codes)
-        )
-        return Term(marks, codes, len(rows), self.width)
+        starts, ends = self.offsets[rows], self.offsets[rows + 1]
+        return Term(*_spans(self.marks, self.codes, starts, ends), len(rows), self.width)
 
     def times(self, coefficients: Floats, intercept: float = 0.0) -> Singles:
         """Each row's mean of its IDs' coefficients, plus the intercept."""
@@ -183,6 +180,16 @@ def _marks(shares: Singles) -> np.ndarray:
         size = max(bits[at] & 0x7FFF_FFFF, _TOP_BITS) + (1 << _DROPPED_BITS - 1)
         marks[at] = size >> _DROPPED_BITS & _NEW_ROW - 1 | _NEW_ROW * (bits[at] < 0)
     return marks
+
+
+@compiled
+def _spans(marks: Ints, codes: Ints, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    size, at = (ends - starts).sum(), 0
+    own_marks, own_codes = np.empty(size, marks.dtype), np.empty(size, codes.dtype)
+    for row in range(len(starts)):
+        for source in range(starts[row], ends[row]):
+            own_marks[at], own_codes[at], at = marks[source], codes[source], at + 1
+    return own_marks, own_codes
 
 
 @compiled

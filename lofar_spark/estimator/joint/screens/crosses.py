@@ -7,6 +7,7 @@ import numpy as np
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.joint.fitting.terms import BUCKETS
 from lofar_spark.estimator.joint.screens.subsample import CELL_RIDGE, MAX_ROWS
+from lofar_spark.estimator.lists import count_codes
 from lofar_spark.metrics import Floats, Ints, Singles
 
 _UNIT = 2**31 // (2 * MAX_ROWS)
@@ -20,38 +21,34 @@ def cross_scores(left: Ints, right: Ints, residuals: Singles, is_same: bool) -> 
     """
     # One integer holds a residual and its square in fixed point, so a row costs one addition.
     sums, squares = (np.rint(own * _UNIT).astype(np.int64) for own in (residuals, residuals**2))
-    return _interactions(left, np.ascontiguousarray(right.T), sums << 32 | squares, is_same)
-
-
-@compiled
-def _interactions(left: Ints, right: Ints, moments: Ints, is_same: bool) -> Floats:
-    """`left` is [features, rows], and `right` [rows, features]."""
-    scores = np.zeros((len(left), right.shape[1]))
-    totals = _cells(np.zeros_like(left[0]), right, moments, 0, -1)[0]
-    for a in range(len(left)):
+    moments, by_row = sums << 32 | squares, np.ascontiguousarray(right.T)
+    totals = _cells(np.arange(len(moments)), np.zeros_like(left[0]), by_row, moments, 0)[0]
+    scores = np.zeros((len(left), len(right)))
+    for a, buckets in enumerate(left):
         # The commonest bucket, which is often the placeholder, is what the others leave over.
-        first, commonest = a + 1 if is_same else 0, int(np.bincount(left[a]).argmax())
-        cells = _cells(left[a], right, moments, first, commonest)
+        first, commonest = a + 1 if is_same else 0, int(count_codes(buckets, BUCKETS).argmax())
+        cells = _cells(np.flatnonzero(buckets != commonest), buckets, by_row, moments, first)
         cells[commonest] = totals - cells.sum(axis=0)
-        for b in range(first, right.shape[1]):
-            scores[a, b] = _excess((cells[:, b] >> 32) / _UNIT, (cells[:, b] & 0xFFFFFFFF) / _UNIT)
+        scores[a, first:] = [_excess(cells[:, b]) for b in range(first, len(right))]
     return scores
 
 
 @compiled
-def _cells(left: Ints, right: Ints, moments: Ints, first: int, skipped: int) -> Ints:
-    """[left bucket, right feature, its bucket]. No addition waits for the one before."""
+def _cells(rows: Ints, left: Ints, right: Ints, moments: Ints, first: int) -> Ints:
+    """[left bucket, right feature, its bucket]. `right` is [rows, features]."""
     cells = np.zeros((BUCKETS, right.shape[1], BUCKETS), np.int64)
-    for row in np.flatnonzero(left != skipped):
+    for row in rows:
         bucket, moment = np.uint8(left[row]), moments[row]
+        # Each feature has cells of its own, so no addition waits for the one before.
         for b in range(np.uint32(first), np.uint32(right.shape[1])):
             cells[bucket, b, np.uint8(right[np.uint32(row), b])] += moment
     return cells
 
 
 @compiled
-def _excess(sums: Floats, squares: Floats) -> float:
+def _excess(cells: Ints) -> float:
     """A z-score for overdispersion of the cells' sums, with each side's main effects removed."""
+    sums, squares = (cells >> 32) / _UNIT, (cells & 0xFFFFFFFF) / _UNIT
     row_sums, row_squares, column_sums, column_squares = np.zeros((4, BUCKETS))
     for a in range(BUCKETS):
         for b in range(BUCKETS):
