@@ -1,11 +1,10 @@
 """What a feature looks like, whatever the label: coverage, vocabulary and list lengths."""
 
 import math
-from bisect import bisect_left
 
 import numpy as np
 
-from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded, count_codes
 from lofar_spark.estimator.results import CoverageShift, Profile
 from lofar_spark.estimator.rows import Rows
 from lofar_spark.metrics import Bools, Ints
@@ -19,7 +18,8 @@ def profile(
 ) -> Profile:
     all_lengths = np.diff(lists.offsets_without_placeholder())
     lengths = all_lengths.take(rows.fit, mode="clip")
-    plain_coverage = coverage = int(np.count_nonzero(lengths)) / len(lengths)
+    rows_up_to = count_codes(lengths, int(lengths.max()) + 1).cumsum()
+    plain_coverage = coverage = 1 - int(rows_up_to[0]) / len(lengths)
     if rows.fit_weights is not None:
         coverage = float(np.average(lengths > 0, weights=rows.fit_weights))
 
@@ -36,7 +36,7 @@ def profile(
         coverage=coverage,
         vocabulary=len(seen),
         entropy=abs(float((shares * np.log(shares)).sum())),
-        p99_length=_percentile_99(lengths),
+        p99_length=int(np.searchsorted(100 * rows_up_to, 99 * len(lengths))),
         single_row_share=int(np.count_nonzero(in_one_row)) / max(len(seen), 1),
         is_constant=_is_constant(fit, rows_with_id),
         shift=_coverage_shift(all_lengths, plain_coverage, rows),
@@ -65,12 +65,3 @@ def _coverage_shift(lengths: Ints, before: float, rows: Rows) -> CoverageShift |
             logged = rows.times[lengths > 0]
             return CoverageShift(before, after, float(logged.min()), float(logged.max()))
     return None
-
-
-def _percentile_99(lengths: Ints) -> int:
-    """By bisection, since a few comparisons of all rows are quicker than a histogram."""
-
-    def holds_enough(length: int) -> bool:
-        return 100 * int(np.count_nonzero(lengths <= length)) >= 99 * len(lengths)
-
-    return bisect_left(range(int(lengths.max())), True, key=holds_enough)

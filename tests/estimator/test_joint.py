@@ -8,10 +8,13 @@ from scipy.special import expit
 
 from lofar_spark.columns.id_lists import id_lists
 from lofar_spark.estimator.joint.fitting.effects import fit_term, refit_term
+from lofar_spark.estimator.joint.fitting.newton import sigmoid
 from lofar_spark.estimator.joint.fitting.prediction import Prediction, Training
 from lofar_spark.estimator.joint.fitting.terms import Term, frequent_codes
+from lofar_spark.estimator.joint.screens.crosses import cross_scores
 from lofar_spark.estimator.joint.screens.subsample import MAX_VISITS, screen_size
-from lofar_spark.estimator.lists import encode
+from lofar_spark.estimator.lists import IdLists, encode
+from lofar_spark.estimator.lofar.aggregate import aggregate
 from lofar_spark.sources.generated import AdLogs
 from tests.searches import by_name, drawn, searched, signs
 
@@ -53,6 +56,43 @@ def test_effects_converge_to_those_of_a_ridge_logistic_regression():
 
     expected = logits(minimize(loss, np.zeros(7)).x)
     assert fit.prediction.logits == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_sigmoid_is_precise_in_both_tails():
+    logits = np.linspace(-30, 30, 6001, dtype=np.float32)
+    assert sigmoid(logits) == pytest.approx(expit(logits.astype(float)), rel=1e-4, abs=0)
+
+
+@pytest.mark.parametrize("vocabulary", [5, 70_000])
+def test_a_term_takes_the_weighted_mean_of_each_list(vocabulary):
+    random = np.random.default_rng(0)
+    offsets = np.append(0, random.integers(0, 20, ROWS).cumsum()).astype(np.int32)
+    weights = random.uniform(1e-6, 1, offsets[-1]).astype(np.float32)
+    coded = IdLists(offsets, ids(vocabulary, 0, offsets[-1]), weights=weights).coded
+    lists, effects = coded.explode(np.arange(ROWS)), random.uniform(1, 2, len(coded.ids))
+    expected, order = aggregate(effects, lists, "mean"), random.permutation(ROWS)
+    term = Term.unpacked(Term.of(lists, np.arange(len(effects))).packed())
+    assert term.times(effects) == pytest.approx(expected, rel=5e-4)
+    assert term.take(order).times(effects) == pytest.approx(expected[order], rel=5e-4)
+
+
+def test_the_screen_for_crosses_does_not_depend_on_the_side_that_a_feature_is_on():
+    buckets = np.array([ids(3, 0), ids(32, 1), ids(32, 2) * ids(2, 3)], np.int8)
+    residuals = np.random.default_rng(0).normal(0.1 * signs(buckets[0] + buckets[1]))
+    scores = cross_scores(buckets, buckets, residuals.astype(np.float32), is_same=False)
+    assert scores == pytest.approx(scores.T)
+    assert scores[0, 1] > 10 > 3 > abs(scores[0, 2])
+
+
+def test_candidates_far_behind_are_scored_given_the_final_model():
+    item = ids(2, 0, 4000)
+    features = {f"copy{n}": item + 2 * n + 1 for n in range(70)}
+    features |= {f"other{n}": ids(2, n + 1, 4000) + 2 * n + 200 for n in range(70)}
+    logits = 0.3 * signs(item) + sum(0.6 * signs(features[f"other{n}"]) for n in range(5))
+    found = searched(features, drawn(logits)).entries
+    copies = [entry.score for entry in found if entry.feature.startswith("copy")]
+    assert copies[0] > 0
+    assert copies[1:] == [0] * 69
 
 
 def test_scores_are_the_gains_given_the_features_above():

@@ -15,7 +15,8 @@ from lofar_spark.estimator.joint.results import Kind, RowCurve, TermName
 from lofar_spark.estimator.lists import places_of
 from lofar_spark.metrics import Ints, Singles
 
-_CACHE_BYTES = 256 << 20
+_CACHED_ENTRIES = 40_000_000
+"""About 250 MB of terms."""
 
 
 class ArrayStore(Protocol):
@@ -124,12 +125,20 @@ class SearchArrays:
 
     def model_to_refit(self, ref: ModelRef) -> Model:
         """A model with its effects. It uses terms several times, and so keeps those it fetched."""
-        model = replace(self, store=_Cached(self.store)).model(ref)
+        held: dict[TermName, Term] = {}
+
+        def term(name: TermName) -> Term:
+            found = held.get(name) or self.term(name)
+            # Passes are cyclic, so evicting a term would gain nothing.
+            if sum(len(own.codes) for own in (found, *held.values())) <= _CACHED_ENTRIES:
+                held[name] = found
+            return found
+
         effects = {
             ref.terms[int(at)]: Effects(packed[2:], *packed[:2].tolist())
             for at, packed in self.get(("effects", ref.stage)).items()
         }
-        return replace(model, effects={**model.effects, **effects})
+        return Model(term, self.model(ref).prediction, {n: effects.get(n) for n in ref.terms})
 
     def vocabulary(self, column: str) -> Vocabulary:
         return Vocabulary(**self.store.get((Stored.VOCABULARY, column)))
@@ -153,22 +162,3 @@ class SearchArrays:
             return term
         inputs = self.store.get((Stored.INPUTS, name.features[0], self.label))["inputs"]
         return replace(term, inputs=inputs.astype(np.float32)) if len(inputs) else term
-
-
-class _Cached:
-    """Keeps what it reads until it is full. Passes are cyclic, so evicting would gain nothing."""
-
-    def __init__(self, store: ArrayStore) -> None:
-        self._store, self._held, self._size = store, dict[object, Arrays](), 0
-
-    def put(self, key: object, arrays: Arrays) -> None:
-        self._store.put(key, arrays)
-
-    def get(self, key: object) -> Arrays:
-        if key in self._held:
-            return self._held[key]
-        arrays = self._store.get(key)
-        self._size += sum(values.nbytes for values in arrays.values())
-        if self._size <= _CACHE_BYTES:
-            self._held[key] = arrays
-        return arrays

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.metrics import Floats, Ints
 
@@ -63,24 +62,15 @@ def _distinct(counts: Ints) -> tuple[Ints, Ints]:
     return levels, index[counts]
 
 
-@compiled
 def _nearest_window(values: Ints, queries: Ints, k: int) -> Ints:
     """Where the k sorted values nearest to each query start.
 
     A window moves right while the query is past the midpoint of the value that would leave and
     the one that would enter.
     """
-    firsts = np.empty(len(queries), np.int64)
-    for at, query in enumerate(queries):
-        low, high = 0, len(values) - k
-        while low < high:
-            middle = (low + high) // 2
-            leaving, entering = values[middle], values[middle + k]
-            # The plain sum could overflow 64 bits.
-            is_past = query > (leaving & entering) + ((leaving ^ entering) >> 1)
-            low, high = (middle + 1, high) if is_past else (low, middle)
-        firsts[at] = low
-    return firsts
+    leaving, entering = values[:-k], values[k:]
+    # The plain sum could overflow 64 bits.
+    return np.searchsorted((leaving & entering) + ((leaving ^ entering) >> 1), queries)
 
 
 def _running_total(values: np.ndarray) -> Floats:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -54,11 +54,8 @@ class Derivatives:
 class Design(Protocol):
     """A design matrix. Its fit ends at `max_steps`, or when logits move by under `small_step`."""
 
-    @property
-    def max_steps(self) -> int: ...
-
-    @property
-    def small_step(self) -> float: ...
+    max_steps: ClassVar[int]
+    small_step: ClassVar[float]
 
     def derivatives(self, residuals: Singles, curvatures: Singles) -> Derivatives: ...
 
@@ -70,8 +67,8 @@ class Column:
     """A design of one dense input. One that is all zeros leaves only the intercept to fit."""
 
     values: Singles
-    max_steps = 12
-    small_step = 0.005
+    max_steps: ClassVar[int] = 12
+    small_step: ClassVar[float] = 0.005
 
     def derivatives(self, residuals: Singles, curvatures: Singles) -> Derivatives:
         gradient, curvature, mean, *totals = _moments(self.values, residuals, curvatures)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -38,8 +39,8 @@ class Term:
     width: int
     inputs: Singles | None = None
     # Newton's error is the square of its last step, and the loss that is left the square of that.
-    max_steps = 6
-    small_step = 0.032
+    max_steps: ClassVar[int] = 6
+    small_step: ClassVar[float] = 0.032
 
     @classmethod
     def of(cls, lists: Exploded, own: Ints) -> "Term":
