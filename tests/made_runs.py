@@ -11,12 +11,12 @@ from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.selection.select import select_features
 from lofar_spark.ranking.methods.joint import Joint, as_ranked
-from lofar_spark.runs.fingerprints import Fingerprint
+from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Fingerprint
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.plans import resizes_of
 from lofar_spark.runs.rankings import Provenance, Ranking, best_first
 from lofar_spark.runs.record import Columns, FeederChoice, InputIdentity, LabelSummary, RunRecord
-from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS
+from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS, with_fingerprint
 from lofar_spark.runs.searches import Searched, searches
 from lofar_spark.timing import Timing
 
@@ -131,7 +131,8 @@ def add_retrains(
             }
             for seed in seeds
         ]
-    run.write_retrains(pa.Table.from_pylist(rows, RETRAIN_COLUMNS))
+    table = pa.Table.from_pylist(rows, RETRAIN_COLUMNS)
+    run.write_retrains(with_fingerprint(table, fingerprint_of(run, *NETWORK_INPUTS)))
 
 
 def add_retrain_of(run, selection, ne, **options):

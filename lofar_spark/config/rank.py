@@ -99,8 +99,8 @@ class InputSettings(ListSettings):
 class SampleSettings(Section):
     """All that makes the sample. A run folder is bound to these.
 
-    A run records the `learn_from` that it chose. Format 1 has none, and learned from the sample.
-    It also records a `time`, a `time_format` or a `key` that it found in the data.
+    A run records the `learn_from` that it chose, and a `time`, a `time_format` or a `key` that it
+    found in the data.
     """
 
     label: Entries = Field(min_length=1)

@@ -14,7 +14,6 @@ from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results,
 from lofar_spark.runs.dense_inputs import DenseInput, dense_inputs_of
 from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.migrations.leaks import merely_strong
 from lofar_spark.runs.rankings import (
     Ranking,
     SegmentGains,
@@ -123,7 +122,7 @@ class Evidence:
     @cached_property
     def doubts(self) -> dict[str, Doubt]:
         """The columns that the run could not judge. A flag alone stands for a doubt too."""
-        strong = {f for ranking in self.rankings.values() for f in merely_strong(ranking)}
+        strong = {f for ranking in self.rankings.values() for f in ranking.merely_strong}
         flagged = {
             feature: Doubt(flag=flag)
             for flag in reversed(UNDECIDED)

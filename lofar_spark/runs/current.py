@@ -12,7 +12,7 @@ import pyarrow as pa
 from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.fingerprints import Fingerprint, in_words
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.format_1 import Format1
+from lofar_spark.runs.migrations.format_1 import Fingerprinter
 from lofar_spark.runs.rankings import Ranking, Stage, is_trained, ranking_command
 from lofar_spark.runs.record import DamagedError, RunRecord
 from lofar_spark.runs.retrains import (
@@ -21,13 +21,12 @@ from lofar_spark.runs.retrains import (
     retrain_command,
     stored_fingerprint,
 )
-from lofar_spark.runs.selection import Selection, stored_selection
+from lofar_spark.runs.selection import Selection, selection_file
 from lofar_spark.runs.shards import Shards
 
 T = TypeVar("T")
 
 EARLIER_RANKING = "was made from an earlier ranking"
-_SETTINGS_ARE_LOST = "was made with settings that the folder no longer has"
 
 
 @dataclass(frozen=True)
@@ -78,15 +77,16 @@ class Results:
         left_out = {}
         # A first stage has a shorter name than the ranking that is staged on it.
         for method in sorted(self.run.methods(), key=len):
-            ranking = None
-            with suppress(DamagedError):
-                ranking = self.run.read_ranking(method)
-            problem = self._ranking_problem(ranking, current) if ranking else "is damaged"
+            try:
+                ranking = self._fingerprinter.ranking(self.run.read_ranking(method))
+                problem = self._ranking_problem(ranking, current)
+            except DamagedError as error:
+                problem = error.problem
             if problem:
                 command = ranking_command(method, "RUN")
                 command = self._after_prepare(command) if is_trained(method) else command
                 left_out[method] = LeftOut(f"rankings/{method}.parquet", problem, command)
-            elif ranking:
+            else:
                 current[method] = ranking
         return Checked(dict(sorted(current.items())), left_out)
 
@@ -100,11 +100,11 @@ class Results:
     def retrains(self) -> Checked[pa.Table]:
         """The rows that were trained on the present inputs, on sets that a ranking still picks."""
         try:
-            table = self.run.read_retrains()
-        except DamagedError:
-            return self._without_retrains("is damaged", [])
+            table = self.stored_retrains()
+        except DamagedError as error:
+            return self._without_retrains(error.problem, [])
         rows = table.to_pylist()
-        if rows and (problem := self._problem(self.retrains_fingerprint(table))):
+        if rows and (problem := self._problem(stored_fingerprint(table))):
             return self._without_retrains(problem, rows)
         is_current = [self.picks(row["method"], row["label"], row["features"]) for row in rows]
         stale = [row for row, keep in zip(rows, is_current, strict=True) if not keep]
@@ -121,20 +121,21 @@ class Results:
 
     @cached_property
     def selection(self) -> Checked[Selection | None]:
+        if not (file := selection_file(self.run)).exists():
+            return Checked(None, {})
         try:
-            selection = stored_selection(self.run)
+            selection = Selection.read(file)
+            if (ranking := self.rankings.current.get(selection.method)) is None:
+                return without_selection(EARLIER_RANKING)
+            selection = self._fingerprinter.selection(selection, ranking)
         except InputError:
             return without_selection("cannot be read")
-        if selection is None:
-            return Checked(None, {})
-        if (ranking := self.rankings.current.get(selection.method)) is None:
-            return without_selection(EARLIER_RANKING)
-        fingerprint = selection.fingerprint
-        if fingerprint is None and self._format_1:
-            inputs = self.ranking_fingerprint(ranking)
-            fingerprint = self._format_1.of_selection(selection, inputs.inputs if inputs else ())
-        problem = self._problem(fingerprint)
+        problem = self._problem(selection.fingerprint)
         return without_selection(problem) if problem else Checked(selection, {})
+
+    def stored_retrains(self) -> pa.Table:
+        """All rows, current or not, with their fingerprint."""
+        return self._fingerprinter.retrains(self.run.read_retrains())
 
     def picks(self, method: str, label: str, features: Sequence[str] | None) -> bool:
         """Whether these are the best features of a current ranking, if the method has rankings."""
@@ -148,17 +149,6 @@ class Results:
         ranking, leaks = self.rankings.current.get(method), set(self.record.leaks)
         return [f for f in (ranking.orders.get(label, []) if ranking else []) if f not in leaks]
 
-    def ranking_fingerprint(self, ranking: Ranking) -> Fingerprint | None:
-        """A ranking that was written with no fingerprint depends on no input."""
-        if ranking.provenance.format_version == 1:
-            return self._format_1.of_ranking(ranking) if self._format_1 else None
-        return ranking.provenance.fingerprint or Fingerprint.of(self.record, ())
-
-    def retrains_fingerprint(self, table: pa.Table) -> Fingerprint | None:
-        if fingerprint := stored_fingerprint(table):
-            return fingerprint
-        return self._format_1.of_retrains(table) if self._format_1 else None
-
     @cached_property
     def shards(self) -> Shards | None:
         """None if the run has no current ones."""
@@ -167,12 +157,13 @@ class Results:
         return None
 
     @cached_property
-    def _format_1(self) -> Format1 | None:
-        return Format1.of(self.run)
+    def _fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter(self.run)
 
     def _problem(self, fingerprint: Fingerprint | None) -> str | None:
+        """A result that was written with no fingerprint depends on no input."""
         if fingerprint is None:
-            return _SETTINGS_ARE_LOST
+            return None
         if changed := fingerprint.changed_in(self.record):
             return f"was made before the run's {in_words(changed)} changed"
         if fingerprint.shards and self.shards and fingerprint.shards != self.shards.manifest.id:
@@ -180,7 +171,7 @@ class Results:
         return None
 
     def _ranking_problem(self, ranking: Ranking, current: Mapping[str, Ranking]) -> str | None:
-        if problem := self._problem(self.ranking_fingerprint(ranking)):
+        if problem := self._problem(ranking.provenance.fingerprint):
             return problem
         if gone := sorted(ranking.features.difference(self.record.columns.features)):
             return f"ranks {listed(gone)}, which the run no longer has"

@@ -23,5 +23,5 @@ def dense_note(best_first: Iterable[DenseInput]) -> dict[str, Any]:
 
 
 def dense_inputs_of(provenance: Provenance, label: str) -> list[DenseInput]:
-    """The best come first. A ranking by another method, or of format 1, lists none."""
+    """The best come first. A ranking by another method lists none."""
     return list(map(DenseInput.model_validate, provenance.notes.get(label, {}).get(_NOTE, ())))

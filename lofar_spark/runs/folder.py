@@ -1,10 +1,9 @@
 """Where each file of a run lies, and how it is read and written."""
 
-import json
 import os
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,8 +12,8 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from lofar_spark.errors import InputError, listed, suggestion
-from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Fingerprint
-from lofar_spark.runs.migrations.leaks import upgraded
+from lofar_spark.runs.migrations import contents
+from lofar_spark.runs.migrations.originals import keep_original
 from lofar_spark.runs.parts import Parts, R
 from lofar_spark.runs.rankings import Ranking, ranking_command
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, RunRecord, read_versioned
@@ -22,7 +21,6 @@ from lofar_spark.runs.retrains import (
     RETRAIN_COLUMNS,
     checked_retrains,
     retrain_command,
-    with_fingerprint,
 )
 from lofar_spark.storage import Location
 
@@ -57,27 +55,17 @@ class RunFolder:
                 f"{self} is not a run folder: it has no run.json.\n"
                 f"Make one with: lofar rank INPUT --label LABEL --out {self}"
             )
-        return upgraded(read_versioned(file, RunRecord, "Rank into a new folder with --out."))
+        stored = read_versioned(file, RunRecord, "Rank into a new folder with --out.")
+        return contents.record(stored, self.read_ranking)
 
     def write_record(self, record: RunRecord) -> None:
         record = record.model_copy(update={"format_version": FORMAT_VERSION})
         self.replace_json(self.record_file, record.model_dump_json(indent=2).encode() + b"\n")
 
     def replace_json(self, file: Location, content: bytes) -> None:
-        """Writes a file, after keeping a copy of the one that format 1 wrote there, if it did."""
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            if json.loads(earlier := file.read_bytes())["format_version"] == 1:
-                self._format_1_copy(file).write_bytes(earlier)
+        """Writes a file of settings, on which the results of earlier formats may depend."""
+        keep_original(file, self.private_root)
         file.write_bytes(content)
-
-    def format_1(self, file: Location, record: type[R]) -> R | None:
-        """What format 1 wrote to this file, even if `replace_json` has replaced it since."""
-        for candidate in (file, self._format_1_copy(file)):
-            with suppress(FileNotFoundError, InputError):
-                stored = read_versioned(candidate, record, "")
-                if getattr(stored, "format_version", None) == 1:
-                    return stored
-        return None
 
     def methods(self) -> list[str]:
         """The methods that have a ranking file here. `runs.current` says which are current."""
@@ -90,7 +78,7 @@ class RunFolder:
             hint = suggestion(method, methods) or f" It has {listed(methods) or 'none yet'}."
             raise InputError(f"{self} has no ranking by {method!r}.{hint}")
         command = ranking_command(method, shlex.quote(str(self)))
-        return _read_parquet(self._ranking_file(method), Ranking.from_stored, command)
+        return _read_parquet(self._ranking_file(method), _as_ranking, command)
 
     def write_ranking(self, ranking: Ranking) -> None:
         self._ranking_file(ranking.method).write_table(ranking.stored(), write_page_checksum=True)
@@ -100,13 +88,11 @@ class RunFolder:
         file = self.root / "retrains.parquet"
         if not file.exists():
             return RETRAIN_COLUMNS.empty_table()
-        return _read_parquet(file, checked_retrains, retrain_command([], shlex.quote(str(self))))
+        return _read_parquet(file, _as_retrains, retrain_command([], shlex.quote(str(self))))
 
-    def write_retrains(self, retrains: pa.Table, fingerprint: Fingerprint | None = None) -> None:
-        """With no `fingerprint`, the rows count as trained under the stored settings."""
-        fingerprint = fingerprint or Fingerprint.of(self.read_record(), NETWORK_INPUTS)
-        table = with_fingerprint(retrains, fingerprint)
-        (self.root / "retrains.parquet").write_table(table, write_page_checksum=True)
+    def write_retrains(self, retrains: pa.Table) -> None:
+        """The table must have its fingerprint, from `with_fingerprint`."""
+        (self.root / "retrains.parquet").write_table(retrains, write_page_checksum=True)
 
     def private(self, name: str) -> Location:
         """A file or folder that only this package reads."""
@@ -163,8 +149,13 @@ class RunFolder:
     def _ranking_file(self, method: str) -> Location:
         return self.root / "rankings" / f"{method}.parquet"
 
-    def _format_1_copy(self, file: Location) -> Location:
-        return self.private("format-1") / file.name
+
+def _as_ranking(stored: pa.Table) -> Ranking:
+    return contents.ranking(Ranking.from_stored(stored))
+
+
+def _as_retrains(stored: pa.Table) -> pa.Table:
+    return checked_retrains(contents.retrains(stored))
 
 
 def _read_parquet(file: Location, parse: Callable[[pa.Table], T], command: str) -> T:

@@ -28,6 +28,6 @@ class ListedInteraction(Record):
 
 
 def interactions_of(provenance: Provenance, label: str) -> list[ListedInteraction]:
-    """The best come first. A ranking by another method, or of format 1, lists none."""
+    """The best come first. A ranking by another method lists none."""
     listed = provenance.notes.get(label, {}).get(INTERACTIONS_NOTE, ())
     return list(map(ListedInteraction.model_validate, listed))

@@ -138,8 +138,11 @@ class Provenance(Record):
 
 @dataclass(frozen=True)
 class Ranking:
+    """The `merely_strong` features have the flag `leak`, but are not suspected of one."""
+
     table: pa.Table
     provenance: Provenance
+    merely_strong: frozenset[str] = frozenset()
 
     @classmethod
     def in_order(

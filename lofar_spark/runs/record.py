@@ -1,9 +1,9 @@
 """What `run.json` holds, and how versioned JSON is read."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -20,15 +20,19 @@ R = TypeVar("R", bound=BaseModel)
 
 
 class DamagedError(InputError):
-    """A stored file is truncated or garbled."""
+    """A stored file is truncated or garbled. `problem` says so after the file's name."""
+
+    problem = "is damaged"
 
 
-def read_versioned(file: Location, record: type[R], remedy: str) -> R:
+def read_versioned(
+    file: Location, record: type[R], remedy: str, translate: Callable[[Any], object] = dict
+) -> R:
     """Reads JSON of this format version or an earlier one. `remedy` says how to make it again."""
     try:
         document = json.loads(file.read_bytes())
         if (version := document["format_version"]) <= FORMAT_VERSION:
-            return record.model_validate(document)
+            return record.model_validate(translate(document))
     except (ValueError, KeyError, TypeError):
         raise DamagedError(f"{file} is damaged, or was not written by lofar.\n{remedy}") from None
     raise InputError(
@@ -132,7 +136,7 @@ class Audit(Record):
 
     `other_times` hold times, though not plainly the event's. `amounts` are integers that became
     dense inputs, and `float_ids` floats that became features.
-    Without `moves_columns`, as in a folder of an earlier release, none does.
+    Without `moves_columns`, no column changes its role in these ways.
     `unripe` has, for a label whose newest rows lack positives, the condition that leaves them out.
     """
 

@@ -20,17 +20,8 @@ _FINGERPRINT = b"fingerprint"
 
 _OF_A_SEGMENT = ("share", "gain", "ne_vs_all", "ne_vs_all_se", "calibration")
 _OF_A_RESIZE = ("hot_share", "width_share", "bytes_per_value")
-_LATER_COLUMNS = {
-    "calibration": pa.float64(),
-    "segments": pa.list_(
-        pa.struct({"name": pa.string(), **dict.fromkeys(_OF_A_SEGMENT, pa.float64())})
-    ),
-    "selection": pa.string(),
-    "resizes": pa.list_(
-        pa.struct({"features": pa.list_(pa.string()), **dict.fromkeys(_OF_A_RESIZE, pa.float64())})
-    ),
-}
-"""The files of earlier releases lack these, and read as if they were null."""
+_SEGMENT = {"name": pa.string(), **dict.fromkeys(_OF_A_SEGMENT, pa.float64())}
+_RESIZE = {"features": pa.list_(pa.string()), **dict.fromkeys(_OF_A_RESIZE, pa.float64())}
 
 # `ne_vs_all` is this model's NE minus that of all features under the same seed, and each `_se`
 # is the paired standard error over rows of that difference. Figures are on test rows, unless
@@ -53,7 +44,10 @@ RETRAIN_COLUMNS = pa.schema(
         "embedding_bytes": pa.int64(),
         "seconds": pa.float64(),
         "gpu_seconds": pa.float64(),
-        **_LATER_COLUMNS,
+        "calibration": pa.float64(),
+        "segments": pa.list_(pa.struct(_SEGMENT)),
+        "selection": pa.string(),
+        "resizes": pa.list_(pa.struct(_RESIZE)),
     },
     metadata={"format_version": str(FORMAT_VERSION)},
 )
@@ -64,20 +58,16 @@ def with_fingerprint(retrains: pa.Table, fingerprint: Fingerprint) -> pa.Table:
     metadata = RETRAIN_COLUMNS.metadata | {_FINGERPRINT: fingerprint.model_dump_json()}
     if exposure := (retrains.schema.metadata or {}).get(EXPOSURE):
         metadata[EXPOSURE] = exposure
-    return checked_retrains(retrains).cast(RETRAIN_COLUMNS).replace_schema_metadata(metadata)
+    return retrains.replace_schema_metadata(metadata)
 
 
 def stored_fingerprint(retrains: pa.Table) -> Fingerprint | None:
-    """None for format 1."""
     stored = (retrains.schema.metadata or {}).get(_FINGERPRINT)
     return Fingerprint.model_validate_json(stored) if stored else None
 
 
 def checked_retrains(retrains: pa.Table) -> pa.Table:
     """Raises `KeyError` or `ValueError` for a table that holds no retrains."""
-    for name, kind in _LATER_COLUMNS.items():
-        if name not in retrains.column_names:
-            retrains = retrains.append_column(name, pa.nulls(len(retrains), kind))
     retrains.select(RETRAIN_COLUMNS.names)
     stored_fingerprint(retrains)
     return retrains

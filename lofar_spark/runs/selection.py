@@ -13,7 +13,8 @@ from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.plans import Size, TablePlan, plan_of
+from lofar_spark.runs.migrations import contents
+from lofar_spark.runs.plans import Size, TablePlan
 from lofar_spark.runs.record import FORMAT_VERSION, Record, read_versioned
 from lofar_spark.storage import Location
 
@@ -116,19 +117,11 @@ class Selection(Record):
     def read(cls, file: Location) -> "Selection":
         if not file.info().is_file:
             raise InputError(f"there is no selection at {file}.\nMake one with lofar select.")
-        stored = read_versioned(file, cls, "Run lofar select to replace it.")
-        # An earlier release stored no plan, and shrank nothing.
-        plan = stored.plan or plan_of(stored.tables, set(stored.keep), {})
-        return stored.model_copy(update={"plan": plan})
+        return read_versioned(file, cls, "Run lofar select to replace it.", contents.selection)
 
 
 def selection_file(run: RunFolder) -> Location:
     return run.root / "selection.json"
-
-
-def stored_selection(run: RunFolder) -> Selection | None:
-    file = selection_file(run)
-    return Selection.read(file) if file.exists() else None
 
 
 @dataclass(frozen=True)

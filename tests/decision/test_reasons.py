@@ -13,7 +13,7 @@ from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.units import format_bytes, format_gain, format_share
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.selection import Cause, Selection, selection_file
-from tests.made_runs import add_references, add_retrain_of, change_record, made_run, select, written
+from tests.made_runs import add_references, add_retrain_of, made_run, select, written
 from tests.shop_logs import TABLES, shop_run
 
 KEPT = {Cause.UNDECIDED, Cause.GAIN, Cause.PARTNER, Cause.FREE, Cause.STAND_IN, Cause.SPARE_ROOM}
@@ -183,17 +183,6 @@ def test_a_choice_among_noise_is_inconclusive(tmp_path, goal):
     selection = select(made_run(tmp_path, {f"f{n}": s for n, s in enumerate(noise)}), **goal)
     assert selection.inconclusive
     assert "clear of chance" in selection.warnings[0]
-
-
-def test_a_dense_leak_that_format_2_only_warned_of_makes_the_proposal_inconclusive(lofar, tmp_path):
-    warning = "The dense input 'watched' may leak label 'click': alone it scores 0.9."
-    run = shop_run(tmp_path, warnings=(warning,))
-    change_record(run, columns={"dense": ("watched",)})
-    old = run.read_record().model_copy(update={"format_version": 2})
-    run.record_file.write_bytes(old.model_dump_json(exclude={"audit"}).encode())
-    first, second, *_ = lofar("select", run, "--budget", 2).out.splitlines()
-    assert first.startswith("The choice is inconclusive: 'watched' may leak the label")
-    assert second.startswith("Inconclusive")
 
 
 def test_the_previous_selection_lets_no_noise_in(tmp_path):

@@ -19,7 +19,7 @@ from pydantic import (
 
 from lofar_spark.config.file import CommaSeparated, Entries, Section
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.record import RunRecord
+from lofar_spark.runs.migrations.format_1 import model_defaults
 
 MATCH_NETWORK = "match"
 
@@ -108,10 +108,8 @@ class ModelConfig(HashedSection):
         return self.network == MATCH_NETWORK
 
     def for_run(self, run: RunFolder) -> Self:
-        """A folder of format 1 keeps the default network that its stored models have."""
-        if "network" not in self.model_fields_set and run.format_1(run.record_file, RunRecord):
-            return self.model_copy(update={"network": "cross"})
-        return self
+        """A folder keeps the defaults that its stored models have."""
+        return self.model_copy(update=model_defaults(run) | self.model_dump(exclude_unset=True))
 
 
 class TrainRankConfig(Section):

@@ -15,7 +15,7 @@ from lofar_spark.runs.fingerprints import NETWORK_INPUTS
 from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.rankings import estimated_rows
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record
-from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS
+from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS, with_fingerprint
 from lofar_spark.runs.shards import Shards, Split
 from lofar_spark.storage import Location
 from lofar_spark.timing import Stopwatch, Timing, format_duration
@@ -158,7 +158,9 @@ class Sweep:
             fingerprint = self.shards.fingerprint(NETWORK_INPUTS, *own)
             table = pa.Table.from_pylist(rows, RETRAIN_COLUMNS)
             exposure = Exposure.of(self.shards, self.model.max_epochs, self.model.sees_matches)
-            self.shards.run.write_retrains(exposure.attached_to(table), fingerprint)
+            self.shards.run.write_retrains(
+                with_fingerprint(exposure.attached_to(table), fingerprint)
+            )
 
     def _predictions(self, key: str) -> dict[Split, Floats]:
         file = self._predictions_file(key)
@@ -178,13 +180,13 @@ def remove_outdated_rows(shards: Shards, method: str) -> None:
     """Removes the rows of `retrains.parquet` whose sets this method's ranking no longer picks."""
     results = Results(shards.run, shards.record)
     try:
-        table = shards.run.read_retrains()
+        table = results.stored_retrains()
     except DamagedError:
         return  # Every reader names the file, and the next sweep replaces it.
     keep = [
         row["method"] != method or results.picks(method, row["label"], row["features"])
         for row in table.to_pylist()
     ]
-    if not all(keep) and (fingerprint := results.retrains_fingerprint(table)):
+    if not all(keep):
         log.warning("%s picks other features now. Run lofar-train retrain again.", method)
-        shards.run.write_retrains(table.filter(keep), fingerprint)
+        shards.run.write_retrains(table.filter(keep))

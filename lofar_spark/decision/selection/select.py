@@ -23,6 +23,7 @@ from lofar_spark.estimator.flags import SPOILING
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
 from lofar_spark.runs.plans import TablePlan, plan_of
 from lofar_spark.runs.rankings import PER_DIMENSION
+from lofar_spark.runs.retrains import stored_fingerprint
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.runs.selection import Cause, LabelShare, Selection, read_kept_names
 
@@ -155,13 +156,12 @@ def _pins(names: Names, settings: SelectSettings) -> tuple[list[str], list[str]]
 
 def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> Fingerprint:
     """A selection has the inputs of its ranking, its flags and sizes, and any retrains it used."""
-    results = evidence.results
-    sources = [results.ranking_fingerprint(evidence.rankings[method])]
+    sources = [evidence.rankings[method].provenance.fingerprint]
     if settings.shrink:
         also = filter(None, map(evidence.rankings.get, (JOINT, PER_DIMENSION)))
-        sources += map(results.ranking_fingerprint, also)
+        sources += (ranking.provenance.fingerprint for ranking in also)
     if settings.retain_gain is not None:
-        sources.append(results.retrains_fingerprint(results.retrains.current))
+        sources.append(stored_fingerprint(evidence.results.retrains.current))
     used = [source for source in sources if source]
     inputs = {*SELECTION_INPUTS, *(input for source in used for input in source.inputs)}
     if not settings.tables:
