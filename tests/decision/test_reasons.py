@@ -4,6 +4,7 @@ import csv
 import html
 import json
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -37,6 +38,16 @@ def random_request(random, folder):
     for option in (["--keep", one], ["--drop", other], ["--previous", previous]):
         flags += option * int(random.random() < 0.25)
     return run, flags
+
+
+def smallest_limit_if_passed(run, flags):
+    """The bytes of the pinned and undecided features' tables, if the flags allow fewer."""
+    evidence = Evidence.read(run)
+    pinned = [value for option, value in pairwise(flags) if option == "--keep"]
+    tables, fixed = evidence.record.tables, {*pinned, *evidence.doubts}
+    needed = sum(table.bytes for table in tables if fixed.intersection(table.features))
+    total = sum(table.bytes for table in tables)
+    return needed if flags[0] == "--max-bytes" and bytes_in(flags[1], total) < needed else None
 
 
 def assert_true_of_the_figures(feature, selection, evidence, flags):
@@ -100,9 +111,13 @@ def columns_of(page, table):
 def test_reasons_are_true_and_figures_agree_everywhere(lofar, tmp_path, seed, monkeypatch):
     monkeypatch.setattr("lofar_spark.report.page._plotly_script", str)
     run, flags = random_request(np.random.default_rng(seed), tmp_path)
-    if (ended := lofar("select", run, *flags)).status:
-        assert "that must be kept" in ended.err
-        return
+    if smallest := smallest_limit_if_passed(run, flags):
+        refused = lofar("select", run, *flags)
+        assert refused.status == 2
+        assert f"the {smallest:,} bytes that must be kept" in refused.err
+        flags[1] = smallest
+    ended = lofar("select", run, *flags)
+    assert ended.status == 0, ended.err
     selection, evidence = Selection.read(selection_file(run)), Evidence.read(run)
     for feature in selection.reasons:
         assert_true_of_the_figures(feature, selection, evidence, flags)
