@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 
 from lofar_spark.config.decision import Goal
 from lofar_spark.config.tables import Table
@@ -15,7 +15,7 @@ from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.migrations import contents
 from lofar_spark.runs.plans import Size, TablePlan
-from lofar_spark.runs.record import FORMAT_VERSION, Record, read_versioned
+from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record, read_versioned
 from lofar_spark.storage import Location
 
 _LINE_BREAK = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -126,15 +126,11 @@ def selection_file(run: RunFolder) -> Location:
 
 @dataclass(frozen=True)
 class KeptNames:
-    """`in_tables` are the features of a `selection.json`'s tables. A plain list has none.
-
-    `is_whole` says that the file is all of a selection, which `Selection.read` can read.
-    """
+    """`selection` is the one that the file holds. A plain list of names has none."""
 
     file: Location
     names: tuple[str, ...]
-    in_tables: frozenset[str]
-    is_whole: bool
+    selection: Selection | None = None
 
 
 def on_one_line(name: str) -> str:
@@ -143,11 +139,10 @@ def on_one_line(name: str) -> str:
 
 
 def read_kept_names(path: str, option: str, features: Collection[str]) -> KeptNames:
-    """Reads a `selection.json`, its run folder, a JSON list, or text with a name on each line.
+    """Reads a run folder, a `.json` file with a selection or a list, or a name on each line.
 
     Only the run's `features` can tell an escape in a line from a backslash in a name.
     """
-    spelled = {on_one_line(name): name for name in features} | {name: name for name in features}
     forms = (
         f"Give {option} a selection.json, its run folder, or UTF-8 text with a name on each line."
     )
@@ -159,19 +154,18 @@ def read_kept_names(path: str, option: str, features: Collection[str]) -> KeptNa
         raise InputError(f"there is no file at {path}.\n{forms}")
     try:
         text = file.read_bytes().decode("utf-8-sig")
-        if file.name.lower().endswith(".json") or re.match(r'\s*\{\s*"', text):
-            document = json.loads(text)
+        if not file.name.lower().endswith(".json"):
+            spelled = {on_one_line(f): f for f in features} | {f: f for f in features}
+            lines = re.split(r"\r\n?|\n", text)
+            names = [spelled.get(line, line) for line in lines if line.strip()]
+        elif isinstance(document := json.loads(text), list):
+            names = TypeAdapter(list[str]).validate_python(document)
         else:
-            document = [spelled.get(s, s) for s in re.split(r"\r\n?|\n", text) if s.strip()]
-        document = document if isinstance(document, dict) else {"keep": document}
-        names = document["keep"]
-        if isinstance(names, list) and all(isinstance(name, str) for name in names):
-            in_tables = (f for table in document.get("tables", ()) for f in table["features"])
-            is_whole = "ranking_id" in document
-            return KeptNames(file, tuple(dict.fromkeys(names)), frozenset(in_tables), is_whole)
-    except (ValueError, KeyError, TypeError):
-        pass
-    raise InputError(
-        f"{file} names no features: it is neither a selection nor a list of names.\n"
-        f"{forms} lofar select writes a damaged selection.json again."
-    )
+            selection = Selection.read(file)
+            return KeptNames(file, selection.keep, selection)
+    except (DamagedError, UnicodeError, json.JSONDecodeError, ValidationError):
+        raise InputError(
+            f"{file} names no features: it is neither a selection nor a list of names.\n"
+            f"{forms} lofar select writes a damaged selection.json again."
+        ) from None
+    return KeptNames(file, tuple(dict.fromkeys(names)))

@@ -145,7 +145,7 @@ def test_a_retrain_of_the_selection_does_not_change_what_select_writes(lofar, ru
 def test_a_new_process_writes_the_same_bytes_and_loads_no_spark_or_torch(tmp_path):
     scores = {f"f{n}": None if n % 7 == 0 else n % 5 / 10 for n in range(30)}
     run = made_run(tmp_path / "run", {"click": scores, "like": scores})
-    previous = written(tmp_path / "last.json", {"keep": list(scores)[::2]})
+    previous = written(tmp_path / "last.json", list(scores)[::2])
     script = f"""
 import sys
 from lofar_spark.cli.app import app

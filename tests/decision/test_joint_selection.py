@@ -113,13 +113,13 @@ def test_a_limit_that_holds_nothing_is_refused(tmp_path, result):
 @pytest.mark.parametrize("goal", [{"budget": 4}, {"max_bytes": "100%"}, {}])
 def test_a_copy_does_not_displace_its_twin_from_the_previous_selection(tmp_path, result, goal):
     run = joint_run(tmp_path / "run", {"click": result}, SIZES | {"item": 600})
-    previous = written(tmp_path / "last.json", {"keep": ["item_copy", "left", "right", "weak"]})
+    previous = written(tmp_path / "last.json", ["item_copy", "left", "right", "weak"])
     selection = select(run, previous=previous, **goal)
     assert (selection.entered, selection.left) == ((), ())
 
 
 def test_a_clearly_better_feature_does_displace_one_that_it_covers(run, tmp_path):
-    previous = written(tmp_path / "last.json", {"keep": ["category"]})
+    previous = written(tmp_path / "last.json", ["category"])
     assert select(run, budget=1, previous=previous).keep == ("item",)
 
 

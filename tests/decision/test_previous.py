@@ -13,7 +13,7 @@ GOALS = [{"budget": 2}, {"max_bytes": "67%"}]
 @pytest.mark.parametrize("goal", GOALS)
 def test_a_newcomer_within_the_error_does_not_displace_a_kept_feature(tmp_path, goal):
     run = made_run(tmp_path, {"top": 0.5, "new": 0.1015, "old": 0.1})
-    previous = written(tmp_path / "last.json", {"keep": ["top", "old"]})
+    previous = written(tmp_path / "last.json", ["top", "old"])
 
     selection = select(run, previous=previous, **goal)
 
@@ -25,7 +25,7 @@ def test_a_newcomer_within_the_error_does_not_displace_a_kept_feature(tmp_path, 
 @pytest.mark.parametrize("goal", GOALS)
 def test_a_clearly_better_newcomer_displaces_it(tmp_path, goal):
     run = made_run(tmp_path, {"top": 0.5, "new": 0.103, "old": 0.1})
-    previous = written(tmp_path / "last.json", {"keep": ["top", "old", "retired"]})
+    previous = written(tmp_path / "last.json", ["top", "old", "retired"])
 
     selection = select(run, previous=previous, **goal)
 
@@ -39,7 +39,7 @@ def test_whatever_enters_beats_whatever_leaves_by_two_standard_errors(tmp_path, 
     scores = dict(zip(features, random.uniform(0, 0.1, 30), strict=True))
     errors = dict(zip(features, random.uniform(0, 0.01, 30), strict=True))
     run = made_run(tmp_path, scores, facts={f: {"ne_se": errors[f]} for f in features})
-    previous = written(tmp_path / "last.json", {"keep": features[:12]})
+    previous = written(tmp_path / "last.json", features[:12])
 
     selection = select(run, budget=12, previous=previous)
 
@@ -74,7 +74,9 @@ def test_a_plain_list_of_names_serves_as_the_previous_selection(tmp_path):
     assert select(run, budget=1, previous=str(tmp_path / "keep.txt")).keep == ("old one",)
 
 
-@pytest.mark.parametrize("content", [b'{"keep": "a"}', b'{"keep": ["a"', b"[1]", b"\xff\xfe"])
+@pytest.mark.parametrize(
+    "content", [b'{"keep": ["a"]}', b'{"keep": "a"}', b'{"keep": ["a"', b"[1]", b"\xff\xfe"]
+)
 def test_a_damaged_previous_selection_is_refused(tmp_path, content):
     (tmp_path / "last.json").write_bytes(content)
 

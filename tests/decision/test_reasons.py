@@ -34,7 +34,7 @@ def random_request(random, folder):
         ["--max-bytes", size, "--shrink"],
     ]
     flags = [*goals[random.integers(3)], "--method", random.choice(["joint", "joint", "lofar"])]
-    previous = written(folder / "last.json", {"keep": rest[:4]})
+    previous = written(folder / "last.json", rest[:4])
     for option in (["--keep", one], ["--drop", other], ["--previous", previous]):
         flags += option * int(random.random() < 0.25)
     return run, flags
@@ -202,7 +202,7 @@ def test_a_choice_among_noise_is_inconclusive(tmp_path, goal):
 
 def test_the_previous_selection_lets_no_noise_in(tmp_path):
     scores = {"good": 0.1, **{f"noise{n}": 0.0015 for n in range(6)}, "old noise": 0.0005}
-    previous = written(tmp_path / "last.json", {"keep": ["good", "old noise"]})
+    previous = written(tmp_path / "last.json", ["good", "old noise"])
     assert select(made_run(tmp_path, scores), max_bytes="100%", previous=previous).keep == ("good",)
 
 

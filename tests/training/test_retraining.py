@@ -25,6 +25,16 @@ def fits(monkeypatch):
     return calls
 
 
+def selection_of(*keep):
+    """A selection whose tables are those of the kept features, whether or not the run has them."""
+    tables = [{"name": name, "rows": 9, "features": [name]} for name in keep]
+    head = {"format_version": 3, "method": "lofar", "goal": {"budget": 3}, "ranking_id": ""}
+    lists = {"keep": keep, "drop": ["x"], "undecided": [], "tables": tables}
+    return json.dumps(
+        head | lists | {"bytes_kept": 1, "bytes_total": 1, "labels": {}, "reasons": {}}
+    )
+
+
 def retrains(shards):
     return pd.read_parquet(f"{shards.run}/retrains.parquet")
 
@@ -131,13 +141,9 @@ def test_a_budget_above_the_feature_count_is_all_features_with_a_note(
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("selection.json", json.dumps({"keep": ["strong_list", "pair_left"], "drop": ["x"]})),
-        (
-            "selection.json",
-            json.dumps(
-                {"keep": ["strong_list", "pair_left", "new"], "tables": [{"features": ["new"]}]}
-            ),
-        ),
+        ("keep.json", json.dumps(["strong_list", "pair_left"])),
+        ("selection.json", selection_of("strong_list", "pair_left")),
+        ("selection.json", selection_of("strong_list", "pair_left", "new")),
         ("keep.txt", "\ufeffstrong_list\r\n\r\nPair_Left \r\nstrong_list\r\n"),
     ],
 )

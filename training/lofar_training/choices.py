@@ -15,7 +15,7 @@ from lofar_spark.runs.plans import Resize, resizes_of
 from lofar_spark.runs.record import Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RANDOM, SELECTION
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
-from lofar_spark.runs.selection import KeptNames, Selection, read_kept_names, selection_file
+from lofar_spark.runs.selection import KeptNames, read_kept_names, selection_file
 from lofar_spark.runs.shards import Shards
 from lofar_training.config import RetrainConfig
 
@@ -103,8 +103,7 @@ def _selected(file: str, results: Results) -> Choice:
     kept = read_kept_names(file, "--selection", results.record.columns.features)
     features, name, size = _selected_features(file, kept, results), kept.file.name, None
     resizes: tuple[Resize, ...] = ()
-    if kept.is_whole:
-        selection = Selection.read(kept.file)
+    if selection := kept.selection:
         name, resizes = selection.request, resizes_of(selection.plan, set(features))
         # A user may have edited the list, which then says more than the stored bytes do.
         if {f for table in selection.plan for f in table.features} == set(kept.names):
@@ -140,7 +139,8 @@ def _selected_features(file: str, kept: KeptNames, results: Results) -> tuple[st
             log.warning("%s %s. Run lofar select again.", stale.subject, stale.problem)
 
     # `select` keeps the features that --tables lists but the run did not rank.
-    in_tables = kept.in_tables.union(f for table in record.tables for f in table.features)
+    tables = (*record.tables, *(kept.selection.tables if kept.selection else ()))
+    in_tables = {feature for table in tables for feature in table.features}
     unranked = in_tables.difference(features).union(record.leaks)
     if left_out := unranked.intersection(names).difference(record.leaks):
         log.warning("%d selected features were not ranked, and are not retrained.", len(left_out))
