@@ -1,12 +1,11 @@
 """`lofar inspect`."""
 
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from lofar_spark.cli import options
+from lofar_spark.cli.options import CSV, INPUT, READING, shared
 from lofar_spark.config.file import load_section
+from lofar_spark.config.flags import with_flags
 from lofar_spark.config.rank import InspectConfig
 from lofar_spark.errors import listed
 from lofar_spark.progress import printable
@@ -20,33 +19,15 @@ _LOOKS = {
     "weight_separator": "weights after {!r}",
     "padding": "padded with {}",
 }
+_OWN = {"--write-config FILE": "Write a config to start from."}
 
 
-def inspect(
-    context: typer.Context,
-    input: options.Input = None,
-    write_config: Annotated[
-        str | None, options.flag("FILE", "Write a config to start from.")
-    ] = None,
-    master: options.Master = None,
-    list_separator: options.ListSeparator = None,
-    query: options.Query = None,
-    format: options.Format = None,
-    table_version: options.TableVersion = None,
-    delimiter: options.Delimiter = None,
-    quote: options.Quote = None,
-    escape: options.Escape = None,
-    skip_rows: options.SkipRows = None,
-    header: options.Header = None,
-    column_names: options.ColumnNames = None,
-    encoding: options.Encoding = None,
-    decimal_mark: options.DecimalMark = None,
-    config: options.ConfigFile = None,
-) -> None:
+@with_flags(INPUT | _OWN | shared("master", "list_separator") | READING, {"Reading CSV": CSV})
+def inspect(config: str | None, **flags: object) -> None:
     """Show each column's role, and which look like labels, row IDs or times."""
     from lofar_spark.ranking.inspection import inspect_input
 
-    settings = load_section(InspectConfig, "inspect", config, **options.flags_of(context))
+    settings = load_section(InspectConfig, "inspect", config, **flags)
     found = inspect_input(settings)
     total = "" if found.rows is None else f" of {found.rows:,}"
     print(f"From the first {found.rows_seen:,} rows{total}:")

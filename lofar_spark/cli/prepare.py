@@ -1,34 +1,25 @@
 """`lofar prepare`."""
 
 import shlex
-from typing import Annotated
 
-import typer
-
-from lofar_spark.cli import options
-from lofar_spark.cli.options import flag
+from lofar_spark.cli.options import RUN, shared
 from lofar_spark.config.file import load_section
+from lofar_spark.config.flags import with_flags
 from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.progress import log, printable
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import lack_for_retrain
 
+_OWN = {
+    "--rows all|N": "Train on this many rows of the source.  [default: the sample's]",
+    "--min-count N": "Rarer IDs share one embedding row.  [default: 2]",
+}
 
-def prepare(
-    context: typer.Context,
-    run: options.Run = None,
-    rows: Annotated[
-        str | None,
-        flag("all|N", "Train on this many rows of the source.  [default: the sample's]"),
-    ] = None,
-    min_count: Annotated[
-        str | None, flag("N", "Rarer IDs share one embedding row.  [default: 2]")
-    ] = None,
-    master: options.Master = None,
-    config: options.ConfigFile = None,
-) -> None:
+
+@with_flags(RUN | _OWN | shared("master"))
+def prepare(config: str | None, **flags: object) -> None:
     """Write a run's sample as training shards, for lofar-train."""
-    settings = load_section(PrepareConfig, "prepare", config, **options.flags_of(context))
+    settings = load_section(PrepareConfig, "prepare", config, **flags)
 
     from lofar_spark.preparing import job
 

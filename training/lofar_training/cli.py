@@ -9,6 +9,7 @@ import yaml
 
 from lofar_spark.config.decision import Prices
 from lofar_spark.config.file import load_section
+from lofar_spark.config.flags import program, with_flags
 from lofar_spark.errors import plain_exit
 from lofar_spark.progress import log, printable, show_progress
 from lofar_spark.runs.folder import RunFolder
@@ -21,52 +22,27 @@ from lofar_training.summary import show_ranking, show_retrains
 if TYPE_CHECKING:
     from lofar_training.workers import Workers
 
-app = typer.Typer(
-    help="Rank features with a trained TorchRec model, and check any ranking by retraining.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-Run = Annotated[
-    str | None,
-    typer.Argument(metavar="RUN", help="A run folder, after `lofar prepare`.", show_default=False),
-]
-ConfigFile = Annotated[
-    str | None,
-    typer.Option("--config", metavar="FILE", help="YAML; its `model` section sets the network."),
-]
-Seed = Annotated[int | None, typer.Option(metavar="N", help="The first seed. [default: 0]")]
+_RUN = {"RUN": "A run folder, after `lofar prepare`."}
+_SEED = {"--seed N": "The first seed.  [default: 0]"}
+_RANK = {
+    "--methods A,B": "[default: shuffle,bsn,shufflegate]",
+    "--candidates METHOD:B": "Rank only the best B of a ranking, as lofar:200.",
+    "--tolerance NE": "Sweep ShuffleGate's penalty for the fewest features within this NE of the "
+    "best.",
+    "--per feature|dimension": "What each gate of ShuffleGate covers.",
+}
+_RETRAIN = {
+    "--budgets 100,50%": "Counts or shares of the features.",
+    "--selection FILE ...": "A selection.json, or a list of names. May be repeated.",
+    "--methods A,B": "Rankings to retrain.  [default: all, and random]",
+    "--repeats N": "The number of seeds.  [default: 1]",
+}
 
 
-@app.command()
-def rank(
-    run: Run = None,
-    methods: Annotated[
-        str | None, typer.Option(metavar="A,B", help="[default: shuffle,bsn,shufflegate]")
-    ] = None,
-    candidates: Annotated[
-        str | None,
-        typer.Option(metavar="METHOD:B", help="Rank only the best B of a ranking, as lofar:200."),
-    ] = None,
-    tolerance: Annotated[
-        float | None,
-        typer.Option(
-            metavar="NE",
-            help="Sweep ShuffleGate's penalty for the fewest features within this NE of the best.",
-        ),
-    ] = None,
-    per: Annotated[
-        str | None,
-        typer.Option(metavar="feature|dimension", help="What each gate of ShuffleGate covers."),
-    ] = None,
-    seed: Seed = None,
-    config: ConfigFile = None,
-) -> None:
+@with_flags(_RUN | _RANK | _SEED)
+def rank(config: str | None, **flags: object) -> None:
     """Rank features by methods that train the model."""
-    flags = {"methods": methods, "candidates": candidates, "tolerance": tolerance, "per": per}
-    settings = load_section(TrainRankConfig, "train_rank", config, run=run, seed=seed, **flags)
+    settings = load_section(TrainRankConfig, "train_rank", config, **flags)
     model = load_section(ModelConfig, "model", config)
     with _at_work(settings.run, "train-rank") as (shards, workers):
         from lofar_training import ranking
@@ -77,33 +53,12 @@ def rank(
                 show_ranking(result)
 
 
-@app.command()
-def retrain(
-    run: Run = None,
-    budgets: Annotated[
-        str | None, typer.Option(metavar="100,50%", help="Counts or shares of the features.")
-    ] = None,
-    selection: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILE", help="A selection.json, or a list of names. May be repeated."),
-    ] = None,
-    methods: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="Rankings to retrain. [default: all, and random]"),
-    ] = None,
-    repeats: Annotated[
-        int | None, typer.Option(metavar="N", help="The number of seeds. [default: 1]")
-    ] = None,
-    seed: Seed = None,
-    config: ConfigFile = None,
-) -> None:
+@with_flags(_RUN | _RETRAIN | _SEED)
+def retrain(config: str | None, **flags: object) -> None:
     """Retrain on the best features of each ranking, and report quality on the test rows."""
-    flags = {"budgets": budgets, "selection": selection, "methods": methods, "repeats": repeats}
-    settings = load_section(RetrainConfig, "retrain", config, run=run, seed=seed, **flags)
-    model, prices = (
-        load_section(ModelConfig, "model", config),
-        load_section(Prices, "costs", config),
-    )
+    settings = load_section(RetrainConfig, "retrain", config, **flags)
+    model = load_section(ModelConfig, "model", config)
+    prices = load_section(Prices, "costs", config)
     with _at_work(settings.run, "retrain") as (shards, workers):
         from lofar_spark.report.first_screen import bring_up_to_date, show_proposal
         from lofar_training.retraining import Sweep
@@ -117,7 +72,6 @@ def retrain(
             print(printable(f"\nReport: {shards.run.root / 'report.html'}"))
 
 
-@app.command()
 def tables(
     factory: Annotated[
         str, typer.Argument(metavar="MODULE:FACTORY", help="Builds your model, with no arguments.")
@@ -146,6 +100,12 @@ def _at_work(folder: str, command: str) -> Iterator[tuple[Shards, "Workers"]]:
         workers.once(lock)
         log.info("Training on %s", workers.hardware)
         yield shards, workers
+
+
+app = program(
+    "Rank features with a trained TorchRec model, and check any ranking by retraining.",
+    *(rank, retrain, tables),
+)
 
 
 def main(arguments: list[str] | None = None) -> None:
