@@ -122,7 +122,7 @@ def test_the_command_stores_widths_as_a_ranking_of_their_own(small, lofar_train)
 
 def test_tables_that_do_not_fit_say_what_to_do(shards, workers, monkeypatch):
     tiny = Topology(world_size=1, compute_device="cpu", ddr_cap=1_000)
-    monkeypatch.setattr("lofar_training.embeddings._topology", lambda _: tiny)
+    monkeypatch.setattr("lofar_training.embeddings.Topology", lambda **_: tiny)
     with pytest.raises(LofarError, match=r"(?s)'item' alone takes.*Lower model.dim"):
         Trainer(task_of(shards, workers))
 

@@ -1,21 +1,17 @@
-"""The embedding tables: TorchRec's, spread over the workers, updated during the backward pass."""
+"""The embedding tables of a model, and TorchRec's implementation of them."""
 
 import logging
 import os
 import warnings
+from abc import ABC, abstractmethod
 from itertools import accumulate
+from typing import Any
 
 import torch
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
 from torch import Tensor, nn
-from torchrec import (
-    DataType,
-    EmbeddingBagCollection,
-    EmbeddingBagConfig,
-    KeyedJaggedTensor,
-    PoolingType,
-)
+from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
@@ -30,7 +26,6 @@ from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.shards import RARE_ROW
 from lofar_training.batches import sparse_keys
 from lofar_training.task import Task
-from lofar_training.workers import Workers
 
 OPTIMIZER = EmbOptimType.EXACT_ROWWISE_ADAGRAD
 _DAMPING = 0.05
@@ -43,21 +38,50 @@ logging.getLogger("torchrec.distributed.planner").setLevel(logging.ERROR)
 logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
 
 
-class Embeddings(nn.Module):
-    """Pools each feature's list. Narrower tables are padded with zeros to the widest, D."""
+class PooledEmbeddings(nn.Module, ABC):
+    """Pools each feature's list. Narrower tables are padded with zeros to the widest, D.
+
+    The tables are updated during the backward pass.
+    """
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self._keys = sparse_keys(task)
-        self._dims = [table.dim for _, table in task.tables for _ in table.features]
-        self.dim = widest(task)
+        self.dim, self._keys = widest(task), sparse_keys(task)
+        tables = [table for _, table in task.tables for _ in table.features]
+        self._dims = [table.dim for table in tables]
+        # FBGEMM takes weights only with sums, so means are taken here.
+        is_mean = [table.pooling == "mean" for table in tables]
+        self._is_mean = torch.tensor(is_mean, device=task.workers.device) if any(is_mean) else None
+
+    def forward(self, sparse: KeyedJaggedTensor) -> Tensor:
+        """F keys of B lists each → [B, F, D]."""
+        # TorchRec takes the order of the keys from the first batch only.
+        if sparse.keys() != self._keys:
+            raise ValueError("a batch's features are not the model's, in the model's order")
+        if not self._keys:
+            return torch.zeros(sparse.stride(), 0, self.dim, device=sparse.device())
+        sums = self._sums(sparse)
+        if self._is_mean is None:
+            return sums
+        divisors: Tensor = sparse.lengths().view(-1, len(sums)).T.where(self._is_mean, 1)
+        return sums / divisors.unsqueeze(2)
+
+    @abstractmethod
+    def local_weights(self) -> dict[int, Tensor]:
+        """The tables that this worker holds, by their place in the task. They are not copies."""
+
+    @abstractmethod
+    def _sums(self, sparse: KeyedJaggedTensor) -> Tensor:
+        """The weighted sum of each list's vectors: [B, F, D]."""
+
+
+class Embeddings(PooledEmbeddings):
+    """TorchRec's tables, spread over the workers, under fused row-wise Adagrad."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
         self._columns: Tensor | None = None
-        # FBGEMM takes weights only with sums, so the means of a weighted model are taken here.
-        is_mean = [table.pooling == "mean" for _, table in task.tables for _ in table.features]
-        self._is_mean = None
-        if task.is_weighted and any(is_mean):
-            self._is_mean = torch.tensor(is_mean, device=task.workers.device)
-        self.tables = _sharded(task) if self._keys else None
+        self.tables: Any = _sharded(task) if self._keys else nn.Module()
         with torch.no_grad():
             for index, weights in self.local_weights().items():
                 values = normal_draws(task, index, weights.shape)
@@ -69,32 +93,22 @@ class Embeddings(nn.Module):
                     weights[-1] = 0
 
     def local_weights(self) -> dict[int, Tensor]:
-        """The tables that this worker holds, by their place in the task. They are not copies."""
-        state = self.tables.state_dict() if self.tables else {}
         return {
             int(name.split(".")[-2].removeprefix("table_")): shard.tensor
-            for name, sharded in state.items()
+            for name, sharded in self.tables.state_dict().items()
             for shard in sharded.local_shards()
         }
 
-    def forward(self, sparse: KeyedJaggedTensor) -> Tensor:
-        """F keys of B lists each → [B, F, D]."""
-        require_keys(sparse, self._keys)
-        if self.tables is None:
-            return torch.zeros(sparse.stride(), 0, self.dim, device=sparse.device())
+    def _sums(self, sparse: KeyedJaggedTensor) -> Tensor:
         pooled = self.tables(sparse).wait()
         values: Tensor = pooled.values()
         is_even = min(self._dims) == self.dim and self.dim % _DIM_MULTIPLE == 0
         if not is_even or pooled.keys() != self._keys:
             values = self._aligned(values, pooled.keys(), pooled.length_per_key())
-        values = values.view(len(values), len(self._keys), self.dim)
-        if self._is_mean is None:
-            return values
-        divisors: Tensor = sparse.lengths().view(-1, len(values)).T.where(self._is_mean, 1)
-        return values / divisors.unsqueeze(2)
+        return values.view(len(values), len(self._keys), self.dim)
 
     def _aligned(self, values: Tensor, keys: list[str], widths: list[int]) -> Tensor:
-        """Puts the features in order, each D wide. TorchRec groups them by worker and pooling."""
+        """Puts the features in order, each D wide. TorchRec groups them by worker and type."""
         if self._columns is None:
             starts = dict(zip(keys, accumulate(widths, initial=0), strict=False))
             zero_column = values.shape[1]
@@ -120,12 +134,6 @@ def normal_draws(task: Task, table: int, shape: tuple[int, ...]) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def require_keys(sparse: KeyedJaggedTensor, keys: list[str]) -> None:
-    """Checks the keys' order, since TorchRec takes it from the first batch only."""
-    if sparse.keys() != keys:
-        raise ValueError("a batch's features are not the model's, in the model's order")
-
-
 def _sharded(task: Task) -> DistributedModelParallel:
     key_of = dict(zip(task.features, sparse_keys(task), strict=True))
     configs = [
@@ -134,7 +142,6 @@ def _sharded(task: Task) -> DistributedModelParallel:
             num_embeddings=encoded.rows,
             embedding_dim=table.dim + -table.dim % _DIM_MULTIPLE,
             feature_names=[key_of[feature] for feature in table.features],
-            pooling=PoolingType["SUM" if task.is_weighted else table.pooling.upper()],
             data_type=DataType.FP16 if index in task.half_precision else DataType.FP32,
         )
         for index, (encoded, table) in enumerate(task.tables)
@@ -148,16 +155,10 @@ def _sharded(task: Task) -> DistributedModelParallel:
         "bounds_check_mode": BoundsCheckMode.FATAL,
     }
     sharders = [EmbeddingBagCollectionSharder(fused_params)]
-    whole_and_fused = ParameterConstraints(sharding_types=["table_wise"], compute_kernels=["fused"])
-    planner = EmbeddingShardingPlanner(
-        _topology(task.workers),
-        batch_size=task.model.batch_size,
-        constraints={config.name: whole_and_fused for config in configs},
-    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torchrec")
         # Every worker must hear of a failure, which TorchRec's own collective plan does not do.
-        plan = task.workers.once(lambda: _planned(task, planner, collection, sharders))
+        plan = task.workers.once(lambda: _planned(task, collection, sharders))
         tables = DistributedModelParallel(
             collection, device=task.workers.device, plan=plan, sharders=sharders
         )
@@ -167,11 +168,19 @@ def _sharded(task: Task) -> DistributedModelParallel:
 
 
 def _planned(
-    task: Task,
-    planner: EmbeddingShardingPlanner,
-    collection: EmbeddingBagCollection,
-    sharders: list[EmbeddingBagCollectionSharder],
+    task: Task, collection: EmbeddingBagCollection, sharders: list[EmbeddingBagCollectionSharder]
 ) -> ShardingPlan:
+    """Puts each table, whole and fused, on one of the workers."""
+    device = task.workers.device
+    topology = Topology(
+        world_size=task.workers.count,
+        local_world_size=int(os.environ.get("LOCAL_WORLD_SIZE", task.workers.count)),
+        compute_device=device.type,
+        hbm_cap=torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None,
+    )
+    whole = ParameterConstraints(sharding_types=["table_wise"], compute_kernels=["fused"])
+    constraints = dict.fromkeys(collection.embedding_bags, whole)
+    planner = EmbeddingShardingPlanner(topology, task.model.batch_size, constraints=constraints)
     try:
         return planner.plan(collection, sharders)
     except PlannerError:
@@ -183,14 +192,3 @@ def _planned(
             "Each must fit on one device.\nLower model.dim, or raise prepare.min_count and run "
             "lofar prepare again. If it is only their sum, use more processes."
         ) from None
-
-
-def _topology(workers: Workers) -> Topology:
-    device = workers.device
-    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None
-    return Topology(
-        world_size=workers.count,
-        local_world_size=int(os.environ.get("LOCAL_WORLD_SIZE", workers.count)),
-        compute_device=device.type,
-        hbm_cap=memory,
-    )

@@ -57,15 +57,8 @@ class Sweep:
         seconds: dict[tuple[str, int], float] = {}
         try:
             for done, choice in enumerate(missing):
-                log.info(
-                    "retrain %d/%d: %s, %s, %d features, seed %d%s",
-                    *(
-                        done + 1,
-                        len(missing),
-                        *choice.slot[:4],
-                        _time_left(missing[done:], seconds),
-                    ),
-                )
+                at, left = f"{done + 1}/{len(missing)}", _time_left(missing[done:], seconds)
+                log.info("retrain %s: %s, %s, %d features, seed %d%s", at, *choice.slot[:4], left)
                 seconds[choice.method, len(choice.features)] = self._train(self._task(choice))
         finally:
             # After an error the other workers may be gone, so this waits for none of them.
@@ -75,7 +68,8 @@ class Sweep:
 
     def predictions(self, choice: Choice) -> dict[Split, Floats]:
         """Those of a trained set, on the held-out rows."""
-        return self._predictions(self._task(choice).key)
+        file = self._predictions_file(self._task(choice).key)
+        return {split: read_shard(file, i).to_numpy() for i, split in enumerate(_HELD_OUT)}
 
     @property
     def _parts(self) -> Parts[Retrain]:
@@ -133,7 +127,7 @@ class Sweep:
             held_out = HeldOut.of(self.shards, label, cold)
             choices = list(alike)
             references = {
-                choice.method: self._predictions(keys[choice])
+                choice.method: self.predictions(choice)
                 for choice in choices
                 if choice.method in (DENSE_ONLY, ALL_FEATURES)
             }
@@ -143,7 +137,7 @@ class Sweep:
                 tables = self.shards.tables_of(choice.features, table_rows)
                 rows.append(
                     choice.model_dump()
-                    | held_out.figures(self._predictions(keys[choice]), references)
+                    | held_out.figures(self.predictions(choice), references)
                     | {
                         "budget": len(choice.features),
                         "embedding_bytes": size or sum(table.bytes for _, table in tables),
@@ -161,10 +155,6 @@ class Sweep:
             self.shards.run.write_retrains(
                 with_fingerprint(exposure.attached_to(table), fingerprint)
             )
-
-    def _predictions(self, key: str) -> dict[Split, Floats]:
-        file = self._predictions_file(key)
-        return {split: read_shard(file, i).to_numpy() for i, split in enumerate(_HELD_OUT)}
 
 
 def _time_left(choices: Sequence[Choice], seconds: Mapping[tuple[str, int], float]) -> str:

@@ -1,13 +1,12 @@
 """Runs a method under each of its settings, stores each search, and chooses among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any, TypeVar
 
 from lofar_spark.runs.keys import search_key
-from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.rankings import best_first
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.timing import Stopwatch, Timing
@@ -15,7 +14,6 @@ from lofar_training.config import Budget
 from lofar_training.methods.base import Method, Scores
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer
-from lofar_training.workers import Workers
 
 R = TypeVar("R", bound=Record)
 
@@ -29,14 +27,16 @@ class Search(Record):
     hardware: str
 
     @property
-    def rows(self) -> list[dict[str, object]]:
-        scored = self.scores.by_feature.items()
-        return [dict(row) for row in best_first({"feature": f, "score": s} for f, s in scored)]
+    def rows(self) -> list[Mapping[str, Any]]:
+        return best_first({"feature": f, "score": s} for f, s in self.scores.by_feature.items())
+
+    def top(self, count: int) -> list[str]:
+        return [row["feature"] for row in self.rows[:count]]
 
     @property
     def kept(self) -> list[str]:
         """The set that a method which predicts its NE chose for itself."""
-        return [str(row["feature"]) for row in self.rows[: self.scores.notes["kept"]]]
+        return self.top(self.scores.notes["kept"])
 
     @property
     def predicted_ne(self) -> float:
@@ -60,8 +60,7 @@ def tuned(task: Task, name: str, trials: Sequence[Method], budgets: Sequence[Bud
     checks: dict[frozenset[str], Check] = {}
     validation_nes = []
     for search in searches:
-        order = [str(row["feature"]) for row in search.rows]
-        sets = [frozenset(order[: budget.count(len(order))]) for budget in budgets]
+        sets = [frozenset(search.top(budget.count(len(task.chosen)))) for budget in budgets]
         checks |= {chosen: _check(replace(task, chosen=chosen)) for chosen in sets}
         validation_nes.append(fmean(checks[chosen].validation_ne for chosen in sets))
 
@@ -106,31 +105,29 @@ def _with_total_timing(
 
 
 def searched(task: Task, name: str, method: Method) -> Search:
-    def run() -> Search:
-        stopwatch = Stopwatch()
+    def run(stopwatch: Stopwatch) -> Search:
         scores = method.score(task)
-        notes = scores.notes | {"settings": method.model_dump()}
-        return Search(
-            scores=scores.model_copy(update={"notes": notes}),
-            timing=task.workers.elapsed(stopwatch),
-            hardware=task.workers.hardware,
-        )
+        scores.notes["settings"] = method.model_dump()
+        timing = task.workers.elapsed(stopwatch)
+        return Search(scores=scores, timing=timing, hardware=task.workers.hardware)
 
     key = search_key(task.key, name, method.version, method.identity())
-    return _read_or_compute(task.workers, task.shards.run.parts("searches", Search), key, run)
+    return _read_or_compute(task, "searches", Search, key, run)
 
 
 def _check(task: Task) -> Check:
-    def run() -> Check:
-        stopwatch = Stopwatch()
+    def run(stopwatch: Stopwatch) -> Check:
         return Check(validation_ne=Trainer(task).fit(), timing=task.workers.elapsed(stopwatch))
 
-    return _read_or_compute(task.workers, task.shards.run.parts("checks", Check), task.key, run)
+    return _read_or_compute(task, "checks", Check, task.key, run)
 
 
-def _read_or_compute(workers: Workers, parts: Parts[R], key: str, compute: Callable[[], R]) -> R:
-    result = workers.once(lambda: parts.read([key]).get(key))
+def _read_or_compute(
+    task: Task, kind: str, record: type[R], key: str, compute: Callable[[Stopwatch], R]
+) -> R:
+    parts = task.shards.run.parts(kind, record)
+    result = task.workers.once(lambda: parts.read([key]).get(key))
     if result is None:
-        result = compute()
-        workers.once(partial(parts.write, key, result))
+        result = compute(Stopwatch())
+        task.workers.once(partial(parts.write, key, result))
     return result

@@ -6,14 +6,11 @@ from torch import Tensor, nn
 from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores, held_out_loss
 from lofar_training.slots import Slots
 from lofar_training.task import Task
-from lofar_training.trainer import Trainer, log_loss
+from lofar_training.trainer import log_loss
 
-DROP, KEEP = 0, 1
+KEEP = 1
 LAST_TEMPERATURE, COOLING = 0.01, 5e-5
 STEPS_PER_GATE_STEP = 10
-
-_REACH = PUBLISHED_RATE * (1 - LAST_TEMPERATURE) / COOLING
-"""Learning rate × steps: the search ends as the temperature reaches its last value."""
 
 
 class GumbelGate(nn.Module):
@@ -32,12 +29,13 @@ class GumbelGate(nn.Module):
 class AutoField(GateSearch):
     """The model steps on training rows, and now and then the logits step on validation rows."""
 
+    # The search ends as the temperature reaches its last value.
+    reach = PUBLISHED_RATE * (1 - LAST_TEMPERATURE) / COOLING
+
     def score(self, task: Task) -> Scores:
         gate = GumbelGate(task.slots()).requires_grad_(False)
-        paced, steps = self.paced(task)
-        trainer = Trainer(paced, gate)
-        rate = self.learning_rate or _REACH / steps
-        gate_optimizer = torch.optim.Adam(gate.parameters(), rate)
+        trainer, gate_optimizer, steps = self.prepared(task, gate)
+        rate = gate_optimizer.defaults["lr"]
         held_out = trainer.validation.endless(task.model.batch_size)
 
         for step, batch in enumerate(trainer.batches(steps, "AutoField search")):

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Adam
 
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Input
 from lofar_spark.runs.record import Record
@@ -63,6 +64,9 @@ class Method(HashedSection):
 class GateSearch(Method):
     """Learns a gate for each feature. Its schedules are scaled to the number of steps."""
 
+    reach: ClassVar[float] = 1.5
+    """The default learning rate × steps: the published rate at 1,500 steps, for any number."""
+
     steps: PositiveInt = 1500
     max_epochs: PositiveFloat = 1.0
     learning_rate: PositiveFloat | None = None
@@ -76,6 +80,12 @@ class GateSearch(Method):
         size = min(max(int(rows / self.steps), _MIN_SEARCH_BATCH), task.model.batch_size)
         steps = min(max(int(rows / size), _MIN_SEARCH_STEPS), self.steps)
         return replace(task, model=task.model.model_copy(update={"batch_size": size})), steps
+
+    def prepared(self, task: Task, gate: nn.Module) -> tuple[Trainer, Adam, int]:
+        """The trainer of a model with this gate, the gate's optimizer, and the number of steps."""
+        paced, steps = self.paced(task)
+        rate = self.learning_rate or self.reach / steps
+        return Trainer(paced, gate), Adam(gate.parameters(), rate), steps
 
 
 class PenalisedSearch(GateSearch):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from lofar_training.methods.base import PenalisedSearch, Scores
 from lofar_training.slots import Slots
 from lofar_training.task import Task
-from lofar_training.trainer import Trainer, log_loss
+from lofar_training.trainer import log_loss
 
 TEMPERATURE = 2 / 3
 LOW, HIGH = -0.1, 1.1
@@ -49,9 +49,7 @@ class BinaryStochasticNeurons(PenalisedSearch):
 
     def score(self, task: Task) -> Scores:
         gate = HardConcreteGate(task.slots(), self.start)
-        paced, steps = self.paced(task)
-        trainer = Trainer(paced, gate)
-        gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate)
+        trainer, gate_optimizer, steps = self.prepared(task, gate)
         price = self.price(task)
         for batch in trainer.batches(steps, "BSN search"):
             loss = log_loss(trainer.model(batch), batch) + price * gate.expected_open()

@@ -8,13 +8,11 @@ from torch import Tensor, nn
 from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores
 from lofar_training.slots import Slots
 from lofar_training.task import Task
-from lofar_training.trainer import Trainer, log_loss
+from lofar_training.trainer import log_loss
 
 FIRST_EPSILON, DECAY, STEPS_PER_DECAY = 0.1, 0.9978, 100
 THRESHOLD = 0.01
 """The soft threshold after each step, in units of the learning rate."""
-
-_REACH = 1.5  # Learning rate × steps: enough for a gate to travel from 1 to 0.
 
 
 class SmoothedL0Gate(nn.Module):
@@ -40,10 +38,8 @@ class Lpfs(GateSearch):
 
     def score(self, task: Task) -> Scores:
         gate = SmoothedL0Gate(task.slots())
-        paced, steps = self.paced(task)
-        trainer = Trainer(paced, gate)
-        rate = self.learning_rate or _REACH / steps
-        gate_optimizer = torch.optim.Adam(gate.parameters(), rate)
+        trainer, gate_optimizer, steps = self.prepared(task, gate)
+        rate = gate_optimizer.defaults["lr"]
         for step, batch in enumerate(trainer.batches(steps, "LPFS search")):
             decays = step * (rate / PUBLISHED_RATE) // STEPS_PER_DECAY
             gate.epsilon = FIRST_EPSILON * DECAY**decays

@@ -18,7 +18,6 @@ class Sfs(Method):
         by_batch = [
             (gradients * x).sum(dim=(0, 2)) for x, gradients in embedding_gradients(trainer)
         ]
-        sizes = task.workers.sum(task.slots().summed(torch.stack(by_batch))).abs().sum(0) / len(
-            trainer.validation
-        )
+        by_feature = task.workers.sum(task.slots().summed(torch.stack(by_batch)))
+        sizes = by_feature.abs().sum(0) / len(trainer.validation)
         return Scores.of(task, sizes, notes={"validation_ne": validation_ne})

@@ -8,15 +8,13 @@ from torch import Tensor, nn
 from lofar_training.methods.base import PenalisedSearch, Scores, held_out_loss
 from lofar_training.slots import Slots
 from lofar_training.task import Task
-from lofar_training.trainer import Trainer, log_loss
+from lofar_training.trainer import log_loss
 
 STEEPNESS = 5
 KEEP_ABOVE = 0.5
 CLOSED, OPEN = 0.1, 0.9
 SEPARATED_SHARE = 0.8
 """The gates have separated when this share is closed or open, and they are not all alike."""
-
-_REACH = 1.5  # Learning rate × steps: the authors' 1e-3 at 1,500 steps, stretched over any number.
 
 
 class ShufflingGate(nn.Module):
@@ -62,19 +60,13 @@ class ShuffleGate(PenalisedSearch):
         gate = ShufflingGate(task.slots())
         predicted_ne = self.search(task, gate, self.price(task))
         gates = gate.gates().detach()
-        return scores_of(
-            task,
-            gates,
-            gates,
-            {"predicted_ne": predicted_ne, "kept": int((gates > KEEP_ABOVE).sum())},
-        )
+        notes = {"predicted_ne": predicted_ne, "kept": int((gates > KEEP_ABOVE).sum())}
+        return scores_of(task, gates, gates, notes)
 
     def search(self, task: Task, gate: ShufflingGate, price: Tensor | float) -> float:
         """Learns the gates, at this log loss for each open one. Returns the validation NE."""
         gate.requires_grad_(False)
-        paced, steps = self.paced(task)
-        trainer = Trainer(paced, gate)
-        gate_optimizer = torch.optim.Adam(gate.parameters(), self.learning_rate or _REACH / steps)
+        trainer, gate_optimizer, steps = self.prepared(task, gate)
         held_out = trainer.validation.endless(task.model.batch_size)
 
         for batch in trainer.batches(steps, "ShuffleGate search"):
