@@ -43,7 +43,7 @@ def rank(config: str | None, **flags: object) -> None:
 def ranked_locally(config: RankConfig) -> Iterator["Outcome"]:
     """The job as a command runs it, which is its process's only use of Spark."""
     from lofar_spark.ranking.job import ranked
-    from lofar_spark.spark.class_archive import recording_classes_once
+    from lofar_spark.spark.class_archive import recording_classes
 
-    with recording_classes_once(config.master), ranked(config) as outcome:
+    with recording_classes(config.master), ranked(config) as outcome:
         yield outcome

@@ -14,7 +14,9 @@ from lofar_spark.progress import show_progress
 from lofar_spark.ranking.demo import demo_logs
 from lofar_spark.ranking.job import rank
 from lofar_spark.spark.class_archive import recording_classes
-from lofar_spark.spark.local import class_archive
+from lofar_spark.spark.local import class_archive, has_class_archive
+
+_MASTER = "local[2]"
 
 
 def warm_up() -> None:
@@ -24,9 +26,14 @@ def warm_up() -> None:
             f"{archive.parent} cannot be written to.\nSet LOFAR_CLASS_ARCHIVE to a file elsewhere."
         )
     archive.unlink(missing_ok=True)
-    with TemporaryDirectory() as folder, recording_classes():
+    with TemporaryDirectory() as folder, recording_classes(_MASTER):
         _, config = demo_logs(DemoConfig(out=f"{folder}/run", rows=20_000, features=8))
-        rank(config.model_copy(update={"sample": 10_000, "master": "local[2]"}))
+        rank(config.model_copy(update={"sample": 10_000, "master": _MASTER}))
+    if not has_class_archive():
+        raise LofarError(
+            "Java stored no classes. It cannot if a folder with files in it, such as Spark's "
+            "conf, is on the class path.\nAll else works without them."
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Has Java store Spark's classes, which later runs map into memory in place of unpacking jars."""
+"""Has Java store Spark's classes, which later runs map into memory in place of unpacking jars.
+
+Java does this by itself, with `-XX:+AutoCreateSharedArchive`, only from version 19 on.
+"""
 
 import os
 import subprocess
@@ -7,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lofar_spark.errors import LofarError
 from lofar_spark.progress import log
 from lofar_spark.spark.local import class_archive
 from lofar_spark.spark.session import end_local_jvm, will_launch_locally
@@ -15,14 +17,17 @@ from lofar_spark.spark.session import end_local_jvm, will_launch_locally
 _OPTIONS = "SPARK_SUBMIT_OPTS"
 
 
-class NoArchiveError(LofarError):
-    """Java stored no classes."""
-
-
 @contextmanager
-def recording_classes() -> Iterator[None]:
-    """Around a process's only use of Spark. Java writes the archive as it exits."""
+def recording_classes(master: str | None) -> Iterator[None]:
+    """Goes around a process's only use of Spark, and records if there is no archive yet.
+
+    Java writes the archive as it exits. An empty file says that it failed to.
+    """
     archive, others = class_archive(), os.environ.get(_OPTIONS, "")
+    is_due = not archive.exists() and os.access(archive.parent, os.W_OK)
+    if not (is_due and will_launch_locally(master) and _java_shares_classes()):
+        yield
+        return
     # Java would crash on half an archive, so it gets its name only when it is whole.
     with TemporaryDirectory(dir=archive.parent) as folder:
         staged = Path(folder, "classes.jsa")
@@ -32,24 +37,8 @@ def recording_classes() -> Iterator[None]:
         finally:
             os.environ[_OPTIONS] = others
         log.info("Storing Java's classes in %s, so that Spark starts sooner from now on", archive)
-        if end_local_jvm() or not staged.exists():
-            raise NoArchiveError(
-                "Java stored no classes. It cannot if a folder with files in it, such as Spark's "
-                "conf, is on the class path.\nAll else works without them."
-            )
-        staged.replace(archive)
-
-
-@contextmanager
-def recording_classes_once(master: str | None) -> Iterator[None]:
-    """The same, in the first local run after an install. An empty file says that it failed."""
-    archive = class_archive()
-    is_due = not archive.exists() and os.access(archive.parent, os.W_OK)
-    if not (is_due and will_launch_locally(master) and _java_shares_classes()):
-        yield
-        return
-    with suppress(NoArchiveError), recording_classes():
-        yield
+        if end_local_jvm() == 0 and staged.exists():
+            staged.replace(archive)
     archive.touch()
 
 

@@ -40,7 +40,7 @@ def local_settings(is_light: bool) -> dict[str, str]:
         # Spark's own start is not worth the optimising compiler's time, and a small young
         # generation is used again where a large one would be faulted in page by page.
         jvm += " -XX:TieredStopAtLevel=1 -Xmn128m"
-    if class_archive().is_file() and class_archive().stat().st_size:
+    if has_class_archive():
         jvm += f' "-XX:SharedArchiveFile={class_archive()}"'
     return {
         "spark.ui.enabled": "false",
@@ -60,6 +60,10 @@ def local_settings(is_light: bool) -> dict[str, str]:
 def class_archive() -> Path:
     """Where Java's classes are stored. Java ignores an archive of other jars or Javas."""
     return Path(os.environ.get("LOFAR_CLASS_ARCHIVE") or Path(sys.prefix, "lofar.jsa")).absolute()
+
+
+def has_class_archive() -> bool:
+    return class_archive().is_file() and class_archive().stat().st_size > 0
 
 
 def start_workers_early(spark: SparkSession) -> None:
