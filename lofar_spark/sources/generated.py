@@ -132,7 +132,7 @@ class AdLogs:
         for index, feature in enumerate(truth):
             origin = index_of[feature.origin]
             offsets, ranks = _draw_lists(feature, [self.seed, 2, origin, start], rows)
-            columns[feature.name] = self._column(offsets, ranks, index)
+            columns[feature.name] = pa.ListArray.from_arrays(offsets, self._ids(ranks, index))
             if feature.kind == "signal":
                 logits += _row_effects(feature, offsets, ranks, [self.seed, 3, origin])
             elif feature.kind == "pair":
@@ -159,9 +159,6 @@ class AdLogs:
                 **columns,
             }
         )
-
-    def _column(self, offsets: Ints, ranks: Ints, salt: int) -> pa.Array:
-        return pa.ListArray.from_arrays(offsets, self._ids(ranks, salt))
 
     def _ids(self, ranks: Ints, salt: int) -> pa.Array:
         # An odd multiplier scatters the ranks without merging any, so order says nothing.

@@ -24,7 +24,7 @@ from lofar_spark.sources.tables.markers import DELTA, ICEBERG, SINK
 from lofar_spark.sources.text.csv_files import READING_HINT
 from lofar_spark.storage import Location
 
-_VERSIONED = {"delta": open_delta, "iceberg": open_iceberg}
+_VERSIONED = ("delta", "iceberg")
 
 
 def open_input(
@@ -53,12 +53,16 @@ def open_source(
 
     Files that are not Parquet are converted, once, into `scratch`.
     """
-    if not settings.query:
-        return _open(spark, listing, settings, where, scratch)
-    if listing.format == QUERY:
+    if listing.format == QUERY and settings.query:
         return queried(spark, settings.query, None).where(where), None
-    source, identity = _open(spark, listing, settings, None, scratch)
-    return queried(spark, settings.query, source).where(where), identity
+    try:
+        source, identity = _open(spark, listing, settings, where, scratch)
+    except AnalysisException as error:
+        raise InputError(f"{listing.name} cannot be read: {spark_message(error)}") from None
+    check_width(len(source.schema), listing.name)
+    if settings.query:
+        source = queried(spark, settings.query, source)
+    return source.where(where), identity
 
 
 def _open(
@@ -68,24 +72,21 @@ def _open(
     where: str | None,
     scratch: Location,
 ) -> tuple[Source, InputIdentity | None]:
-    try:
-        kind = _kind(spark, listing)
-        if kind in _VERSIONED:
-            return _VERSIONED[kind](spark, listing, settings.table_version, where)
-        if settings.table_version is not None:
-            raise InputError(
-                f"--table-version needs a Delta table or an Iceberg one, and {listing.name} is "
-                "neither."
-            )
-        if listing.format == CATALOG:
-            table = spark.table(listing.name)
-            return _frame_source(table, "the input is a catalog table").where(where), None
-        if not listing.files:
-            if (frame := read_through_spark(spark, listing, kind == SINK.kind)) is not None:
-                return _frame_source(frame, "only Spark opens the files").where(where), None
-            listing = _listed_by_python(settings)
-    except AnalysisException as error:
-        raise InputError(f"{listing.name} cannot be read: {spark_message(error)}") from None
+    kind, version = _kind(spark, listing), settings.table_version
+    if kind == "delta":
+        return open_delta(spark, listing, version, None if settings.query else where)
+    if kind == "iceberg":
+        return open_iceberg(spark, listing, version)
+    if version is not None:
+        raise InputError(
+            f"--table-version needs a Delta table or an Iceberg one, and {listing.name} is neither."
+        )
+    if listing.format == CATALOG:
+        return Source(spark.table(listing.name), "the input is a catalog table"), None
+    if not listing.files:
+        if (frame := read_through_spark(spark, listing, kind == SINK.kind)) is not None:
+            return Source(frame, "only Spark opens the files"), None
+        listing = _listed_by_python(settings)
 
     files = listing.files if listing.format == "parquet" else converted(listing, settings, scratch)
     source = ParquetTable.of(files).source(spark)
@@ -93,12 +94,13 @@ def _open(
         floats = tuple(c.name for c in source.schema if c.dataType == T.DoubleType())
         hint = READING_HINT if listing.format == "csv" else ""
         source = replace(source, maybe_ids=floats, reading_hint=hint)
-    return source.where(where), listing.identity
+    return source, listing.identity
 
 
 def open_frame(frame: DataFrame, where: str | None, is_kept: bool) -> tuple[Source, InputIdentity]:
     """Telling one DataFrame from another takes a pass over it, which only a kept run needs."""
-    source = _frame_source(frame, "the input is a DataFrame").where(where)
+    check_width(len(frame.columns), "the input")
+    source = Source(frame, "the input is a DataFrame").where(where)
     if is_kept:
         return source, _identity_by_rows(source, Listing(DATAFRAME, DATAFRAME))
     return source, InputIdentity(location=DATAFRAME, format=DATAFRAME, fingerprint=uuid4().hex)
@@ -109,11 +111,6 @@ def catalog_rows(spark: SparkSession, listing: Listing, where: str | None) -> in
     if listing.format != CATALOG or not spark.catalog.tableExists(listing.name):
         return None
     return Source(spark.table(listing.name), "").where(where).frame.count()
-
-
-def _frame_source(frame: DataFrame, reason: str) -> Source:
-    check_width(len(frame.columns), "the input")
-    return Source(frame, reason)
 
 
 def _kind(spark: SparkSession, listing: Listing) -> str:

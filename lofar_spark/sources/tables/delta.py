@@ -1,10 +1,11 @@
 """A Delta table at one version, by its path or its name in the catalog."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from urllib.parse import unquote
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -17,14 +18,68 @@ from lofar_spark.sources.parquet_table import hadoop_url, without_globs
 from lofar_spark.sources.source import (
     FILE,
     Source,
-    check_width,
     column_at,
     file_metadata,
     location_columns,
     quoted,
+    union,
 )
-from lofar_spark.sources.tables.delta_log import DeltaState
+from lofar_spark.sources.tables.markers import DELTA
 from lofar_spark.storage import Location
+
+_ACTIONS = (
+    "protocol struct<minReaderVersion: int, readerFeatures: array<string>>, "
+    "metaData struct<partitionColumns: array<string>, configuration: map<string, string>>"
+)
+_OBSTACLES = {
+    "deletionVectors": "the Delta table may have deletion vectors",
+    "typeWidening": "the Delta table may have widened types",
+}
+
+
+@dataclass(frozen=True)
+class _State:
+    """What a table was like at one version. `DESCRIBE DETAIL` knows only the latest."""
+
+    features: Sequence[str]
+    properties: Mapping[str, str]
+    partition_columns: Sequence[str]
+
+    @classmethod
+    def latest(cls, detail: Row) -> "_State":
+        return cls(detail["tableFeatures"], detail["properties"], detail["partitionColumns"])
+
+    @classmethod
+    def at(cls, spark: SparkSession, url: str, version: int) -> "_State":
+        """From the last such actions in the commits and checkpoints up to that version."""
+        name, scans = F.col("_metadata.file_name"), []
+        for kind in ("json", "parquet"):
+            try:
+                files = f"{without_globs(url)}/{DELTA.folder}/[0-9]*.{kind}"
+                actions = spark.read.load(files, kind, _ACTIONS)
+            except AnalysisException:  # A young table has no checkpoint.
+                continue
+            actions = actions.where(~name.contains("compacted") & (name < f"{version + 1:020}"))
+            scans.append(actions.select("*", name.alias("file")))
+        changes = union(scans).where("protocol IS NOT NULL OR metaData IS NOT NULL")
+        newest_first = sorted(changes.collect(), key=lambda row: row["file"], reverse=True)
+        protocol, metadata = (
+            next(row[action] for row in newest_first if row[action])
+            for action in ("protocol", "metaData")
+        )
+        return cls(
+            protocol["readerFeatures"] or (),
+            metadata["configuration"] or {},
+            metadata["partitionColumns"] or (),
+        )
+
+    @property
+    def obstacle(self) -> str:
+        """Why the table's files cannot be read as plain Parquet, if they cannot."""
+        if self.properties.get("delta.columnMapping.mode", "none") != "none":
+            return "the Delta table has column mapping"
+        features = (name.removesuffix("-preview") for name in self.features)
+        return next((_OBSTACLES[name] for name in features if name in _OBSTACLES), "")
 
 
 def delta_name(location: Location) -> str:
@@ -35,6 +90,7 @@ def delta_name(location: Location) -> str:
 def open_delta(
     spark: SparkSession, listing: Listing, version: int | None, where: str | None
 ) -> tuple[Source, InputIdentity]:
+    """The caller applies `where`. Here it only keeps other partitions' files from being listed."""
     table = listing.name if listing.root is None else delta_name(listing.root)
     detail = spark.sql(f"DESCRIBE DETAIL {table}").collect()[0]
     latest = spark.sql(f"DESCRIBE HISTORY {table} LIMIT 1").collect()[0]["version"]
@@ -44,27 +100,26 @@ def open_delta(
 
     reader = spark.read.format("delta").option("versionAsOf", version)
     rows = reader.table(table) if listing.root is None else reader.load(hadoop_url(listing.root))
-    check_width(len(rows.columns), listing.name)
     location = _stored(detail["location"]).location
-    state = DeltaState.latest(detail)
+    state = _State.latest(detail)
     if not location.is_reachable or (listing.spark_only and not location.is_local):
         obstacle = "only Spark opens the Delta table's files"
     else:
-        state = state if version == latest else DeltaState.at(spark, hadoop_url(location), version)
+        state = state if version == latest else _State.at(spark, hadoop_url(location), version)
         obstacle = state.obstacle
-    source = Source(rows, obstacle).where(where)
+    source = Source(rows, obstacle)
     if not obstacle:
-        source = _through_its_files(source, state.partition_columns, where)
+        source = _through_its_files(source.where(where), state.partition_columns)
     elif "row_index" in rows.select(f"{file_metadata(rows)}.*").columns:
         located = location_columns(rows, len(state.partition_columns) + 1)
-        source = replace(source, frame=source.frame.select("*", *located))
+        source = Source(rows.select("*", *located), obstacle)
     fingerprint = part_key(detail["id"], version)
     return source, InputIdentity(
         location=listing.name, format="delta", fingerprint=fingerprint, version=version
     )
 
 
-def _through_its_files(table: Source, partition_names: Sequence[str], where: str | None) -> Source:
+def _through_its_files(table: Source, partition_names: Sequence[str]) -> Source:
     """Delta says which files are live, but gives no row's position in them. Parquet does."""
     depth = len(partition_names) + 1
     partitions = table.frame.select(
@@ -90,7 +145,7 @@ def _through_its_files(table: Source, partition_names: Sequence[str], where: str
     if partition_names:
         values = spark.createDataFrame(live, partitions.schema).drop("__lofar_url")
         rows = rows.join(values.hint("broadcast"), FILE)
-    return Source(rows, "the Delta table's files are plain Parquet", files).where(where)
+    return Source(rows, "the Delta table's files are plain Parquet", files)
 
 
 def _stored(url: str) -> StoredFile:

@@ -7,11 +7,11 @@ from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity
 from lofar_spark.sources.listing import Listing
 from lofar_spark.sources.parquet_table import hadoop_url
-from lofar_spark.sources.source import Source, check_width
+from lofar_spark.sources.source import Source
 
 
 def open_iceberg(
-    spark: SparkSession, listing: Listing, snapshot: int | None, where: str | None
+    spark: SparkSession, listing: Listing, snapshot: int | None
 ) -> tuple[Source, InputIdentity]:
     def metadata(table: str) -> DataFrame:
         if listing.root is None:
@@ -31,7 +31,6 @@ def open_iceberg(
         rows = spark.sql(f"SELECT * FROM {listing.name} VERSION AS OF {snapshot}")
     else:
         rows = spark.read.load(hadoop_url(listing.root), "iceberg", versionAsOf=str(snapshot))
-    check_width(len(rows.columns), listing.name)
-    return Source(rows, "the input is an Iceberg table").where(where), InputIdentity(
+    return Source(rows, "the input is an Iceberg table"), InputIdentity(
         location=listing.name, format="iceberg", fingerprint=part_key(snapshot), version=snapshot
     )
