@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import PurePosixPath
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import orc
 
@@ -17,7 +16,7 @@ from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.parts import part_key
 from lofar_spark.sources.listing import Listing, StoredFile
 from lofar_spark.sources.text.csv_files import dialect_of, misread, open_text, read_texts
-from lofar_spark.sources.text.csv_numbers import NumberColumns, is_stray
+from lofar_spark.sources.text.csv_numbers import first_stray, spellings_in, with_numbers
 from lofar_spark.sources.text.json_files import read_json_lines
 from lofar_spark.storage import Location
 
@@ -84,12 +83,14 @@ def _reader(kind: str, files: Sequence[StoredFile], settings: InputSettings) -> 
         return lambda file: iter(
             [read_json_lines(open_text(file, settings.encoding).read(), file.location)]
         )
-    numbers = NumberColumns.of(_csv_blocks(files, settings), settings.decimal_mark)
-    _refuse_ambiguous_commas(numbers, files[0], settings)
-    for name in sorted(numbers.spoiled):
-        if isinstance(settings, RankConfig) and settings.goes_by_type(name):
-            raise _stray_cell(name, files, settings)
-    return lambda file: map(numbers.convert, _csv_blocks([file], settings))
+    spellings = spellings_in(_csv_blocks(files, settings), settings.decimal_mark)
+    with_comma = [name for name, own in spellings.items() if own.decimal_mark == ","]
+    if with_comma and not settings.decimal_mark:
+        _refuse_ambiguous_commas(with_comma, files[0], settings)
+    for name, own in sorted(spellings.items()):
+        if own.is_spoiled and isinstance(settings, RankConfig) and settings.goes_by_type(name):
+            _refuse_stray_cell(name, files, settings)
+    return lambda file: (with_numbers(block, spellings) for block in _csv_blocks([file], settings))
 
 
 def _without_excluded(table: pa.Table, settings: InputSettings) -> pa.Table:
@@ -143,35 +144,27 @@ def _csv_blocks(files: Sequence[StoredFile], settings: InputSettings) -> Iterato
                 yield block
 
 
-def _refuse_ambiguous_commas(
-    numbers: NumberColumns, file: StoredFile, settings: InputSettings
-) -> None:
-    with_comma = [name for name, mark in numbers.marks.items() if mark == ","]
-    if not with_comma or settings.decimal_mark:
-        return
+def _refuse_ambiguous_commas(names: list[str], file: StoredFile, settings: InputSettings) -> None:
     # Spreadsheets separate with semicolons precisely where the comma is the decimal mark.
     if settings.list_separator == "," or dialect_of(file, settings).delimiter != ";":
         raise misread(
             file,
-            f"in {listed(with_comma)}, a comma may mark decimals (give decimal_mark ',') or "
+            f"in {listed(names)}, a comma may mark decimals (give decimal_mark ',') or "
             "belong to the IDs (give decimal_mark '.')",
         )
 
 
-def _stray_cell(name: str, files: Sequence[StoredFile], settings: InputSettings) -> InputError:
-    def strays() -> Iterator[str]:
-        for file in files:
-            row = 1
-            for block in _csv_blocks([file], settings):
-                is_there = name in block.column_names
-                if is_there and (place := pc.index(is_stray(block[name]), True).as_py()) >= 0:
-                    yield f"data row {row + place:,} of {file.location}"
-                row += len(block)
-
-    return InputError(
-        f"column {name!r} holds amounts, but its cell in {next(strays())} is no number.\n"
-        "Mend or empty that cell. If the column holds IDs, list it in rank.trust."
-    )
+def _refuse_stray_cell(name: str, files: Sequence[StoredFile], settings: InputSettings) -> None:
+    for file in files:
+        row = 1
+        for block in _csv_blocks([file], settings):
+            if name in block.column_names and (place := first_stray(block[name])) >= 0:
+                raise InputError(
+                    f"column {name!r} holds amounts, but its cell in data row {row + place:,} of "
+                    f"{file.location} is no number.\n"
+                    "Mend or empty that cell. If the column holds IDs, list it in rank.trust."
+                )
+            row += len(block)
 
 
 def _orc_stripes(file: StoredFile) -> Iterator[pa.Table]:

@@ -19,46 +19,13 @@ _FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*$"
 _STRAY_SHARE = 0.01
 
 
-@dataclass(frozen=True)
-class NumberColumns:
-    """`marks` gives the decimal mark of each column of numbers in which some have one.
-
-    `integers` are spelled in the one plain way, so converting them merges no two IDs, and SQL
-    then compares them as numbers. `blank` have no name and no value: a line ended in a delimiter.
-    `spoiled` would be amounts but for a few cells, such as a spreadsheet's `#DIV/0!`.
-    """
-
-    marks: Mapping[str, str]
-    integers: frozenset[str]
-    blank: frozenset[str]
-    spoiled: frozenset[str]
-
-    @classmethod
-    def of(cls, blocks: Iterable[pa.Table], decimal_mark: str | None) -> "NumberColumns":
-        seen: dict[str, _Spellings] = {}
-        for block in blocks:
-            for name, texts in zip(block.column_names, block.columns, strict=True):
-                seen.setdefault(name, _Spellings(set(decimal_mark or ".,"))).see(texts)
-        return cls(
-            marks={name: mark for name, s in seen.items() for mark in s.possible & s.used},
-            integers=frozenset(name for name, s in seen.items() if s.are_integers),
-            blank=frozenset(n for n, s in seen.items() if not s.values and UNNAMED.fullmatch(n)),
-            spoiled=frozenset(name for name, s in seen.items() if s.is_spoiled),
-        )
-
-    def convert(self, block: pa.Table) -> pa.Table:
-        columns = dict(zip(block.column_names, block.columns, strict=True))
-        for name, texts in columns.items():
-            if name in self.marks:
-                columns[name] = numbers_in(texts, self.marks[name])
-            elif name in self.integers:
-                columns[name] = texts.cast(pa.int64())
-        return pa.table({name: c for name, c in columns.items() if name not in self.blank})
-
-
 @dataclass
-class _Spellings:
-    """The decimal marks under which all of a column's values are numbers, and those it uses."""
+class Spellings:
+    """How a column's values are spelled.
+
+    They are all numbers under the `possible` decimal marks, and some have the `used` ones. If they
+    `are_integers`, each is spelled in the one plain way, so converting them merges no two IDs.
+    """
 
     possible: set[str]
     used: set[str] = field(default_factory=set)
@@ -68,31 +35,53 @@ class _Spellings:
     fractions: int = 0
 
     @property
+    def decimal_mark(self) -> str | None:
+        return min(self.possible & self.used, default=None)
+
+    @property
     def is_spoiled(self) -> bool:
-        return (
-            0 < self.strays <= max(_STRAY_SHARE * self.values, 1)
-            and 2 * self.fractions > self.values
-        )
+        """Whether it would hold amounts but for a few cells, such as a spreadsheet's `#DIV/0!`."""
+        has_few_strays = 0 < self.strays <= max(_STRAY_SHARE * self.values, 1)
+        return has_few_strays and 2 * self.fractions > self.values
 
-    def see(self, texts: pa.ChunkedArray) -> None:
-        self.values += len(texts) - texts.null_count
-        self.are_integers = self.are_integers and _all_match(texts, PLAIN_INTEGER)
-        if not self.are_integers:
-            self.strays += pc.sum(is_stray(texts), min_count=0).as_py()
-            self.fractions += pc.sum(
-                pc.match_substring_regex(texts, _FRACTION), min_count=0
-            ).as_py()
-        for mark in [] if self.are_integers else list(self.possible):
-            if not _all_match(texts, f"{number_pattern(mark)}|{NOT_A_NUMBER}"):
-                self.possible.remove(mark)
-            elif pc.any(pc.match_substring(texts, mark)).as_py():
-                self.used.add(mark)
+    def add(self, texts: pa.ChunkedArray) -> None:
+        self.values += (filled := len(texts) - texts.null_count)
+        self.are_integers = self.are_integers and _count(texts, PLAIN_INTEGER) == filled
+        if self.are_integers:
+            return
+        self.strays += filled - _count(texts, _number_or_missing(".,"))
+        self.fractions += _count(texts, _FRACTION)
+        self.possible = {m for m in self.possible if _count(texts, _number_or_missing(m)) == filled}
+        self.used |= {m for m in self.possible if pc.any(pc.match_substring(texts, m)).as_py()}
 
-
-def is_stray(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Whether each text is no number under either decimal mark, and no word for a missing one."""
-    return pc.invert(pc.match_substring_regex(texts, f"{number_pattern('.,')}|{NOT_A_NUMBER}"))
+    def converted(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
+        if self.decimal_mark:
+            return numbers_in(texts, self.decimal_mark)
+        return texts.cast(pa.int64()) if self.are_integers else texts
 
 
-def _all_match(texts: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(texts, pattern), min_count=0).as_py())
+def spellings_in(blocks: Iterable[pa.Table], decimal_mark: str | None) -> dict[str, Spellings]:
+    """Leaves out a column with no name and no value, which a delimiter at a line's end makes."""
+    seen: dict[str, Spellings] = {}
+    for block in blocks:
+        for name in block.column_names:
+            seen.setdefault(name, Spellings(set(decimal_mark or ".,"))).add(block[name])
+    return {name: own for name, own in seen.items() if own.values or not UNNAMED.fullmatch(name)}
+
+
+def with_numbers(block: pa.Table, spellings: Mapping[str, Spellings]) -> pa.Table:
+    names = filter(spellings.__contains__, block.column_names)
+    return pa.table({name: spellings[name].converted(block[name]) for name in names})
+
+
+def first_stray(texts: pa.ChunkedArray) -> int:
+    """The place of the first text that is no number and no word for a missing one, or -1."""
+    return int(pc.index(pc.match_substring_regex(texts, _number_or_missing(".,")), False).as_py())
+
+
+def _number_or_missing(decimal_marks: str) -> str:
+    return f"{number_pattern(decimal_marks)}|{NOT_A_NUMBER}"
+
+
+def _count(texts: pa.ChunkedArray, pattern: str) -> int:
+    return int(pc.sum(pc.match_substring_regex(texts, pattern), min_count=0).as_py())
