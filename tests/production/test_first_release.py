@@ -1,4 +1,4 @@
-"""What the first release stored, made with its own code from git, opens with its figures."""
+"""What each earlier release stored, made with its own code from git, opens with its figures."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from tests.ranked_runs import Run, rank_into, small_logs, written
 
 pytestmark = [pytest.mark.slow, pytest.mark.delta]
 
-RELEASE = "edebac3"
+RELEASES = {1: "edebac3", 2: "1ba8979"}
 SETTINGS = {"key": "event", "sample": 2000, "seed": 3, "list_cap": 2, "methods": "joint,coverage"}
 METHODS = ["coverage", "joint", "lofar", "shuffle", "shuffle@lofar-2"]
 MODEL = {"model": {"bottom": [8], "top": [16], "max_epochs": 1}}
@@ -58,14 +58,19 @@ run(lofar, "report", "run")
 """
 
 
+@pytest.fixture(scope="module", params=RELEASES, ids="format-{}".format)
+def version(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def released(tmp_path_factory, version):
     """A folder with the release's logs, run, history table and selector."""
     pytest.importorskip("torch")
     folder = tmp_path_factory.mktemp("released")
     code = folder / "release"
     code.mkdir()
-    archive = ["git", "-C", ROOT, "archive", RELEASE, "lofar_spark", "training"]
+    archive = ["git", "-C", ROOT, "archive", RELEASES[version], "lofar_spark", "training"]
     packed = subprocess.run(archive, check=True, capture_output=True).stdout
     subprocess.run(["tar", "-x", "-C", code], input=packed, check=True)
 
@@ -76,7 +81,7 @@ def released(tmp_path_factory):
     script = SCRIPT.replace("SESSION", ".".join(session.relative_to(code).with_suffix("").parts))
     env = environment(PYTHONPATH=f"{code}:{code / 'training'}")
     completed([sys.executable, "-c", script, *RETRAIN], folder / "release.log", env)
-    assert Run(folder / "run").record["format_version"] == 1
+    assert Run(folder / "run").record["format_version"] == version
     return folder
 
 
@@ -111,12 +116,14 @@ def assert_all_is_current(run):
     assert results.shards
 
 
-def test_the_folder_opens_whole_with_its_figures(run, lofar):
+def test_the_folder_opens_whole_with_its_figures(run, version, lofar):
     assert_all_is_current(run)
     verdict, before = verdict_of(run), run.files()
 
     assert lofar("report", "run").err == ""
-    assert verdict_of(run).partition(" The ranking&#39;s estimate")[0] == verdict
+    renewed = verdict_of(run)
+    without_estimate = renewed.partition(" The ranking&#39;s estimate")[0]
+    assert verdict == (without_estimate if version == 1 else renewed)
     assert lofar("diff", "run", "run", "--fail-under", 1).status == 0
     assert lofar("select", "run", "--budget", 3).status == 0
 
@@ -124,7 +131,7 @@ def test_the_folder_opens_whole_with_its_figures(run, lofar):
     was, now = (json.loads(files["selection.json"]) for files in (before, after))
     reworded = {"format_version", "reasons", "warnings", "labels", "tables"}
     assert all(now[key] == was[key] for key in was.keys() - reworded)
-    assert now["tables"] == [table | {"fixed": []} for table in was["tables"]]
+    assert now["tables"] == [{"fixed": []} | table for table in was["tables"]]
     assert now["reasons"].keys() == was["reasons"].keys()
     assert all(after[f"export/{m}.csv"] == before[f"export/{m}.csv"] for m in ("joint", "lofar"))
 
@@ -175,14 +182,14 @@ def test_other_settings_make_what_it_trained_stale(spark, released, run, lofar):
         assert f"{name} was made before the run's list settings changed" in ended.err
 
 
-def test_a_new_run_merges_into_its_history_table(spark, released, tmp_path):
+def test_a_new_run_merges_into_its_history_table(spark, released, version, tmp_path):
     history = str(shutil.copytree(released / "history", tmp_path / "history"))
     rank_into(tmp_path / "new", released / "logs.parquet", key="event", history=history)
 
     rows = spark.read.format("delta").load(history).toPandas().query("method == 'lofar'")
 
-    for version, run in {1: Run(released / "run"), 3: Run(tmp_path / "new")}.items():
-        own = rows[rows["format_version"] == version]
+    for written_as, run in {version: Run(released / "run"), 3: Run(tmp_path / "new")}.items():
+        own = rows[rows["format_version"] == written_as]
         assert dict(zip(own["feature"], own["score"], strict=True)) == run.scores()
 
 
