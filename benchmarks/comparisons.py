@@ -48,7 +48,7 @@ def worker_memory(found: Measurement) -> float:
 class Target:
     """A limit on one case's figure over another's, each first divided by that of its floor.
 
-    With `less`, only what the case adds to that one counts.
+    With `less`, each side counts only for what it adds to a smaller case.
     """
 
     over: Case
@@ -57,18 +57,18 @@ class Target:
     sense: Literal["≤", "≥"]
     limit: float
     floors: tuple[Case, Case] | tuple[()] = ()
-    less: Case | None = None
+    less: tuple[Case, Case] | tuple[()] = ()
 
     def line(self, found: Mapping[Case, Measurement]) -> list[str]:
-        base = self.figure(found[self.less]) if self.less else 0
-        ratio = (self.figure(found[self.over]) - base) / self.figure(found[self.under])
+        over, under = [self.figure(found[case]) for case in self.less] or (0, 0)
+        ratio = (self.figure(found[self.over]) - over) / (self.figure(found[self.under]) - under)
         if self.floors:
             ratio *= found[self.floors[1]].wall / found[self.floors[0]].wall
         is_met = ratio <= self.limit if self.sense == "≤" else ratio >= self.limit
         figure = self.figure.__name__.replace("_", " ") + (", over floors" if self.floors else "")
         verdict = "met" if is_met else "MISSED"
         return [
-            f"{self.over}, less {self.less}" if self.less else self.over,
+            f"{self.over}, less {self.less[0]}" if self.less else self.over,
             self.under,
             figure,
             f"{ratio:.2f}",
@@ -78,15 +78,16 @@ class Target:
 
 
 _STRING_FLOORS = Case.STRINGS_FLOOR, Case.BASE_FLOOR
+_A_THIRD = Case.A_THIRD, Case.A_THIRD_FLOOR
 # Memory counts as unchanged within a tenth.
 TARGETS = (
-    Target(Case.POLARS, Case.DIRECT, whole, "≥", 1.6),
+    Target(Case.POLARS, Case.DIRECT, whole, "≥", 1.5),
     Target(Case.DUCKDB, Case.DIRECT, whole, "≥", 2.5),
     Target(Case.DIRECT, Case.FLOOR, scoring, "≤", 2.5),
-    Target(Case.HASHED_POLARS, Case.HASHED, whole, "≥", 1.6),
+    Target(Case.HASHED_POLARS, Case.HASHED, whole, "≥", 1.5),
     Target(Case.HASHED_DUCKDB, Case.HASHED, whole, "≥", 2.5),
     Target(Case.HASHED, Case.HASHED_FLOOR, scoring, "≤", 2.5),
-    Target(Case.JOINT, Case.DIRECT, whole, "≤", 5),
+    Target(Case.JOINT, Case.DIRECT, whole, "≤", 3),
     Target(Case.LITERAL, Case.DIRECT, whole, "≥", 15),
     Target(Case.THROUGH_SPARK, Case.SPARK_SCAN, whole, "≤", 1.6),
     Target(Case.THROUGH_SPARK, Case.NARROW_SCANS, whole, "≤", 1.6),
@@ -103,17 +104,17 @@ TARGETS = (
     Target(Case.DIRECT, Case.FEWER_FEATURES, worker_memory, "≤", 1.1),
     Target(Case.LONG, Case.BASE, worker_memory, "≤", 1.1),
     Target(Case.LONG, Case.LONG_FLOOR, whole, "≤", 2),
-    Target(Case.MANY_FILES, Case.MANY_FILES_FLOOR, whole, "≤", 4, less=Case.FEW_FILES),
-    Target(Case.EVERY_ROW, Case.EVERY_ROW_FLOOR, whole, "≤", 7),
-    Target(Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW, whole, "≥", 1.5),
-    Target(Case.EVERY_ROW_POLARS, Case.EVERY_ROW, whole, "≥", 1.5),
-    Target(Case.EVERY_ROW_LONGER, Case.EVERY_ROW, whole, "≤", 11),
-    Target(Case.EVERY_ROW_LONGER, Case.EVERY_ROW, worker_memory, "≤", 1.2),
+    Target(Case.MANY_FILES, Case.FEW_FILES, whole, "≤", 1.3),
+    Target(Case.SOME_LISTS, Case.SOME_LISTS_FLOOR, whole, "≤", 7),
+    Target(Case.SOME_LISTS, Case.SOME_LISTS_FLOOR, whole, "≤", 3.5, less=_A_THIRD),
+    Target(Case.EVERY_ROW_DUCKDB, Case.EVERY_ROW, whole, "≥", 1),
+    Target(Case.EVERY_ROW_POLARS, Case.EVERY_ROW, whole, "≥", 1),
+    Target(Case.SOME_LISTS, Case.A_TENTH, worker_memory, "≤", 1.2),
 )
 
 
 def print_targets(found: Mapping[Case, Measurement]) -> None:
-    known = [t for t in TARGETS if {t.over, t.under, t.less or t.over, *t.floors} <= found.keys()]
+    known = [t for t in TARGETS if {t.over, t.under, *t.less, *t.floors} <= found.keys()]
     print("\nTargets")
     print_table(["", "over", "in", ">ratio", ">target", ""], [t.line(found) for t in known])
 

@@ -23,7 +23,8 @@ LABEL = "click"
 class Logs:
     """`links` makes a source that many times as long, by giving each file that many names.
 
-    `files` cuts the rows into that many files. `scalars` keeps only the first ID of each list.
+    `files` cuts the rows into that many files. With `lists`, only so many features stay lists,
+    and the others keep their first ID.
     """
 
     rows: int
@@ -32,7 +33,7 @@ class Logs:
     links: int = 1
     files: int | None = None
     users: int = 0
-    scalars: bool = False
+    lists: int | None = None
     hashed: bool = False
 
     @property
@@ -44,7 +45,8 @@ class Logs:
 
     def folder(self, work: Path) -> Path:
         """Writes the logs the first time that they are asked for."""
-        options = {"strings": self.string_ids, "scalars": self.scalars, "hashed": self.hashed}
+        options = {"strings": self.string_ids, "hashed": self.hashed}
+        options[f"{self.lists}-lists"] = self.lists is not None
         options |= {f"{self.files}-files": self.files, f"{self.users}-users": self.users}
         suffix = "".join(f"-{name}" for name, is_set in options.items() if is_set)
         folder = work / f"logs-{self.rows}x{self.features}{suffix}"
@@ -58,8 +60,8 @@ class Logs:
 
     def _tables(self) -> Iterator[pa.Table]:
         for table in self.planted.tables():
-            if self.scalars:
-                table = pa.table(list(map(_first_ids, table.columns)), table.column_names)
+            if self.lists is not None:
+                table = _with_scalars(table, self.lists)
             length = self.rows // self.files if self.files else len(table)
             yield from (table.slice(start, length) for start in range(0, len(table), length))
 
@@ -73,10 +75,12 @@ class Logs:
         return folder
 
 
-def _first_ids(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not pa.types.is_list(column.type):
-        return column
-    return pc.list_slice(column, 0, 1, return_fixed_size_list=True).combine_chunks().values
+def _with_scalars(table: pa.Table, lists: int) -> pa.Table:
+    places = [place for place, field in enumerate(table.schema) if pa.types.is_list(field.type)]
+    for place in places[lists:]:
+        first = pc.list_slice(table[place], 0, 1, return_fixed_size_list=True).combine_chunks()
+        table = table.set_column(place, table.column_names[place], first.values)
+    return table
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,11 @@ class Case(StrEnum):
     EVERY_ROW_FLOOR = "Every row: PyArrow, only decoding"
     EVERY_ROW_DUCKDB = "Every row: DuckDB"
     EVERY_ROW_POLARS = "Every row: Polars"
-    EVERY_ROW_LONGER = "Every row: lofar rank, 10× the source"
+    SOME_LISTS = "Some lists: lofar rank"
+    SOME_LISTS_FLOOR = "Some lists: PyArrow, only decoding"
+    A_THIRD = "A third of those rows: lofar rank"
+    A_THIRD_FLOOR = "A third of those rows: PyArrow, only decoding"
+    A_TENTH = "A tenth of those rows: lofar rank"
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ FULL = Size(
     base_features=95,
     literal_step=30,
     wide_features=2000,
-    many_files=2000,
+    many_files=700,
     repeats=3,
 )
 SHORT = Size(
@@ -80,11 +84,11 @@ SHORT = Size(
     base_features=4,
     literal_step=5,
     wide_features=40,
-    many_files=200,
+    many_files=140,
     repeats=1,
 )
 # These take minutes each, and run only when they are named.
-_SLOWEST = Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN, Case.ALL_NARROW_SCANS, Case.EVERY_ROW_LONGER
+_SLOWEST = Case.ALL_THROUGH_SPARK, Case.ALL_SPARK_SCAN, Case.ALL_NARROW_SCANS
 FULL_CASES = tuple(case for case in Case if case not in _SLOWEST)
 # Each start of Spark takes seconds, so the short run leaves out all that differs only in size.
 SHORT_CASES = (
@@ -101,10 +105,12 @@ def lineup(size: Size) -> dict[Case, Contender]:
     direct, on_base = Rank(logs, size.rows, run="direct"), Rank(base, size.rows, run="base")
     hashed = Rank(replace(logs, hashed=True), size.rows, run="hashed")
 
-    in_files = Logs(size.rows // 2, size.wide_features // 10, files=size.many_files)
+    in_files = Logs(size.rows // 2, size.many_files // 6 + 4, files=size.many_files)
     # Scalars are the quickest to decode, and so leave our other costs the least room to hide.
-    tall = Logs(30 * size.rows, 24, users=size.rows, scalars=True)
+    tall = Logs(30 * size.rows, 24, users=size.rows, lists=0, hashed=True)
     every_row = Rank(tall, tall.rows // 100, run="every-row")
+    some_lists = replace(tall, lists=3)
+    third, tenth = (replace(some_lists, rows=tall.rows // n) for n in (3, SCALE))
 
     def rank(logs: Logs, **changes: object) -> Rank:
         return Rank(logs, min(size.rows, logs.rows), **changes)
@@ -141,12 +147,16 @@ def lineup(size: Size) -> dict[Case, Contender]:
         Case.ALL_THROUGH_SPARK: rank(logs, options=("--feeder", "spark")),
         Case.ALL_SPARK_SCAN: Peer("spark_scan", direct),
         Case.ALL_NARROW_SCANS: Peer("spark_scan", direct, options=(SCAN_WIDTH,)),
-        Case.FEW_FILES: rank(replace(in_files, files=size.many_files // 100)),
+        Case.FEW_FILES: rank(replace(in_files, files=size.many_files // 140)),
         Case.MANY_FILES: rank(in_files),
         Case.MANY_FILES_FLOOR: Floor(in_files),
         Case.EVERY_ROW: every_row,
         Case.EVERY_ROW_FLOOR: Floor(tall),
         Case.EVERY_ROW_DUCKDB: Peer("duckdb_counts", every_row),
         Case.EVERY_ROW_POLARS: Peer("polars_counts", every_row),
-        Case.EVERY_ROW_LONGER: replace(every_row, logs=replace(tall, links=SCALE), run="run"),
+        Case.SOME_LISTS: Rank(some_lists, every_row.sample),
+        Case.SOME_LISTS_FLOOR: Floor(some_lists),
+        Case.A_THIRD: Rank(third, every_row.sample),
+        Case.A_THIRD_FLOOR: Floor(third),
+        Case.A_TENTH: Rank(tenth, every_row.sample),
     }

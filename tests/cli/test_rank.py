@@ -24,7 +24,7 @@ def test_rank_prints_results_and_keeps_progress_and_warnings_apart(lofar, logs, 
     assert f"{without_signal} of 5 features show no signal" in ended.out
     assert r"[red]\x1b[2J" in ended.out
     assert "\x1b" not in ended.out + ended.err
-    assert "Scoring features: 5/5" in ended.err
+    assert "scoring features: 5/5" in ended.err
     assert "warning: Label 'click' has only" in ended.err
     assert (tmp_path / "run" / "report.html").exists()
 

@@ -14,8 +14,7 @@ from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.estimator.matches import match_cells
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.mixed_rows import label_column
-from lofar_spark.runs.shards import Shards
+from lofar_spark.runs.shards import Shards, Split
 from lofar_spark.sources.source import Source
 from tests.histories import holding
 from tests.ranked_runs import Run, written
@@ -50,11 +49,8 @@ def test_a_history_is_kept_with_its_candidate_and_a_late_one_is_a_leak(spark, lo
 
     assert lofar("prepare", run, "--rows=all").status == 0
     shards = Shards.of(RunFolder.at(run))
-    (match,), mixed = shards.manifest.matches, shards.manifest.mixed
-    cells, labels = (
-        shards.read_mixed(key, 0).to_numpy()
-        for key in (match.key, label_column(mixed.key, "click"))
-    )
+    (match,), last = shards.manifest.matches, shards.numbers(Split.TRAIN)[-1]
+    cells, (_, labels, _) = shards.read(match.key, last).to_numpy(), shards.rows("click", last)
     assert labels[cells > 0].mean() == pytest.approx(click[holds].mean(), abs=0.02)
 
 

@@ -87,7 +87,7 @@ def test_a_missing_setting_is_named_and_titles_and_times_get_no_advice(ranked, t
     )
     run = ranked(written(table, tmp_path / "logs.parquet"))
     advice = [
-        w.partition("rank.columns: ")[2].partition(". If not")[0] for w in run.record["warnings"]
+        w.partition("rank.columns: ")[2].partition(". If it was")[0] for w in run.record["warnings"]
     ]
     assert {k: v for entry in filter(None, advice) for k, v in yaml.safe_load(entry).items()} == {
         "caret_text": COLUMNS["caret_text"],
