@@ -23,10 +23,10 @@ from benchmarks.study_tables import markdown
 from lofar_spark.config.decision import SelectSettings
 from lofar_spark.config.file import load_section
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.selection.select import select_features
 from lofar_spark.errors import plain_exit
 from lofar_spark.metrics import Floats, ne_difference
 from lofar_spark.progress import show_progress
+from lofar_spark.report.selection.explained import select_features
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, SELECTION
 from lofar_spark.runs.shards import Split

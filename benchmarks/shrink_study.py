@@ -19,11 +19,11 @@ from lofar_spark.config.decision import SelectSettings, bytes_in
 from lofar_spark.config.file import load_section
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.selection.select import select_features
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import plain_exit
 from lofar_spark.metrics import ne_difference
 from lofar_spark.progress import show_progress
+from lofar_spark.report.selection.explained import select_features
 from lofar_spark.runs.plans import HASHED_ROWS, Size, TablePlan, plan_of, resizes_of
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, SELECTION
 from lofar_spark.runs.shards import Split

@@ -16,10 +16,10 @@ from lofar_spark.config.plan import PlanConfig
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.explanation import explanation
-from lofar_spark.decision.selection.export import select_and_export
 from lofar_spark.progress import log
 from lofar_spark.report.page import render_report, write_report
+from lofar_spark.report.proposal.explanation import explanation
+from lofar_spark.report.selection.export import select_and_export
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.selection import Selection, selection_file
 

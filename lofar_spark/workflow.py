@@ -9,9 +9,6 @@ from importlib.util import find_spec
 from lofar_spark.config.plan import PlanConfig
 from lofar_spark.decision.blind_spots import rows_for_a_check
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.findings import undecided_sentences
-from lofar_spark.decision.proposal.summary import Proposal
-from lofar_spark.decision.selection.export import select_and_export
 from lofar_spark.errors import Exit, InputError, LofarError
 from lofar_spark.preparing.job import write_shards
 from lofar_spark.progress import log
@@ -19,6 +16,9 @@ from lofar_spark.ranking.api import log_warnings
 from lofar_spark.ranking.job import Outcome
 from lofar_spark.report.first_screen import bring_up_to_date
 from lofar_spark.report.page import write_report
+from lofar_spark.report.proposal.findings import undecided_sentences
+from lofar_spark.report.proposal.summary import Proposal
+from lofar_spark.report.selection.export import select_and_export
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import lack_for_retrain
 from lofar_spark.runs.selection import Selection

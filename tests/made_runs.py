@@ -9,8 +9,8 @@ from lofar_spark.config.decision import SelectSettings
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.selection.select import select_features
 from lofar_spark.ranking.methods.joint import Joint, as_ranked
+from lofar_spark.report.selection.explained import select_features
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Fingerprint
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.plans import resizes_of

@@ -28,7 +28,7 @@ _DIFF = {
 def select(config: str | None, **flags: object) -> None:
     """Choose the tables to keep, shrink or drop, and export that plan."""
     from lofar_spark.cli.selection_output import show_selection
-    from lofar_spark.decision.selection.export import select_and_export
+    from lofar_spark.report.selection.export import select_and_export
 
     settings = load_section(SelectConfig, "select", config, **as_only_goal(flags))
     show_selection(*select_and_export(RunFolder.at(settings.run), settings))
@@ -38,7 +38,7 @@ def select(config: str | None, **flags: object) -> None:
 def explain(config: str | None, **flags: object) -> None:
     """Say why a feature or a table is kept, shrunk or dropped, with its figures."""
     from lofar_spark.decision.evidence import Evidence
-    from lofar_spark.decision.proposal.explanation import explanation
+    from lofar_spark.report.proposal.explanation import explanation
 
     settings = load_section(ExplainConfig, "explain", config, **flags)
     evidence = Evidence.read(RunFolder.at(settings.run))

@@ -3,15 +3,15 @@
 import shlex
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.summary import Proposal, measured_harm
-from lofar_spark.decision.proposal.verdict import Check
 from lofar_spark.decision.units import format_bytes, format_share
 from lofar_spark.errors import listed
 from lofar_spark.progress import log, printable
 from lofar_spark.report.first_screen import show_proposal
-from lofar_spark.runs.exposure import Exposure
+from lofar_spark.report.proposal.summary import Proposal, measured_harm
+from lofar_spark.report.proposal.verdict import Check
 from lofar_spark.runs.record import lack_for_retrain
 from lofar_spark.runs.selection import Cause, Selection, selection_file
+from lofar_spark.runs.training_data import TrainingData
 from lofar_spark.terminal import print_prose, print_table
 
 
@@ -71,7 +71,9 @@ def _show_next_steps(selection: Selection, evidence: Evidence, check: Check) -> 
 def _prepare_flags(evidence: Evidence, needs_tables: bool) -> str | None:
     """None if the shards that are there can check the selection."""
     shards = evidence.results.shards
-    exposure = Exposure.of(shards) if shards else Exposure.of_sample(evidence.run, evidence.record)
-    if shards and not needs_tables and not exposure.can_add_rows:
+    training_data = (
+        TrainingData.of(shards) if shards else TrainingData.of_sample(evidence.run, evidence.record)
+    )
+    if shards and not needs_tables and not training_data.can_add_rows:
         return None
-    return " --rows all" if exposure.can_add_rows or (shards and shards.manifest.mixed) else ""
+    return " --rows all" if training_data.can_add_rows or (shards and shards.manifest.mixed) else ""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from lofar_spark.decision.proposal.findings import how_it_was_read
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import printable
 from lofar_spark.ranking.api import log_warnings
 from lofar_spark.ranking.job import Outcome
+from lofar_spark.report.proposal.findings import how_it_was_read
 from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.dense_inputs import dense_inputs_of
 from lofar_spark.runs.interactions import ListedInteraction, interactions_of

@@ -10,7 +10,7 @@ def _set_of(words: str) -> frozenset[str]:
 _TIME = _set_of("at date datetime day ds dt epoch hour t time timestamp ts when")
 _CALENDAR = _set_of("minute month quarter week year")
 _OF_THE_EVENT = _set_of(
-    """action activity auction click client collected collector display event exposure imp
+    """action activity auction click client collected collector display event training_data imp
     impression ingest ingestion interaction log logged message occurred p partition received record
     recorded req request row serve served server show shown stamp utc view viewed
     h hourly hr iso micro micros millis min ms nanos ns s sec seconds secs str unix us"""

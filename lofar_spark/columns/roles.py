@@ -29,7 +29,7 @@ class ColumnChoice:
 
 
 @dataclass(frozen=True)
-class _Wishes:
+class _Requested:
     """`asked` is None when the types decide. `by_name` are those asked for without a pattern."""
 
     asked: Mapping[str, None] | None
@@ -52,7 +52,9 @@ def choose_columns(
     tables = [_as_spelled_in(fields, table) for table in tables]
     in_tables = [feature for table in tables for feature in table.features]
     absent = [name for name in in_tables if not fields.names.find(name)]
-    wishes = _wishes(fields, reserved, [n for n in in_tables if fields.names.find(n)], passed_over)
+    requested = _requested(
+        fields, reserved, [n for n in in_tables if fields.names.find(n)], passed_over
+    )
 
     chosen: dict[str, list[str]] = {"feature": [], "dense": []}
     skipped = dict.fromkeys(absent, "it is in --tables, but not in the input")
@@ -63,18 +65,18 @@ def choose_columns(
     }
     problems = Problems()
     _check_entries(fields, problems)
-    for name in dict.fromkeys([*names, *(wishes.asked or ()), *wishes.dense]):
+    for name in dict.fromkeys([*names, *(requested.asked or ()), *requested.dense]):
         with problems.collecting():
-            if reason := _reason_to_skip(name, fields, wishes, bool(tables)):
+            if reason := _reason_to_skip(name, fields, requested, bool(tables)):
                 skipped[name] = reason
             else:
-                chosen[_side(fields[name], wishes)].append(name)
+                chosen[_side(fields[name], requested)].append(name)
     problems.raise_any()
 
     warnings = [
         f"Column {name!r} is not ranked: {reason}."
         for name, reason in skipped.items()
-        if reason == fields.unreadable.get(name) or (name in wishes.by_name and name in reserved)
+        if reason == fields.unreadable.get(name) or (name in requested.by_name and name in reserved)
     ]
     if absent:
         hint = suggestion(absent[0], names)
@@ -113,12 +115,12 @@ def _passed_over(fields: Fields) -> dict[str, str]:
     return reasons | {m.name: f"it is part of {f.name!r}" for f in fields.joined for m in f.members}
 
 
-def _wishes(
+def _requested(
     fields: Fields,
     reserved: Mapping[str, str],
     in_tables: list[str],
     passed_over: Mapping[str, str],
-) -> _Wishes:
+) -> _Requested:
     problems, named, settings = Problems(), {}, fields.settings
     for option in ("features", "dense", "exclude"):
         with problems.collecting():
@@ -129,7 +131,7 @@ def _wishes(
     spelled_out = (part for entry in settings.features for part in [entry, *entry.split(",")])
     by_name = filter(None, map(fields.names.find, spelled_out)) if settings.features else in_tables
     asked = named["features"] or in_tables
-    return _Wishes(
+    return _Requested(
         asked=dict.fromkeys(asked) if settings.features or settings.tables else None,
         by_name=frozenset(by_name),
         dense=dict.fromkeys(named["dense"]),
@@ -138,25 +140,27 @@ def _wishes(
     )
 
 
-def _reason_to_skip(name: str, fields: Fields, wishes: _Wishes, has_tables: bool) -> str | None:
-    is_named = name in wishes.by_name or name in wishes.dense
-    if name in wishes.barred:
-        return wishes.barred[name]
+def _reason_to_skip(
+    name: str, fields: Fields, requested: _Requested, has_tables: bool
+) -> str | None:
+    is_named = name in requested.by_name or name in requested.dense
+    if name in requested.barred:
+        return requested.barred[name]
     if name in fields.unreadable and not is_named:
         return fields.unreadable[name]
     field = fields[name]
     for depth in range(1, len(field.path) + (field.key is not None)):
-        if reason := wishes.barred.get(".".join(field.path[:depth])):
+        if reason := requested.barred.get(".".join(field.path[:depth])):
             return reason
     for member in field.members:
-        if (reason := wishes.barred.get(member.name, _EXCLUDED)) != _EXCLUDED:
+        if (reason := requested.barred.get(member.name, _EXCLUDED)) != _EXCLUDED:
             raise InputError(f"{member.name!r} cannot be part of the list {name!r}: {reason}.")
-    if name in wishes.passed_over and not is_named:
-        return wishes.passed_over[name]
+    if name in requested.passed_over and not is_named:
+        return requested.passed_over[name]
     kind = kind_of(field.type)
     if is_named or kind is Kind.NUMBERS:
         return None
-    if wishes.asked is not None and name not in wishes.asked:
+    if requested.asked is not None and name not in requested.asked:
         return "it is not in --tables" if has_tables else "it is not in --features"
     if kind is Kind.UNUSABLE:
         return _why_unusable(field)
@@ -165,16 +169,16 @@ def _reason_to_skip(name: str, fields: Fields, wishes: _Wishes, has_tables: bool
     return None
 
 
-def _side(field: Field, wishes: _Wishes) -> Literal["feature", "dense"]:
-    if field.name in wishes.dense:
-        if field.name in wishes.by_name:
+def _side(field: Field, requested: _Requested) -> Literal["feature", "dense"]:
+    if field.name in requested.dense:
+        if field.name in requested.by_name:
             raise InputError(f"{field.name!r} is named both as a feature and as dense.")
         if not isinstance(field.type, T.NumericType | T.BooleanType | T.StringType):
             raise InputError(f"--dense cannot use {field.name!r}, a {field.type.simpleString()}.")
         return "dense"
     if kind_of(field.type) is Kind.UNUSABLE:
         raise InputError(f"{field.name!r} cannot be a feature: {_why_unusable(field)}.")
-    is_dense = kind_of(field.type) is Kind.NUMBERS and field.name not in wishes.by_name
+    is_dense = kind_of(field.type) is Kind.NUMBERS and field.name not in requested.by_name
     return "dense" if is_dense else "feature"
 
 

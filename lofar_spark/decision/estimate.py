@@ -88,7 +88,7 @@ class Estimate:
         blind = {
             f
             for x in self.evidence.record.label_names
-            for f in blind_spots(self.evidence, needed, x, self.evidence.exposure)
+            for f in blind_spots(self.evidence, needed, x, self.evidence.training_data)
         }
         return {
             table.name: most

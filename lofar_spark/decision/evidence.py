@@ -12,7 +12,6 @@ from lofar_spark.estimator.flags import UNDECIDED, Flag
 from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results, without_selection
 from lofar_spark.runs.dense_inputs import DenseInput, dense_inputs_of
-from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import (
     Ranking,
@@ -24,6 +23,7 @@ from lofar_spark.runs.rankings import (
 from lofar_spark.runs.record import Doubt, RunRecord
 from lofar_spark.runs.searches import JOINT, searches_behind
 from lofar_spark.runs.selection import Selection
+from lofar_spark.runs.training_data import TrainingData
 
 PREFERRED_METHODS = (JOINT, "lofar")
 """A decision follows the first of these that the run has, unless `--method` names another."""
@@ -88,10 +88,10 @@ class Evidence:
         return Retrains.of(self.results.retrains.current)
 
     @cached_property
-    def exposure(self) -> Exposure:
+    def training_data(self) -> TrainingData:
         """What the current retrains trained on."""
-        stored = Exposure.stored_in(self.results.retrains.current)
-        return stored or Exposure.of_sample(self.run, self.record)
+        stored = TrainingData.stored_in(self.results.retrains.current)
+        return stored or TrainingData.of_sample(self.run, self.record)
 
     @cached_property
     def selection(self) -> Checked[Selection | None]:

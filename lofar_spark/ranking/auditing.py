@@ -10,14 +10,14 @@ from lofar_spark.errors import InputError, listed
 from lofar_spark.estimator.flags import UNDECIDED
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.lofar import lofar_rows
-from lofar_spark.ranking.scoring import Scores
+from lofar_spark.ranking.scoring import ScoredColumns
 from lofar_spark.runs.record import Doubt, RunRecord
 from lofar_spark.sources.source import sql_name
 
 _FAIR_ROWS = 0.05
 
 
-def settled(context: Context, scores: Scores) -> tuple[Context, Scores]:
+def settled(context: Context, scores: ScoredColumns) -> tuple[Context, ScoredColumns]:
     """Makes dense inputs of the amounts, notes each doubt, and takes out dense inputs that leak."""
     record, config, sample = context.record, context.record.config, context.store.sample.load()
     amounts = {
@@ -31,7 +31,7 @@ def settled(context: Context, scores: Scores) -> tuple[Context, Scores]:
             f"there is no feature to rank: {listed(amounts)} hold amounts, and no IDs.\n"
             "If they are IDs after all, name them in --features."
         )
-    doubts = _doubts(context, Scores(features, scores.dense | amounts, ()))
+    doubts = _doubts(context, ScoredColumns(features, scores.dense | amounts, ()))
     dense = {name: own for name, own in (scores.dense | amounts).items() if name not in doubts}
     unripe = {
         label: _condition(context, "<", time)
@@ -41,7 +41,7 @@ def settled(context: Context, scores: Scores) -> tuple[Context, Scores]:
     columns = {"features": tuple(features), "dense": tuple(dense)}
     found = {"amounts": tuple(amounts), "doubts": doubts, "unripe": unripe}
     fresh = tuple(name for name in scores.fresh if name in features)
-    return amended(context, columns, found), Scores(features, dense, fresh)
+    return amended(context, columns, found), ScoredColumns(features, dense, fresh)
 
 
 def with_doubts(context: Context, doubts: Mapping[str, Doubt]) -> Context:
@@ -59,7 +59,7 @@ def amended(
     return replace(context, record=record.model_copy(update=parts))
 
 
-def _doubts(context: Context, scores: Scores) -> dict[str, Doubt]:
+def _doubts(context: Context, scores: ScoredColumns) -> dict[str, Doubt]:
     """Each column's gravest doubt, of those that the audit or its score's flags raise."""
     raised = {
         name: list(scored.doubts) for name, scored in (scores.by_feature | scores.dense).items()

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 
-from lofar_spark.decision.proposal.findings import undecided_sentences
 from lofar_spark.errors import LofarError, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.lofar import lofar_rows
-from lofar_spark.ranking.scoring import Scores
+from lofar_spark.ranking.scoring import ScoredColumns
+from lofar_spark.report.proposal.findings import undecided_sentences
 from lofar_spark.scan.batches import Failure
 
 
 def job_warnings(
-    context: Context, scores: Scores, failed: Mapping[str, Exception]
+    context: Context, scores: ScoredColumns, failed: Mapping[str, Exception]
 ) -> Iterator[str]:
     rows = [row for x in context.record.label_names for row in lofar_rows(context, scores, x)]
 

@@ -15,7 +15,7 @@ from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.first_look import stored_and_audited
 from lofar_spark.ranking.history import history_table, merge_history
 from lofar_spark.ranking.methods import METHODS
-from lofar_spark.ranking.scoring import Scores, score_columns
+from lofar_spark.ranking.scoring import ScoredColumns, score_columns
 from lofar_spark.ranking.setup import Opened, set_up
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder
@@ -43,7 +43,7 @@ class Outcome:
 
     context: Context
     record: RunRecord
-    scores: Scores
+    scores: ScoredColumns
     failed_methods: dict[str, Exception]
 
 
@@ -168,7 +168,7 @@ def _methods_to_run(run: RunFolder, config: RankConfig) -> Sequence[str]:
     return [name for name in METHODS if name in names]
 
 
-def _write_ranking(context: Context, scores: Scores, name: str) -> Context:
+def _write_ranking(context: Context, scores: ScoredColumns, name: str) -> Context:
     """Returns the context with any doubts that the method has raised."""
     method = METHODS[name]
     fingerprint = Fingerprint.of(context.record, method.inputs, name, method.version)
@@ -196,7 +196,7 @@ def _write_ranking(context: Context, scores: Scores, name: str) -> Context:
 
 
 def _write_record(
-    context: Context, scores: Scores, status: str, failed: dict[str, Exception]
+    context: Context, scores: ScoredColumns, status: str, failed: dict[str, Exception]
 ) -> RunRecord:
     record, background = context.record, context.background
     learned = background.totals.rows if background else {}

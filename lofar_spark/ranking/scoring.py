@@ -11,7 +11,7 @@ from lofar_spark.runs.folder import SCORES
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScoredColumns:
     """`fresh` names the features that were scored now, and not found in the run folder."""
 
     by_feature: dict[str, Scored]
@@ -35,7 +35,7 @@ class Scores:
         }
 
 
-def score_columns(context: Context) -> Scores:
+def score_columns(context: Context) -> ScoredColumns:
     record, store, parts = context.record, context.store, context.run.parts(SCORES, Scored)
     features, dense = record.columns.features, record.columns.dense
     of_features = Fingerprint.of(
@@ -60,4 +60,4 @@ def score_columns(context: Context) -> Scores:
         for scored in store.map(title, task, [(n,) for n in keys if n not in found], rows):
             found[scored.feature] = scored
             cpu_seconds.append(scored.cpu_seconds)
-    return Scores({n: found[n] for n in features}, {n: found[n] for n in dense}, fresh)
+    return ScoredColumns({n: found[n] for n in features}, {n: found[n] for n in dense}, fresh)

@@ -2,10 +2,10 @@
 
 from lofar_spark.config.decision import Prices
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.summary import TERMS, Proposal
-from lofar_spark.decision.proposal.verdict import as_checked
 from lofar_spark.decision.units import format_bytes
 from lofar_spark.report.page import write_report
+from lofar_spark.report.proposal.summary import TERMS, Proposal
+from lofar_spark.report.proposal.verdict import as_checked
 from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.selection import selection_file

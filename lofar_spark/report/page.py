@@ -12,13 +12,13 @@ from lofar_spark.config.decision import Prices
 from lofar_spark.decision import units
 from lofar_spark.decision.costs import recurring_costs
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.summary import TERMS, Proposal
-from lofar_spark.decision.selection.select import stored_or_suggested
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import listed
 from lofar_spark.progress import log
 from lofar_spark.report import quality_charts, ranking_charts
 from lofar_spark.report.feature_table import feature_columns, segment_rows, table_columns
+from lofar_spark.report.proposal.summary import TERMS, Proposal
+from lofar_spark.report.selection.explained import stored_or_suggested
 from lofar_spark.runs.current import LeftOut
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.interactions import interactions_of

@@ -15,7 +15,7 @@ SELECTION = "selection"
 UNRANKED_METHODS = (DENSE_ONLY, ALL_FEATURES, RANDOM, SELECTION)
 """The values of `method` whose features come from no ranking."""
 
-EXPOSURE = b"exposure"
+TRAINING_DATA_KEY = b"exposure"
 _FINGERPRINT = b"fingerprint"
 
 _OF_A_SEGMENT = ("share", "gain", "ne_vs_all", "ne_vs_all_se", "calibration")
@@ -56,8 +56,8 @@ RETRAIN_COLUMNS = pa.schema(
 def with_fingerprint(retrains: pa.Table, fingerprint: Fingerprint) -> pa.Table:
     """The table as it is stored. One fingerprint covers it, as every sweep rebuilds all rows."""
     metadata = RETRAIN_COLUMNS.metadata | {_FINGERPRINT: fingerprint.model_dump_json()}
-    if exposure := (retrains.schema.metadata or {}).get(EXPOSURE):
-        metadata[EXPOSURE] = exposure
+    if training_data := (retrains.schema.metadata or {}).get(TRAINING_DATA_KEY):
+        metadata[TRAINING_DATA_KEY] = training_data
     return retrains.replace_schema_metadata(metadata)
 
 

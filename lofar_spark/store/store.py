@@ -15,7 +15,7 @@ from lofar_spark.columns.fields import Fields
 from lofar_spark.columns.id_limit import TooManyIdsError, check_id_count
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Ints
-from lofar_spark.runs.arrays import read_arrays
+from lofar_spark.runs.arrays import Arrays, read_arrays
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.migrations.store import FormatTwoStore
@@ -37,6 +37,9 @@ from lofar_spark.store.snapshot import LazySource
 R = TypeVar("R")
 
 Task = Callable[[Unit, Read], R]
+
+_Source = Location | Analyzer[Any] | Callable[[], Column | Arrays] | Failure
+"""Where a column or its counts come from: a file, a scan, a translation, or why there is none."""
 
 STORE_VERSION = 3
 """Raise it when a change would alter a stored column."""
@@ -92,9 +95,8 @@ class Store:
 
     def stored(self, names: Iterable[str]) -> Read:
         """A way for any task to read these columns, which an earlier `map` has stored."""
-        return partial(
-            _Sources({name: self._extraction(name).file for name in names}, {}).read, None, None
-        )
+        files = {name: file for name in names if (file := self._extraction(name).file)}
+        return partial(_Sources(files, {}).read, None, None)
 
     def lacking(self, names: Iterable[str]) -> list[str]:
         stored = self.run.private("columns").files()
@@ -122,13 +124,13 @@ class Store:
         file = self.run.private("columns") / key if self.is_shared else None
         return Extraction((name,), form, format, self.sample, file)
 
-    def _columns(self, names: Sequence[str]) -> dict[str, Any]:
+    def _columns(self, names: Sequence[str]) -> dict[str, _Source]:
         """Where each column comes from: its file, that of an earlier release, or a scan."""
         lacking, earlier = set(self.lacking(names)), FormatTwoStore(self.run, self.record)
-        columns: dict[str, Any] = {}
+        columns: dict[str, _Source] = {}
         for name in names:
             extraction = self._extraction(name)
-            if name not in lacking:
+            if extraction.file and name not in lacking:
                 columns[name] = extraction.file
             elif values := earlier.column(name):
                 columns[name] = partial(_translated, extraction, values)
@@ -184,10 +186,8 @@ class Store:
 
 @dataclass(frozen=True)
 class _Sources:
-    """For each column and its counts: a file, an analyzer, a function, or why there is none."""
-
-    columns: Mapping[str, Any]
-    counts: Mapping[str, Any]
+    columns: Mapping[str, _Source]
+    counts: Mapping[str, _Source]
 
     def read(self, merged: Merged | None, rule: BackgroundRule | None, name: str) -> Column:
         column = _from(self.columns[name], merged)
@@ -197,11 +197,12 @@ class _Sources:
         return column
 
 
-def _from(source: Any, merged: Merged | None) -> Any:
+def _from(source: _Source, merged: Merged | None) -> Any:
     match source:
         case Location():
             return read_arrays(source)
-        case Analyzer() if merged:
+        case Analyzer():
+            assert merged
             return merged(source)
         case Failure(message):
             raise InputError(message)

@@ -7,7 +7,7 @@ import pytest
 
 from lofar_spark.config.tables import Table, load_tables
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.selection.export import export_selection
+from lofar_spark.report.selection.export import export_selection
 from lofar_spark.runs.selection import read_kept_names
 from tests.made_runs import AWKWARD_NAMES, made_run, select, table
 

@@ -5,8 +5,8 @@ import pytest
 from lofar_spark.config.decision import Prices
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import stands_out
-from lofar_spark.decision.selection.export import export_selection
 from lofar_spark.report.first_screen import bring_up_to_date
+from lofar_spark.report.selection.export import export_selection
 from tests.made_runs import add_references, add_retrain_of, select
 from tests.shop_logs import shop_run
 

@@ -1,9 +1,9 @@
 import pytest
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.summary import headline
-from lofar_spark.decision.proposal.verdict import LAST_WORD, check
 from lofar_spark.errors import InputError
+from lofar_spark.report.proposal.summary import headline
+from lofar_spark.report.proposal.verdict import LAST_WORD, check
 from tests.made_runs import add_ranking, add_references, add_retrains, made_run, select
 
 SCORES = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from lofar_spark.config.decision import bytes_in
-from lofar_spark.decision.proposal.summary import headline
 from lofar_spark.errors import InputError
+from lofar_spark.report.proposal.summary import headline
 from tests.made_runs import add_ranking, made_run, select, table, written
 
 SCORES = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}

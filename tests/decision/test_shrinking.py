@@ -7,11 +7,11 @@ import pytest
 from lofar_spark.config.decision import bytes_in
 from lofar_spark.config.tables import load_tables
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.verdict import check
-from lofar_spark.decision.selection.export import export_selection
 from lofar_spark.decision.shrinking.multiple_choice import MultipleChoice
 from lofar_spark.decision.shrinking.options import kept_by_rows
 from lofar_spark.errors import InputError
+from lofar_spark.report.proposal.verdict import check
+from lofar_spark.report.selection.export import export_selection
 from lofar_spark.runs.rankings import PER_DIMENSION
 from tests.made_runs import add_ranking, add_references, add_retrain_of, made_run, select
 from tests.shop_logs import TABLES, shop_run

@@ -6,7 +6,7 @@ import pytest
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import COMMON_COLUMNS
 from lofar_training.methods import METHODS, ShuffleGate
-from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.base import Importances, Method
 from lofar_training.trainer import Trainer
 from tests.training.planted import PAIR, STRONG
 
@@ -23,7 +23,9 @@ def searches(monkeypatch):
 
         def score(self, task):
             labels.append(task.label)
-            return Scores(by_feature={f: float(f.startswith(self.start)) for f in task.features})
+            return Importances(
+                by_feature={f: float(f.startswith(self.start)) for f in task.features}
+            )
 
     monkeypatch.setitem(METHODS, "favourite", Favourite)
     return labels
@@ -91,7 +93,7 @@ def test_a_sweep_takes_the_fewest_features_within_the_tolerance_and_retrains_not
         searched.append(self.penalty)
         kept, ne = outcomes.get(self.penalty, (0, 1.0))
         notes = {"kept": kept, "predicted_ne": ne}
-        return Scores(by_feature=dict.fromkeys(task.features, 0), notes=notes)
+        return Importances(by_feature=dict.fromkeys(task.features, 0), notes=notes)
 
     monkeypatch.setattr(ShuffleGate, "score", score)
     monkeypatch.delattr(Trainer, "fit")

@@ -10,13 +10,13 @@ from lofar_spark.metrics import Floats
 from lofar_spark.progress import log
 from lofar_spark.runs.column_files import is_whole, read_shard, write_column
 from lofar_spark.runs.current import Results
-from lofar_spark.runs.exposure import Exposure
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS
 from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.rankings import estimated_rows
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS, with_fingerprint
 from lofar_spark.runs.shards import Shards, Split
+from lofar_spark.runs.training_data import TrainingData
 from lofar_spark.storage import Location
 from lofar_spark.timing import Stopwatch, Timing, format_duration
 from lofar_training.choices import Choice, still_true
@@ -151,9 +151,11 @@ class Sweep:
             own = "retrains", TRAINER_VERSION, self.model.identity()
             fingerprint = self.shards.fingerprint(NETWORK_INPUTS, *own)
             table = pa.Table.from_pylist(rows, RETRAIN_COLUMNS)
-            exposure = Exposure.of(self.shards, self.model.max_epochs, self.model.sees_matches)
+            training_data = TrainingData.of(
+                self.shards, self.model.max_epochs, self.model.sees_matches
+            )
             self.shards.run.write_retrains(
-                with_fingerprint(exposure.attached_to(table), fingerprint)
+                with_fingerprint(training_data.attached_to(table), fingerprint)
             )
 
 

@@ -11,7 +11,7 @@ from lofar_spark.runs.rankings import best_first
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.timing import Stopwatch, Timing
 from lofar_training.config import Budget
-from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.base import Importances, Method
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer
 
@@ -22,7 +22,7 @@ class Search(Record):
     """One run of a method, for one label."""
 
     format_version: int = FORMAT_VERSION
-    scores: Scores
+    scores: Importances
     timing: Timing
     hardware: str
 

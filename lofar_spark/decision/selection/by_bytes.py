@@ -8,8 +8,8 @@ from functools import cached_property
 from lofar_spark.config.decision import bytes_in
 from lofar_spark.decision.estimate import Estimate
 from lofar_spark.decision.selection.byte_budget import ByteBudget
+from lofar_spark.decision.selection.candidates import Candidates, Choice
 from lofar_spark.decision.selection.knapsack import best_fit
-from lofar_spark.decision.selection.pool import Choice, Pool
 from lofar_spark.decision.shrinking.planner import Planner
 from lofar_spark.errors import InputError, listed
 from lofar_spark.estimator.flags import Flag
@@ -21,42 +21,48 @@ class ByBytes:
     """It keeps what it has worked out, so that more limits cost little."""
 
     estimate: Estimate
-    pool: Pool
+    candidates: Candidates
     shrink: bool
 
     def __call__(self, max_bytes: str) -> Choice:
-        estimate, pool = self.estimate, self.pool
+        estimate, candidates = self.estimate, self.candidates
         if estimate.scores.method == JOINT and not estimate.signals:
             searches_behind(
                 estimate.evidence.run, estimate.scores.provenance
             )  # Names what is lost.
-        limit = bytes_in(max_bytes, pool.sizes.total)
+        limit = bytes_in(max_bytes, candidates.sizes.total)
         option = f"--max-bytes {max_bytes} ({limit:,} bytes)"
         if self.least > limit:
-            percent = math.ceil(1000 * self.least / pool.sizes.total) / 10
+            percent = math.ceil(1000 * self.least / candidates.sizes.total) / 10
             least = f"--max-bytes {self.least}, or {percent:g}%"
-            raise pool.too_much_is_fixed(option, f"{self.least:,} bytes", least)
+            raise candidates.too_much_is_fixed(option, f"{self.least:,} bytes", least)
 
         resized = {}
         if self._planner:
             plan = self._planner.plan(limit)
-            taken, resized = plan.features & pool.free, plan.resized
+            taken, resized = plan.features & candidates.free, plan.resized
         else:
             taken = self._by_dropping(limit)
-        if not pool.fixed and not taken:
+        if not candidates.fixed and not taken:
             raise self._nothing_to_buy(option, limit)
-        paid = {pool.sizes.table_of[feature].name for feature in taken.union(pool.fixed)}
-        taken |= {f for f in self._clear if pool.sizes.table_of[f].name in paid}
+        paid = {
+            candidates.sizes.table_of[feature].name for feature in taken.union(candidates.fixed)
+        }
+        taken |= {f for f in self._clear if candidates.sizes.table_of[f].name in paid}
         return Choice(taken, {name: size for name, size in resized.items() if name in paid})
 
     @cached_property
     def least(self) -> int:
         """The bytes that the fixed features take at the least."""
-        return self._planner.least if self._planner else self.pool.sizes.bytes_of(self.pool.fixed)
+        return (
+            self._planner.least
+            if self._planner
+            else self.candidates.sizes.bytes_of(self.candidates.fixed)
+        )
 
     def smallest(self, feature: str) -> int:
         """The least that this feature's table can take."""
-        table = self.pool.sizes.table_of[feature]
+        table = self.candidates.sizes.table_of[feature]
         return self._planner.smallest.get(table.name, table.bytes) if self._planner else table.bytes
 
     def warnings(self, choice: Choice) -> Iterator[str]:
@@ -73,7 +79,9 @@ class ByBytes:
                 "No table loses rows, since only joint measures what they are worth. For that, run "
                 "lofar rank again with --methods joint."
             )
-        tables = map(self.pool.sizes.table_of.get, estimate.evidence.flagged(Flag.STILL_RISING))
+        tables = map(
+            self.candidates.sizes.table_of.get, estimate.evidence.flagged(Flag.STILL_RISING)
+        )
         cut = {t.name for t in tables if t and choice.resized.get(t.name, t).rows < t.rows}
         if cut:
             yield (
@@ -82,36 +90,39 @@ class ByBytes:
             )
 
     @cached_property
-    def _candidates(self) -> frozenset[str]:
-        return self.pool.free - self.pool.noise
+    def _worth_bytes(self) -> frozenset[str]:
+        return self.candidates.free - self.candidates.noise
 
     @cached_property
     def _clear(self) -> frozenset[str]:
-        return self._candidates.intersection(self.estimate.scores.with_signal())
+        return self._worth_bytes.intersection(self.estimate.scores.with_signal())
 
     @cached_property
     def _offered(self) -> dict[str, float]:
         """The candidates that have a positive score, each with its worth to all labels."""
-        worth = self.estimate.scores.worth(self.pool.incumbents).sum(axis=1).to_dict()
-        return {f: worth[f] for f in sorted(self._candidates) if worth[f] > 0}
+        worth = self.estimate.scores.worth(self.candidates.incumbents).sum(axis=1).to_dict()
+        return {f: worth[f] for f in sorted(self._worth_bytes) if worth[f] > 0}
 
     @cached_property
     def _planner(self) -> Planner | None:
-        if not (self.shrink and (self._candidates or self.pool.fixed)):
+        if not (self.shrink and (self._worth_bytes or self.candidates.fixed)):
             return None
-        fixed, unjudged = self.pool.fixed, self.pool.unjudged
+        fixed, unjudged = self.candidates.fixed, self.candidates.unjudged
         pinned, undecided = (
             [f for f in fixed if f not in unjudged],
             [f for f in fixed if f in unjudged],
         )
-        return Planner(self.estimate, self._candidates, pinned, undecided)
+        return Planner(self.estimate, self._worth_bytes, pinned, undecided)
 
     def _by_dropping(self, limit: int) -> frozenset[str]:
         """With a joint ranking's signals, each is paid for once. Else the scores are summed."""
-        pool, sizes = self.pool, self.pool.sizes
+        candidates, sizes = self.candidates, self.candidates.sizes
         if signals := list(self.estimate.signals.values()):
-            return ByteBudget(signals, sizes, limit, pool.fixed, self._candidates).best_set()
-        offers, paid = sizes.pruned(self._offered), {sizes.table_of[f].name for f in pool.fixed}
+            return ByteBudget(signals, sizes, limit, candidates.fixed, self._worth_bytes).best_set()
+        offers, paid = (
+            sizes.pruned(self._offered),
+            {sizes.table_of[f].name for f in candidates.fixed},
+        )
         prices = [0 if table.name in paid else table.bytes for table in offers]
         worths = [sum(self._offered[feature] for feature in table.features) for table in offers]
         bought = best_fit(prices, worths, limit - self.least)

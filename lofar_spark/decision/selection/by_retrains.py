@@ -6,33 +6,33 @@ from lofar_spark.decision.blind_spots import unlearned, unseen_matches, with_los
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import Loss, RetrainedSet, Retrains
 from lofar_spark.decision.scores import Scores
-from lofar_spark.decision.selection.pool import Choice, Pool
+from lofar_spark.decision.selection.candidates import Candidates, Choice
 from lofar_spark.decision.units import format_share
 from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.retrains import ALL_FEATURES
 
 
 def by_retained_gain(
-    evidence: Evidence, scores: Scores, pool: Pool, share: float, shrink: bool
+    evidence: Evidence, scores: Scores, candidates: Candidates, share: float, shrink: bool
 ) -> Choice:
     # With a set missing, the smallest one that is left may not be the smallest that does.
     stale = evidence.results.retrains.left_out.get("retrains")
     if stale and (not evidence.retrains.sets or scores.method in stale.methods):
         raise InputError(f"--retain-gain needs retrains. {stale.sentence(evidence.run)}")
     if shrink:
-        choice = _smallest_plan(evidence, scores.labels, pool, share)
+        choice = _smallest_plan(evidence, scores.labels, candidates, share)
     else:
         choice = _smallest_sets(evidence.retrains, scores, share)
-    if pool.incumbents:
+    if candidates.incumbents:
         choice.warnings.append(
             "--previous does not sway --retain-gain, which takes whole retrained sets."
         )
-    if unlike := pool.sizes.unlike_the_retrains(evidence):
+    if unlike := candidates.sizes.unlike_the_retrains(evidence):
         choice.warnings.append(
             f"--retain-gain rests on retrains with other tables than {listed(unlike)} of "
             "--tables. Give that file to lofar rank, then prepare and retrain again."
         )
-    return replace(choice, taken=choice.taken & pool.free)
+    return replace(choice, taken=choice.taken & candidates.free)
 
 
 def _smallest_sets(retrains: Retrains, scores: Scores, share: float) -> Choice:
@@ -54,9 +54,11 @@ def _smallest_sets(retrains: Retrains, scores: Scores, share: float) -> Choice:
     return choice
 
 
-def _smallest_plan(evidence: Evidence, labels: list[str], pool: Pool, share: float) -> Choice:
+def _smallest_plan(
+    evidence: Evidence, labels: list[str], candidates: Candidates, share: float
+) -> Choice:
     """Of all that was retrained for every label, the fewest bytes that keep `share` for each."""
-    retrains, sizes = evidence.retrains, pool.sizes
+    retrains, sizes = evidence.retrains, candidates.sizes
     plans = [
         [s for s in sets if s and s.validation]
         for one in retrains.sets
@@ -72,7 +74,7 @@ def _smallest_plan(evidence: Evidence, labels: list[str], pool: Pool, share: flo
         )
     plans.sort(key=lambda sets: sizes.bytes_of(sets[0].features, sizes.resized_by(sets[0].resizes)))
     for sets in plans:
-        if _is_allowed(evidence, pool, sets[0]) and all(
+        if _is_allowed(evidence, candidates, sets[0]) and all(
             own.retains(share) and _is_checked(evidence, own) for own in sets
         ):
             choice = Choice(sets[0].features, sizes.resized_by(sets[0].resizes))
@@ -86,17 +88,17 @@ def _smallest_plan(evidence: Evidence, labels: list[str], pool: Pool, share: flo
         f"No checked plan keeps {format_share(share)} of every label's gain and obeys --keep, "
         "--drop and --tables, so nothing is cut. Retrain a plan with a larger limit."
     )
-    return Choice(pool.free, warnings=[warning])
+    return Choice(candidates.free, warnings=[warning])
 
 
-def _is_allowed(evidence: Evidence, pool: Pool, retrained: RetrainedSet) -> bool:
-    resized = pool.sizes.resized_by(retrained.resizes)
+def _is_allowed(evidence: Evidence, candidates: Candidates, retrained: RetrainedSet) -> bool:
+    resized = candidates.sizes.resized_by(retrained.resizes)
     return (
-        retrained.features.issuperset(set(pool.fixed).intersection(evidence.trainable))
-        and retrained.features.issubset(pool.free.union(pool.fixed))
+        retrained.features.issuperset(set(candidates.fixed).intersection(evidence.trainable))
+        and retrained.features.issubset(candidates.free.union(candidates.fixed))
         and all(
             getattr(resized.get(table.name, table), measure) == getattr(table, measure)
-            for table in pool.sizes.tables
+            for table in candidates.sizes.tables
             for measure in table.fixed
         )
     )

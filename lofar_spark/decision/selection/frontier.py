@@ -6,7 +6,7 @@ from statistics import fmean
 
 from lofar_spark.decision.estimate import Estimate
 from lofar_spark.decision.selection.by_bytes import ByBytes
-from lofar_spark.decision.selection.pool import Choice
+from lofar_spark.decision.selection.candidates import Choice
 from lofar_spark.errors import InputError
 from lofar_spark.runs.selection import FrontierPoint
 
@@ -19,21 +19,21 @@ def frontier(
     by_bytes: ByBytes, estimate: Estimate, known: Mapping[str, Choice]
 ) -> tuple[FrontierPoint, ...]:
     """`known` has the user's own limit. Of limits that give the same bytes, only one is listed."""
-    pool, choices = by_bytes.pool, dict(known)
+    candidates, choices = by_bytes.candidates, dict(known)
     for limit in LIMITS:
         with suppress(InputError):
             choices[limit] = choices.get(limit) or by_bytes(limit)
     by_size: dict[int, tuple[str, Choice]] = {}
     for limit, choice in choices.items():
-        size = pool.sizes.bytes_of(choice.taken.union(pool.fixed), choice.resized)
+        size = candidates.sizes.bytes_of(choice.taken.union(candidates.fixed), choice.resized)
         by_size.setdefault(size, (limit, choice))
 
     points, last_share, last_sizes = [], None, dict[str, int]()
     for size, (limit, choice) in sorted(by_size.items()):
-        kept = choice.taken.union(pool.fixed)
+        kept = choice.taken.union(candidates.fixed)
         shares = {x: estimate.share_kept(x, kept, choice.resized) for x in estimate.scores.labels}
         share = fmean([own for own in shares.values() if own is not None] or [0])
-        tables = map(pool.sizes.table_of.__getitem__, sorted(kept))
+        tables = map(candidates.sizes.table_of.__getitem__, sorted(kept))
         sizes = {table.name: choice.resized.get(table.name, table).bytes for table in tables}
         jump = None
         if last_share is not None and share - last_share >= _JUMP:

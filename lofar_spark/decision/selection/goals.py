@@ -10,7 +10,7 @@ from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.selection.by_bytes import ByBytes
 from lofar_spark.decision.selection.by_retrains import by_retained_gain
-from lofar_spark.decision.selection.pool import Choice, Pool
+from lofar_spark.decision.selection.candidates import Candidates, Choice
 from lofar_spark.decision.units import counted
 from lofar_spark.errors import InputError
 
@@ -20,28 +20,35 @@ class Chooser:
     evidence: Evidence
     settings: SelectSettings
     scores: Scores
-    pool: Pool
+    candidates: Candidates
 
     def choose(self) -> Choice:
-        settings, pool = self.settings, self.pool
+        settings, candidates = self.settings, self.candidates
         if settings.budget is not None:
             return self._by_count(settings.budget)
         if settings.max_bytes is not None:
             return self._within(settings.max_bytes)
         if settings.retain_gain is not None:
             share, shrink = settings.retain_gain, settings.shrink
-            return by_retained_gain(self.evidence, self._substituted, pool, share, shrink)
-        return Choice(pool.free.intersection(self._substituted.with_signal()) - pool.noise)
+            return by_retained_gain(self.evidence, self._substituted, candidates, share, shrink)
+        return Choice(
+            candidates.free.intersection(self._substituted.with_signal()) - candidates.noise
+        )
 
     @cached_property
     def by_bytes(self) -> ByBytes:
-        estimate = Estimate(self.evidence, self._substituted, self.pool.sizes, self.pool.incumbents)
-        return ByBytes(estimate, self.pool, self.settings.shrink)
+        estimate = Estimate(
+            self.evidence, self._substituted, self.candidates.sizes, self.candidates.incumbents
+        )
+        return ByBytes(estimate, self.candidates, self.settings.shrink)
 
     @cached_property
     def _substituted(self) -> Scores:
-        pool = self.pool
-        favoured, allowed = pool.incumbents.union(pool.fixed), pool.free.union(pool.fixed)
+        candidates = self.candidates
+        favoured, allowed = (
+            candidates.incumbents.union(candidates.fixed),
+            candidates.free.union(candidates.fixed),
+        )
         return self.scores.with_substitutes(favoured, allowed)
 
     def _within(self, limit: str) -> Choice:
@@ -49,7 +56,9 @@ class Chooser:
         try:
             return self.by_bytes(limit)
         except InputError:
-            hopeful = replace(self.by_bytes, pool=replace(self.pool, noise=self.evidence.constant))
+            hopeful = replace(
+                self.by_bytes, candidates=replace(self.candidates, noise=self.evidence.constant)
+            )
             doubt = (
                 f"The choice is inconclusive: nothing with a clear gain fits {limit}, so the gain "
                 "of what is kept could be chance. Raise the limit, or rank with a larger --sample."
@@ -59,13 +68,13 @@ class Chooser:
             raise
 
     def _by_count(self, budget: int) -> Choice:
-        pool = self.pool
-        places = budget - len(pool.fixed)
+        candidates = self.candidates
+        places = budget - len(candidates.fixed)
         if places < 0:
-            raise pool.too_much_is_fixed(
+            raise candidates.too_much_is_fixed(
                 f"--budget {budget}",
-                counted(len(pool.fixed), "feature"),
-                f"--budget {len(pool.fixed)}",
+                counted(len(candidates.fixed), "feature"),
+                f"--budget {len(candidates.fixed)}",
             )
-        order = [f for f in self._substituted.order(pool.incumbents) if f in pool.free]
+        order = [f for f in self._substituted.order(candidates.incumbents) if f in candidates.free]
         return Choice(frozenset(order[:places]))

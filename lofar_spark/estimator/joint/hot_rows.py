@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lofar_spark.estimator.id_space import scattered
+from lofar_spark.estimator.hot_ids import places_among_equals
 from lofar_spark.estimator.joint.fitting.effects import Fit, fit_term
 from lofar_spark.estimator.joint.fitting.prediction import Prediction
 from lofar_spark.estimator.joint.fitting.terms import Term
@@ -16,7 +16,6 @@ from lofar_spark.metrics import Floats, Ints, Singles
 
 STEPS = len(ROW_SHARES)
 _BANDS_IN_A_DOUBLING = 16
-_HASH_BITS = 24
 
 
 def depths_of(ids: Ints, in_fit: Ints, totals: Ints, fit_share: float) -> Ints:
@@ -33,7 +32,7 @@ def depths_of(ids: Ints, in_fit: Ints, totals: Ints, fit_share: float) -> Ints:
     counts = np.exp2(np.arange(len(sampled)) / _BANDS_IN_A_DOUBLING)
     alike = sampled / (1 - (1 - fit_share) ** counts)
     hotter = alike.sum() - alike.cumsum()
-    places = hotter[bands] + alike[bands] * (scattered(ids, _HASH_BITS) / 2**_HASH_BITS)
+    places = hotter[bands] + alike[bands] * places_among_equals(ids)
     depths = np.zeros(len(ids), np.int8)
     for share in ROW_SHARES:
         depths += (places < share * alike.sum()) & (totals > 0)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from lofar_spark.ranking.context import Context
-from lofar_spark.ranking.scoring import Scores
+from lofar_spark.ranking.scoring import ScoredColumns
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.record import Doubt
 
@@ -34,5 +34,5 @@ class Method(ABC):
     """A search sees features together, and runs Spark jobs of its own after all are scored."""
 
     @abstractmethod
-    def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
+    def rank(self, context: Context, scores: ScoredColumns, fingerprint: Fingerprint) -> Ranked:
         """Orders the features that were scored. The job puts the failed ones after them."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 from lofar_spark.estimator.results import ESTIMATOR_VERSION
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
-from lofar_spark.ranking.scoring import Scores
+from lofar_spark.ranking.scoring import ScoredColumns
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 
 
@@ -23,7 +23,7 @@ class Coverage(Method):
         "vocabulary": pa.int64(),
     }
 
-    def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
+    def rank(self, context: Context, scores: ScoredColumns, fingerprint: Fingerprint) -> Ranked:
         rows: list[Row] = [
             {"feature": name, "score": result.profile.coverage, **asdict(result.profile)}
             for name, result in scores.results.items()

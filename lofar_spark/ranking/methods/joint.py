@@ -12,7 +12,7 @@ from lofar_spark.estimator.joint.results import JOINT_VERSION, Interaction, Join
 from lofar_spark.estimator.results import has_signal
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
-from lofar_spark.ranking.scoring import Scores
+from lofar_spark.ranking.scoring import ScoredColumns
 from lofar_spark.runs.dense_inputs import DenseInput, dense_note
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
@@ -48,7 +48,7 @@ class Joint(Method):
     def starts(self, context: Context) -> Starts:
         return dict.fromkeys(context.record.label_names)
 
-    def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
+    def rank(self, context: Context, scores: ScoredColumns, fingerprint: Fingerprint) -> Ranked:
         """A history that leaks shows only in a search, which is then made again without it."""
         record, leaks = context.record, dict[str, Doubt]()
 

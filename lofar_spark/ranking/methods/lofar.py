@@ -9,7 +9,7 @@ from lofar_spark.estimator.flags import UNDECIDED, Flag, flags_of
 from lofar_spark.estimator.results import ESTIMATOR_VERSION, LabelScore
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
-from lofar_spark.ranking.scoring import Scores
+from lofar_spark.ranking.scoring import ScoredColumns
 from lofar_spark.runs.dense_inputs import DenseInput, dense_note
 from lofar_spark.runs.fingerprints import Fingerprint, Input
 from lofar_spark.runs.rankings import SEGMENT_GAINS
@@ -32,7 +32,7 @@ class LoFar(Method):
         "segments": SEGMENT_GAINS,
     }
 
-    def rank(self, context: Context, scores: Scores, fingerprint: Fingerprint) -> Ranked:
+    def rank(self, context: Context, scores: ScoredColumns, fingerprint: Fingerprint) -> Ranked:
         labels = context.record.label_names
         return Ranked(
             {label: lofar_rows(context, scores, label) for label in labels},
@@ -40,7 +40,7 @@ class LoFar(Method):
         )
 
 
-def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
+def lofar_rows(context: Context, scores: ScoredColumns, label: str) -> list[Row]:
     results, rows_unread = scores.results, context.unread_rows > 0
     names = sorted(results, key=lambda name: (-results[name].labels[label].score, name))
     ranked = [results[name].labels[label] for name in names]
@@ -69,7 +69,7 @@ def lofar_rows(context: Context, scores: Scores, label: str) -> list[Row]:
     ]
 
 
-def _dense_alone(scores: Scores, label: str) -> list[DenseInput]:
+def _dense_alone(scores: ScoredColumns, label: str) -> list[DenseInput]:
     own = {
         name: scored.result.labels[label] for name, scored in scores.dense.items() if scored.result
     }

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores, held_out_loss
+from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Importances, held_out_loss
 from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import log_loss
@@ -32,7 +32,7 @@ class AutoField(GateSearch):
     # The search ends as the temperature reaches its last value.
     reach = PUBLISHED_RATE * (1 - LAST_TEMPERATURE) / COOLING
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         gate = GumbelGate(task.slots()).requires_grad_(False)
         trainer, gate_optimizer, steps = self.prepared(task, gate)
         rate = gate_optimizer.defaults["lr"]
@@ -45,5 +45,5 @@ class AutoField(GateSearch):
                 with held_out_loss(trainer, next(held_out)) as loss:
                     trainer.step(loss, gate_optimizer)
 
-        chances = Scores.of(task, gate.logits.softmax(dim=1)[:, KEEP]).by_feature
-        return Scores.of(task, gate.logits[:, KEEP], notes={"keep_probabilities": chances})
+        chances = Importances.of(task, gate.logits.softmax(dim=1)[:, KEEP]).by_feature
+        return Importances.of(task, gate.logits[:, KEEP], notes={"keep_probabilities": chances})

@@ -28,7 +28,7 @@ _PENALTY_OF_ALL_GATES = 0.05
 _LADDER = (1 / 16, 1 / 4, 1, 4, 16)
 
 
-class Scores(Record):
+class Importances(Record):
     """Higher is better. `notes` go into the ranking's provenance, and `warnings` to the user."""
 
     by_feature: dict[str, float]
@@ -54,7 +54,7 @@ class Method(HashedSection):
     """Whether its notes say how many features it `kept`, and their `predicted_ne`."""
 
     @abstractmethod
-    def score(self, task: Task) -> Scores: ...
+    def score(self, task: Task) -> Importances: ...
 
     def ladder(self, task: Task) -> list[Self]:
         """The settings to sweep: these, and variants that keep more features or fewer."""

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
-from lofar_training.methods.base import PenalisedSearch, Scores
+from lofar_training.methods.base import Importances, PenalisedSearch
 from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import log_loss
@@ -47,11 +47,11 @@ class BinaryStochasticNeurons(PenalisedSearch):
     start: float = Field(0.5, gt=0, lt=1)
     learning_rate: PositiveFloat = 0.01
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         gate = HardConcreteGate(task.slots(), self.start)
         trainer, gate_optimizer, steps = self.prepared(task, gate)
         price = self.price(task)
         for batch in trainer.batches(steps, "BSN search"):
             loss = log_loss(trainer.model(batch), batch) + price * gate.expected_open()
             trainer.step(loss, trainer.optimizer, gate_optimizer)
-        return Scores.of(task, gate.logits, notes={"validation_ne": trainer.validation_ne()})
+        return Importances.of(task, gate.logits, notes={"validation_ne": trainer.validation_ne()})

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Scores
+from lofar_training.methods.base import PUBLISHED_RATE, GateSearch, Importances
 from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import log_loss
@@ -36,7 +36,7 @@ class SmoothedL0Gate(nn.Module):
 class Lpfs(GateSearch):
     """Gates learn with the model, on training rows."""
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         gate = SmoothedL0Gate(task.slots())
         trainer, gate_optimizer, steps = self.prepared(task, gate)
         rate = gate_optimizer.defaults["lr"]
@@ -45,4 +45,4 @@ class Lpfs(GateSearch):
             gate.epsilon = FIRST_EPSILON * DECAY**decays
             trainer.step(log_loss(trainer.model(batch), batch), trainer.optimizer, gate_optimizer)
             gate.shrink(THRESHOLD * rate)
-        return Scores.of(task, gate.x, notes={"validation_ne": trainer.validation_ne()})
+        return Importances.of(task, gate.x, notes={"validation_ne": trainer.validation_ne()})

@@ -2,7 +2,7 @@
 
 import torch
 
-from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.base import Importances, Method
 from lofar_training.methods.gradients import embedding_gradients
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer
@@ -11,7 +11,7 @@ from lofar_training.trainer import Trainer
 class Sfs(Method):
     """The mean, over batches of validation rows, of the size of the mask's gradient."""
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         trainer = Trainer(task)
         validation_ne = trainer.fit()
         # A mask multiplies its embedding, so at 1 its gradient is the embedding's times that.
@@ -20,4 +20,4 @@ class Sfs(Method):
         ]
         by_feature = task.workers.sum(task.slots().summed(torch.stack(by_batch)))
         sizes = by_feature.abs().sum(0) / len(trainer.validation)
-        return Scores.of(task, sizes, notes={"validation_ne": validation_ne})
+        return Importances.of(task, sizes, notes={"validation_ne": validation_ne})

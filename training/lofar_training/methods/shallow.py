@@ -11,7 +11,7 @@ from pydantic import PositiveFloat, PositiveInt
 from lofar_spark.errors import InputError, LofarError
 from lofar_spark.metrics import Floats
 from lofar_spark.runs.fingerprints import SHARD_INPUTS
-from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.base import Importances, Method
 from lofar_training.methods.tabular import Encoding, tabular
 from lofar_training.task import Task
 
@@ -34,7 +34,7 @@ class Shallow(Method):
     def importances(self, fitted: Any) -> Floats:
         return np.asarray(fitted.feature_importances_, np.float64)
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         try:
             estimator = self.estimator(task.seed)
         except ImportError as error:
@@ -56,7 +56,7 @@ class Shallow(Method):
         scores = self.importances(estimator)[: len(task.features)]
         unused = int((scores == 0).sum())
         warning = f"{unused} of {len(scores)} features score 0, and so rank last, by name."
-        return Scores.of(task, torch.tensor(scores), warnings=(warning,) if unused > 1 else ())
+        return Importances.of(task, torch.tensor(scores), warnings=(warning,) if unused > 1 else ())
 
 
 class Lasso(Shallow):

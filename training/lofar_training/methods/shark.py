@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.base import Importances, Method
 from lofar_training.methods.gradients import embedding_gradients
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer
@@ -20,19 +20,19 @@ class Shark(Method):
 
     rounds: PositiveInt = 1
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         scores: dict[str, float] = {}
         rounds = min(self.rounds, len(task.features))
         for done in range(1, rounds + 1):
             left = replace(task, chosen=task.chosen - scores.keys())
             trainer = Trainer(left)
             trainer.fit()
-            effects = Scores.of(left, first_order_effects(trainer)).by_feature
+            effects = Importances.of(left, first_order_effects(trainer)).by_feature
             pruned = len(task.features) * done // rounds - len(scores)
             floor = max(scores.values(), default=0)
             weakest = sorted(effects, key=effects.__getitem__)[:pruned]
             scores |= {feature: floor + effects[feature] for feature in weakest}
-        return Scores(by_feature=scores)
+        return Importances(by_feature=scores)
 
 
 def first_order_effects(trainer: Trainer) -> Tensor:

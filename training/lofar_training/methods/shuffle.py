@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lofar_spark.progress import steps
 from lofar_training.batches import Batch
-from lofar_training.methods.base import Method, Scores
+from lofar_training.methods.base import Importances, Method
 from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import Model, Trainer
@@ -30,10 +30,10 @@ class Shuffle(Method):
     max_rows: PositiveInt = 100_000
     recalibrate: bool = False
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         trainer = Trainer(task)
         validation_ne = trainer.fit()
-        return Scores.of(task, self.rises(trainer), notes={"validation_ne": validation_ne})
+        return Importances.of(task, self.rises(trainer), notes={"validation_ne": validation_ne})
 
     def rises(self, trainer: Trainer) -> Tensor:
         """The rise in NE for each feature of a trained model: [F]."""

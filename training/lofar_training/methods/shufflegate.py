@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lofar_training.methods.base import PenalisedSearch, Scores, held_out_loss
+from lofar_training.methods.base import Importances, PenalisedSearch, held_out_loss
 from lofar_training.slots import Slots
 from lofar_training.task import Task
 from lofar_training.trainer import log_loss
@@ -56,7 +56,7 @@ class ShuffleGate(PenalisedSearch):
     added_keys = ("learning_rate",)
     predicts_ne = True
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         gate = ShufflingGate(task.slots())
         predicted_ne = self.search(task, gate, self.price(task))
         gates = gate.gates().detach()
@@ -76,7 +76,7 @@ class ShuffleGate(PenalisedSearch):
         return trainer.validation_ne()
 
 
-def scores_of(task: Task, scores: Tensor, gates: Tensor, notes: dict[str, Any]) -> Scores:
+def scores_of(task: Task, scores: Tensor, gates: Tensor, notes: dict[str, Any]) -> Importances:
     """Adds whether the gates have separated."""
     closed, opened = int((gates < CLOSED).sum()), int((gates > OPEN).sum())
     separated = min(closed, opened) > 0 and closed + opened >= SEPARATED_SHARE * len(gates)
@@ -85,4 +85,4 @@ def scores_of(task: Task, scores: Tensor, gates: Tensor, notes: dict[str, Any]) 
         f"Use their order, not the cut at {KEEP_ABOVE}. A higher penalty closes more of them."
     )
     notes = {"gates_separated": separated, **notes}
-    return Scores.of(task, scores, notes=notes, warnings=() if separated else (warning,))
+    return Importances.of(task, scores, notes=notes, warnings=() if separated else (warning,))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lofar_spark.runs.widths import WIDTHS_NOTE
 from lofar_training.embeddings import widest
-from lofar_training.methods.base import Scores
+from lofar_training.methods.base import Importances
 from lofar_training.methods.shufflegate import KEEP_ABOVE, ShuffleGate, ShufflingGate, scores_of
 from lofar_training.slots import Slots
 from lofar_training.task import Task
@@ -27,7 +27,7 @@ class ShuffleGatePerDimension(ShuffleGate):
 
     predicts_ne = False
 
-    def score(self, task: Task) -> Scores:
+    def score(self, task: Task) -> Importances:
         dims = [table.dim for _, table in task.tables for _ in table.features]
         widths = torch.tensor(dims, device=task.workers.device).unsqueeze(1)
         gate = DimensionGate(task.slots(), widest(task))

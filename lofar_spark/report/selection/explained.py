@@ -4,28 +4,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lofar_spark.config.decision import Goal, SelectSettings
-from lofar_spark.config.names import Names
-from lofar_spark.config.tables import load_tables
 from lofar_spark.decision.estimate import Estimate
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.findings import cause_of
-from lofar_spark.decision.proposal.verdict import as_checked
 from lofar_spark.decision.scores import Scores
-from lofar_spark.decision.selection import cautions
+from lofar_spark.decision.selection.candidates import Choice
 from lofar_spark.decision.selection.frontier import frontier
 from lofar_spark.decision.selection.goals import Chooser
-from lofar_spark.decision.selection.pool import Choice, Pool
-from lofar_spark.decision.selection.reasons import Reasons
-from lofar_spark.decision.shrinking.wording import how_they_shrink
-from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.errors import InputError, Problems, listed
-from lofar_spark.estimator.flags import SPOILING
+from lofar_spark.decision.selection.request import chooser_for
+from lofar_spark.errors import InputError
+from lofar_spark.report.proposal.findings import cause_of
+from lofar_spark.report.proposal.verdict import as_checked
+from lofar_spark.report.selection import cautions
+from lofar_spark.report.selection.reasons import Reasons
+from lofar_spark.report.selection.shrinking import how_they_shrink
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
 from lofar_spark.runs.plans import TablePlan, plan_of
 from lofar_spark.runs.rankings import PER_DIMENSION
 from lofar_spark.runs.retrains import stored_fingerprint
-from lofar_spark.runs.searches import INCREMENTAL, JOINT
-from lofar_spark.runs.selection import Cause, LabelShare, Selection, read_kept_names
+from lofar_spark.runs.searches import JOINT
+from lofar_spark.runs.selection import Cause, LabelShare, Selection
 
 SUGGESTED_RETAINED_GAIN = 0.99
 _NEARLY_ALL = 0.9
@@ -33,25 +30,13 @@ _NEARLY_ALL = 0.9
 
 def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     """Writes nothing, so a request that cannot be met leaves the last selection as it was."""
-    spoiling = [name for name, doubt in evidence.doubts.items() if doubt.flag in SPOILING]
-    scores = evidence.scores(settings.method).without(spoiling)
-    if scores.method == INCREMENTAL:
-        raise InputError(
-            f"{INCREMENTAL} says only what is worth adding: the features that your model has gain "
-            "nothing in it.\nRead it in the report, and prune by another --method."
-        )
-    tables = load_tables(settings.tables) if settings.tables else evidence.record.tables
-    sizes = TableSizes.of(evidence, tables)
-    features = list(dict.fromkeys([*scores.order(), *sizes.table_of]))
-    previous = None
-    if settings.previous:
-        previous = read_kept_names(settings.previous, "--previous", features).names
-    undecided = _undecided(evidence, scores, features)
-    pool = _pool(evidence, scores, sizes, features, undecided, frozenset(previous or ()), settings)
-
-    chooser, estimate = Chooser(evidence, settings, scores, pool), Estimate(evidence, scores, sizes)
+    chooser = chooser_for(evidence, settings)
+    scores, candidates = chooser.scores, chooser.candidates
+    sizes, features = candidates.sizes, candidates.features
+    previous = candidates.previous if settings.previous else None
+    estimate, undecided = Estimate(evidence, scores, sizes), _undecided(evidence, scores, features)
     choice = chooser.choose()
-    kept = choice.taken.union(pool.fixed)
+    kept = choice.taken.union(candidates.fixed)
     plan = plan_of(sizes.tables, kept, choice.resized)
     reasons = _reasons(chooser, estimate, plan, kept, undecided)
     whys = {feature: reasons.why(feature) for feature in features}
@@ -61,7 +46,7 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     doubts = (*cautions.doubts_about(evidence, scores, bool(settings.retain_gain)), *choice.doubts)
     warnings = (
         *(*doubts, *hurt),
-        *(*cautions.lesser_warnings(evidence, scores, pool, kept), *choice.warnings),
+        *(*cautions.lesser_warnings(evidence, scores, candidates, kept), *choice.warnings),
         *(chooser.by_bytes.warnings(choice) if settings.max_bytes else ()),
         *sizes.warnings(evidence),
     )
@@ -73,11 +58,13 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
         shrink=settings.shrink,
         keep=keep,
         drop=tuple(feature for feature in features if feature not in kept),
-        undecided=pool.undecided,
+        undecided=candidates.undecided,
         bytes_kept=sizes.bytes_of(keep, choice.resized),
         bytes_total=sizes.total,
         inconclusive=bool(doubts),
-        entered=None if previous is None else tuple(f for f in keep if f not in pool.incumbents),
+        entered=None
+        if previous is None
+        else tuple(f for f in keep if f not in candidates.incumbents),
         left=None if previous is None else tuple(f for f in previous if f not in kept),
         labels={label: _share(chooser, estimate, choice, label) for label in scores.labels},
         warnings=warnings,
@@ -112,46 +99,6 @@ def stored_or_suggested(evidence: Evidence) -> Selection:
         "Rank with a larger --sample."
     )
     return by_noise.model_copy(update={"inconclusive": True, "doubts": (doubt,)})
-
-
-def _pool(
-    evidence: Evidence,
-    scores: Scores,
-    sizes: TableSizes,
-    features: list[str],
-    undecided: dict[str, str],
-    incumbents: frozenset[str],
-    settings: SelectSettings,
-) -> Pool:
-    pinned, banned = _pins(Names(features, "feature"), settings)
-    named = {*pinned, *banned}
-    free = frozenset(features).difference(named, undecided)
-    # An incumbent needs only one standard error, so that a weak feature does not come and go.
-    signal = evidence.with_signal(scores) | incumbents.intersection(scores.with_signal(errors=1))
-    return Pool(
-        sizes=sizes,
-        pinned=tuple(pinned),
-        undecided=tuple(f for f in features if f in undecided and f not in named),
-        free=free,
-        incumbents=incumbents,
-        # If all is noise, the selection is a best guess, and says so.
-        noise=evidence.constant | (free - signal if signal else frozenset()),
-        unjudged=frozenset(undecided),
-    )
-
-
-def _pins(names: Names, settings: SelectSettings) -> tuple[list[str], list[str]]:
-    problems = Problems()
-    pinned: list[str] = []
-    banned: list[str] = []
-    with problems.collecting():
-        pinned = names.many(settings.keep, "--keep")
-    with problems.collecting():
-        banned = names.many(settings.drop, "--drop")
-    if both := sorted(set(pinned) & set(banned)):
-        problems.add(f"--keep and --drop both name {listed(both)}. Take each out of one.")
-    problems.raise_any()
-    return pinned, banned
 
 
 def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> Fingerprint:
@@ -190,14 +137,14 @@ def _reasons(
     kept: frozenset[str],
     undecided: dict[str, str],
 ) -> Reasons:
-    pool, settings, on_merit = chooser.pool, chooser.settings, kept
-    if pool.incumbents:
+    candidates, settings, on_merit = chooser.candidates, chooser.settings, kept
+    if candidates.incumbents:
         with suppress(InputError):
-            afresh = replace(chooser, pool=replace(pool, incumbents=frozenset())).choose().taken
+            afresh = replace(chooser, candidates=replace(candidates, previous=())).choose().taken
             # Only a swap between an incumbent and a newcomer is the doing of --previous.
-            on_merit = kept - (pool.incumbents - afresh) | (afresh - pool.incumbents)
+            on_merit = kept - (candidates.incumbents - afresh) | (afresh - candidates.incumbents)
     return Reasons(
-        *(estimate, settings, pool, {table.name: table for table in plan}, kept, on_merit),
+        *(estimate, settings, candidates, {table.name: table for table in plan}, kept, on_merit),
         undecided=undecided,
         smallest=chooser.by_bytes.smallest,
         least=chooser.by_bytes.least if settings.max_bytes else 0,
@@ -218,7 +165,7 @@ def _explained(
 
 def _share(chooser: Chooser, estimate: Estimate, choice: Choice, label: str) -> LabelShare:
     """Compares the selection with the one that this label alone would make."""
-    scores, fixed, alone = chooser.scores, chooser.pool.fixed, choice
+    scores, fixed, alone = chooser.scores, chooser.candidates.fixed, choice
     if len(scores.labels) > 1:
         alone = Choice(frozenset())
         with suppress(InputError):  # None of this label's own tables may fit the limit.

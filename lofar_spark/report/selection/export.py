@@ -10,10 +10,10 @@ import pyarrow as pa
 from lofar_spark.config.decision import SelectSettings
 from lofar_spark.config.tables import DATA_TYPES, Table
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.selection.select import select_features
 from lofar_spark.decision.sizes import TableSizes, unused_name
 from lofar_spark.errors import listed
 from lofar_spark.progress import log
+from lofar_spark.report.selection.explained import select_features
 from lofar_spark.runs.dense_inputs import DenseInput
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.plans import HASHED_ROWS, Size

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from lofar_spark.config.names import Names
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.summary import TERMS
-from lofar_spark.decision.selection.select import stored_or_suggested
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import format_gain, format_share, format_size
 from lofar_spark.errors import listed
 from lofar_spark.estimator.joint.results import ROW_SHARES
+from lofar_spark.report.proposal.summary import TERMS
+from lofar_spark.report.selection.explained import stored_or_suggested
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.selection import Selection
 

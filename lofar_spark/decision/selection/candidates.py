@@ -1,7 +1,8 @@
 """What a goal chooses from, and what it chose."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import InputError, listed
@@ -9,20 +10,25 @@ from lofar_spark.runs.plans import Size
 
 
 @dataclass(frozen=True)
-class Pool:
-    """The candidates. `fixed` features are always kept, and a goal chooses among the `free`.
+class Candidates:
+    """Of all `features`, best first, the `fixed` are kept, and a goal chooses among the `free`.
 
     No bytes are spent on the `noise`. The `unjudged` are the `undecided`, and their like that the
     user has named.
     """
 
+    features: list[str]
     sizes: TableSizes
     pinned: tuple[str, ...]
     undecided: tuple[str, ...]
     free: frozenset[str]
-    incumbents: frozenset[str]
+    previous: Sequence[str]
     noise: frozenset[str]
     unjudged: frozenset[str]
+
+    @cached_property
+    def incumbents(self) -> frozenset[str]:
+        return frozenset(self.previous)
 
     @property
     def fixed(self) -> list[str]:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from lofar_spark.decision.blind_spots import unlearned, unseen_matches, with_lost_ids
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.failed_checks import why_no_check
 from lofar_spark.decision.retrained import RetrainedSet
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import counted
 from lofar_spark.errors import listed
-from lofar_spark.runs.exposure import Exposure
+from lofar_spark.report.proposal.failed_checks import why_no_check
 from lofar_spark.runs.plans import resizes_of
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.selection import Selection
+from lofar_spark.runs.training_data import TrainingData
 
 LAST_WORD = "Your own model has the last word: retrain it on this selection first."
 
@@ -42,7 +42,7 @@ class Check:
 def check(selection: Selection, evidence: Evidence) -> Check:
     """A retrain counts if it had exactly the kept features and their tables, by any method."""
     unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
-    results, exact, unchecked, exposure = {}, {}, [], evidence.exposure
+    results, exact, unchecked, training_data = {}, {}, [], evidence.training_data
     failures: list[str] = []
     blind: dict[str, None] = {}
     unmatched: dict[str, None] = {}
@@ -56,7 +56,7 @@ def check(selection: Selection, evidence: Evidence) -> Check:
             if part := _retrained_part(selection, evidence, name):
                 results[name] = (
                     f"For {name!r}, only {len(part.features):,} of the kept features were "
-                    f"retrained together: {_result(part, label, exposure)}"
+                    f"retrained together: {_result(part, label, training_data)}"
                 )
             continue
         cut, exact[name] = with_lost_ids(evidence, retrained), retrained
@@ -76,7 +76,7 @@ def check(selection: Selection, evidence: Evidence) -> Check:
             how = "on too few rows" if too_rare else "with no input for a match"
             how = "with other tables" if unlike else how
             start = f"For {name!r}, the kept features were retrained {how}"
-        results[name] = f"{start}: {_result(retrained, label, exposure)}"
+        results[name] = f"{start}: {_result(retrained, label, training_data)}"
 
     caveats = []
     if unchecked:
@@ -84,8 +84,8 @@ def check(selection: Selection, evidence: Evidence) -> Check:
         rows = evidence.record.sample_rows
         support = "." if results else f": it rests on a ranking of {rows:,} rows."
         caveats.append(f"Not checked by a retrain{which}{support}")
-    caveats += [_rows_trained_on(exposure)] * bool(results)
-    caveats += _gaps(list(blind), list(unmatched), unlike, exposure)
+    caveats += [_rows_trained_on(training_data)] * bool(results)
+    caveats += _gaps(list(blind), list(unmatched), unlike, training_data)
     return Check(not unchecked, results, [*caveats, LAST_WORD], exact, bool(unlike), failures)
 
 
@@ -99,10 +99,10 @@ def as_checked(selection: Selection, evidence: Evidence) -> Selection:
 
 
 def _gaps(
-    blind: list[str], unmatched: list[str], unlike: list[str], exposure: Exposure
+    blind: list[str], unmatched: list[str], unlike: list[str], training_data: TrainingData
 ) -> Iterator[str]:
     if blind:
-        yield _blind_spot_warning(blind, exposure)
+        yield _blind_spot_warning(blind, training_data)
     if unmatched:
         yield (
             f"It was not shown the matches of {listed(unmatched)}, so it cannot show what that "
@@ -116,19 +116,18 @@ def _gaps(
         )
 
 
-def _rows_trained_on(exposure: Exposure) -> str:
-    rows = round(exposure.rows * exposure.epochs)
-    start = (
-        f"The retrain trained on {rows:,} of the source's {exposure.source_rows:,} labelled rows"
-    )
-    if exposure.can_add_rows or exposure.epochs < 1:
+def _rows_trained_on(training_data: TrainingData) -> str:
+    rows = round(training_data.rows * training_data.epochs)
+    labelled = training_data.source_rows
+    start = f"The retrain trained on {rows:,} of the source's {labelled:,} labelled rows"
+    if training_data.can_add_rows or training_data.epochs < 1:
         return f"{start}."
     return f"{start}, which is all that the split allows."
 
 
-def _blind_spot_warning(features: list[str], exposure: Exposure) -> str:
-    steps = ["run lofar prepare RUN --rows all"] if exposure.can_add_rows else []
-    if exposure.epochs < 1:
+def _blind_spot_warning(features: list[str], training_data: TrainingData) -> str:
+    steps = ["run lofar prepare RUN --rows all"] if training_data.can_add_rows else []
+    if training_data.epochs < 1:
         steps.append("set model.max_epochs to at least 1")
     return (
         f"It saw the IDs of {listed(features)} too seldom to learn them, so it cannot show what "
@@ -145,12 +144,12 @@ def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> Ret
     return parts[-1] if parts else None
 
 
-def _result(retrained: RetrainedSet, label: LabelSummary, exposure: Exposure) -> str:
+def _result(retrained: RetrainedSet, label: LabelSummary, training_data: TrainingData) -> str:
     result, loss = f"an NE gain of {retrained.gain:.2%}", retrained.test
     if loss is not None and loss.retained is not None:
         error = f" ± {loss.retained_error:.1%}" if loss.error else ""
         result += f", which is {loss.retained:.1%}{error} of the gain with all features,"
-    training_rows = round(exposure.label_rows.get(label.name, 0) * exposure.epochs)
+    training_rows = round(training_data.label_rows.get(label.name, 0) * training_data.epochs)
     seeds = len(retrained.gains)
     caveat = " One seed cannot show how much training varies." if seeds == 1 else ""
     return (

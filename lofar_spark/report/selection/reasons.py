@@ -8,7 +8,7 @@ import numpy as np
 
 from lofar_spark.config.decision import SelectSettings, bytes_in
 from lofar_spark.decision.estimate import Estimate, StandIn
-from lofar_spark.decision.selection.pool import Pool
+from lofar_spark.decision.selection.candidates import Candidates
 from lofar_spark.decision.units import format_bytes, format_gain, format_share
 from lofar_spark.runs.interactions import ListedInteraction, interactions_of
 from lofar_spark.runs.plans import TablePlan
@@ -29,7 +29,7 @@ class Reasons:
 
     estimate: Estimate
     settings: SelectSettings
-    pool: Pool
+    candidates: Candidates
     plan: Mapping[str, TablePlan]
     kept: frozenset[str]
     on_merit: frozenset[str]
@@ -56,7 +56,7 @@ class Reasons:
         return self._why_kept(feature) if feature in self.kept else self._why_dropped(feature)
 
     def _why_kept(self, feature: str) -> Why:
-        if feature in self.pool.pinned:
+        if feature in self.candidates.pinned:
             return Cause.PINNED, "--keep names it."
         if feature in self.undecided:
             return Cause.UNDECIDED, f"The run could not judge it. {self.undecided[feature]}"
@@ -78,7 +78,7 @@ class Reasons:
         return Cause.SPARE_ROOM, f"There is room for it, though its own gain is not clear. {figure}"
 
     def _why_dropped(self, feature: str) -> Why:
-        if feature not in self.pool.free:
+        if feature not in self.candidates.free:
             return Cause.PINNED, "--drop names it."
         if feature in self.estimate.evidence.constant:
             return Cause.CONSTANT, "It is the same in every training row of the sample."
@@ -185,7 +185,7 @@ class Reasons:
     @cached_property
     def _payers(self) -> dict[str, str]:
         """For each table that stays, the feature that it stays for."""
-        order = [*self.pool.fixed, *self.estimate.scores.order()]
+        order = [*self.candidates.fixed, *self.estimate.scores.order()]
         table_of = self.estimate.sizes.table_of
         return {table_of[f].name: f for f in reversed(order) if f in self.kept}
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal import verdict
-from lofar_spark.decision.proposal.findings import how_it_was_read, undecided_sentences
 from lofar_spark.decision.scores import chance_level, stands_out
 from lofar_spark.decision.units import counted, format_bytes, format_gain, format_share
 from lofar_spark.errors import listed
 from lofar_spark.estimator.joint.results import Kind
+from lofar_spark.report.proposal import verdict
+from lofar_spark.report.proposal.findings import how_it_was_read, undecided_sentences
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.plans import HASHED_ROWS, TablePlan
 from lofar_spark.runs.selection import Selection

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.proposal.findings import where_flag
 from lofar_spark.decision.scores import Scores, chance_level, stands_out
-from lofar_spark.decision.selection.pool import Pool
+from lofar_spark.decision.selection.candidates import Candidates
 from lofar_spark.decision.units import format_gain, format_share
 from lofar_spark.errors import listed
 from lofar_spark.estimator.segments import SegmentGain
+from lofar_spark.report.proposal.findings import where_flag
 
 _NAMED_SEGMENT_COSTS = 3
 
@@ -55,7 +55,7 @@ def segment_warnings(evidence: Evidence, method: str, lost: Collection[str]) -> 
 
 
 def lesser_warnings(
-    evidence: Evidence, scores: Scores, pool: Pool, kept: Collection[str]
+    evidence: Evidence, scores: Scores, candidates: Candidates, kept: Collection[str]
 ) -> Iterator[str]:
     if not kept:
         yield "No feature is kept, so the model would have only its dense inputs."
@@ -64,11 +64,11 @@ def lesser_warnings(
     clear = _clear_labels(evidence, scores)
     if scores.has_errors and clear and (unclear := [x for x in scores.labels if x not in clear]):
         yield f"No score for {listed(unclear)} is clear of chance, so we cannot tell what it needs."
-    if pool.incumbents and pool.incumbents.isdisjoint(pool.sizes.table_of):
+    if candidates.incumbents and candidates.incumbents.isdisjoint(candidates.sizes.table_of):
         yield "--previous names none of this run's features."
-    elif pool.incumbents and not scores.has_errors:
+    elif candidates.incumbents and not scores.has_errors:
         yield f"{scores.method} has no standard errors, so --previous only breaks ties."
-    yield from _relation_warnings(scores, pool, kept)
+    yield from _relation_warnings(scores, candidates, kept)
 
 
 def _clear_labels(evidence: Evidence, scores: Scores) -> list[str]:
@@ -76,8 +76,10 @@ def _clear_labels(evidence: Evidence, scores: Scores) -> list[str]:
     return [label for label in scores.labels if is_clear[label]]
 
 
-def _relation_warnings(scores: Scores, pool: Pool, kept: Collection[str]) -> Iterator[str]:
-    dropped = set(scores.features).difference(pool.free, pool.fixed)
+def _relation_warnings(
+    scores: Scores, candidates: Candidates, kept: Collection[str]
+) -> Iterator[str]:
+    dropped = set(scores.features).difference(candidates.free, candidates.fixed)
     relations = scores.relations.values()
     if covers := sorted(dropped.intersection(c for r in relations for c in r.covered_by.values())):
         yield (

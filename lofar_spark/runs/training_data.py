@@ -7,12 +7,12 @@ from pydantic import Field
 
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import FORMAT_VERSION, Record, RunRecord
-from lofar_spark.runs.retrains import EXPOSURE
+from lofar_spark.runs.retrains import TRAINING_DATA_KEY
 from lofar_spark.runs.sample import LostSampleError, read_sample
 from lofar_spark.runs.shards import CountShares, Shards, Split
 
 
-class Exposure(Record):
+class TrainingData(Record):
     """The shards hold `rows` training rows, of which `label_rows` have each label.
 
     `available` is how many `lofar prepare --rows all` would give, or an upper bound of that.
@@ -31,7 +31,7 @@ class Exposure(Record):
 
     @classmethod
     def of_sample(cls, run: RunFolder, record: RunRecord) -> Self:
-        """The exposure to the sample's `fit` and `score` rows, with nothing on single features."""
+        """The sample's `fit` and `score` rows, with nothing on single features."""
         by_label = {x.name: x.rows.get("fit", 0) + x.rows.get("score", 0) for x in record.labels}
         try:
             sample = read_sample(run.sample_file(record.sample_id))
@@ -62,12 +62,12 @@ class Exposure(Record):
     def stored_in(cls, retrains: pa.Table) -> Self | None:
         """None for retrains of an earlier release, which had only the sample to train on."""
         try:
-            return cls.model_validate_json((retrains.schema.metadata or {})[EXPOSURE])
+            return cls.model_validate_json((retrains.schema.metadata or {})[TRAINING_DATA_KEY])
         except (KeyError, ValueError):
             return None
 
     def attached_to(self, retrains: pa.Table) -> pa.Table:
-        return retrains.replace_schema_metadata({EXPOSURE: self.model_dump_json()})
+        return retrains.replace_schema_metadata({TRAINING_DATA_KEY: self.model_dump_json()})
 
     @property
     def can_add_rows(self) -> bool:

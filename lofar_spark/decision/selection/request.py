@@ -1,0 +1,68 @@
+"""Turns the flags of a selection into the candidates that a goal chooses from."""
+
+from collections.abc import Sequence
+
+from lofar_spark.config.decision import SelectSettings
+from lofar_spark.config.names import Names
+from lofar_spark.config.tables import load_tables
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.scores import Scores
+from lofar_spark.decision.selection.candidates import Candidates
+from lofar_spark.decision.selection.goals import Chooser
+from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.errors import InputError, Problems, listed
+from lofar_spark.estimator.flags import SPOILING
+from lofar_spark.runs.searches import INCREMENTAL
+from lofar_spark.runs.selection import read_kept_names
+
+
+def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
+    spoiling = [name for name, doubt in evidence.doubts.items() if doubt.flag in SPOILING]
+    scores = evidence.scores(settings.method).without(spoiling)
+    if scores.method == INCREMENTAL:
+        raise InputError(
+            f"{INCREMENTAL} says only what is worth adding: the features that your model has gain "
+            "nothing in it.\nRead it in the report, and prune by another --method."
+        )
+    tables = load_tables(settings.tables) if settings.tables else evidence.record.tables
+    sizes = TableSizes.of(evidence, tables)
+    features = list(dict.fromkeys([*scores.order(), *sizes.table_of]))
+    previous: Sequence[str] = ()
+    if settings.previous:
+        previous = read_kept_names(settings.previous, "--previous", features).names
+    pinned, banned = _pins(Names(features, "feature"), settings)
+    named, unjudged = {*pinned, *banned}, _unjudged(evidence, scores, features)
+    free = frozenset(features) - named - unjudged
+    # An incumbent needs only one standard error, so that a weak feature does not come and go.
+    signal = evidence.with_signal(scores) | set(previous).intersection(scores.with_signal(errors=1))
+    candidates = Candidates(
+        features=features,
+        sizes=sizes,
+        pinned=tuple(pinned),
+        undecided=tuple(f for f in features if f in unjudged and f not in named),
+        free=free,
+        previous=previous,
+        # If all is noise, the selection is a best guess, and says so.
+        noise=evidence.constant | (free - signal if signal else frozenset()),
+        unjudged=unjudged,
+    )
+    return Chooser(evidence, settings, scores, candidates)
+
+
+def _unjudged(evidence: Evidence, scores: Scores, features: list[str]) -> frozenset[str]:
+    judged = set(scores.features).difference(scores.failed, evidence.doubts)
+    return frozenset(f for f in features if f not in judged or f == evidence.record.columns.group)
+
+
+def _pins(names: Names, settings: SelectSettings) -> tuple[list[str], list[str]]:
+    problems = Problems()
+    pinned: list[str] = []
+    banned: list[str] = []
+    with problems.collecting():
+        pinned = names.many(settings.keep, "--keep")
+    with problems.collecting():
+        banned = names.many(settings.drop, "--drop")
+    if both := sorted(set(pinned) & set(banned)):
+        problems.add(f"--keep and --drop both name {listed(both)}. Take each out of one.")
+    problems.raise_any()
+    return pinned, banned
