@@ -19,6 +19,9 @@ _BEYOND_CHANCE = 3
 _NEGLIGIBLE = 1e-4
 """Half the least change of NE on which users decide. A feature with no effect has a tiny error."""
 
+TOGETHER_NEGLIGIBLE = 5e-5
+"""A quarter of the least change of NE on which users decide."""
+
 
 def chance_level(tests: int) -> float:
     """About the largest of so many standard normal errors, and at least 3."""
@@ -143,6 +146,20 @@ class Scores:
         """The features whose score exceeds so many standard errors for at least one label."""
         is_clear = self.scores > errors * self.errors + ROUNDING
         return list(self.scores.index[is_clear.any(axis=1)])
+
+    def worth_room(self) -> frozenset[str]:
+        """The features that all rows have judged, but for the faintest.
+
+        Their scores are expected gains, which add up whether or not each is clear. So only as many
+        are left out as are `TOGETHER_NEGLIGIBLE` at the top of their interval.
+        """
+        found = set[str]()
+        for label, relations in self.relations.items():
+            judged = sorted(relations.on_all_rows - relations.covered_by.keys())
+            scores = self.scores[label][judged].sort_values(kind="stable")
+            errors = np.sqrt(np.square(self.errors[label][scores.index]).cumsum())
+            found.update(scores.index[scores.cumsum() + SIGNIFICANT * errors > TOGETHER_NEGLIGIBLE])
+        return frozenset(found)
 
     def beyond_chance(self) -> pd.DataFrame:
         """Whether each score is too large for the best of so many features to have it by luck."""

@@ -1,14 +1,14 @@
 """A feature's counts in the background rows: those outside the sample that may be learned from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
 
 from lofar_spark.estimator.counts import IdCounts
 from lofar_spark.estimator.lists import places_of
-from lofar_spark.metrics import Bools, Ints
+from lofar_spark.metrics import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,14 @@ class Background:
     Each label has one `IdCounts`, or one for each fold under `--group` with `--folds`. If it
     `is_by_time`, there are two: of the rows before the late `fit` rows, and of the rest. Their
     arrays have an entry for each of `ids`, and a last one that pools all other IDs. The weighted
-    counts use the user's weights, with no scaling.
+    counts use the user's weights, with no scaling. `pooled` has each label's `pooled_counts`,
+    unless an earlier release did the counting.
     """
 
     ids: Ints
     counts: Mapping[str, tuple[IdCounts, ...]]
     is_by_time: bool = False
+    pooled: Mapping[str, Floats] = field(default_factory=dict)
 
     def in_order_of(self, ids: Ints) -> "Background":
         """The same counts for these distinct IDs, which include all of its own. Others count 0."""
@@ -36,7 +38,8 @@ class Background:
             return IdCounts(n, p, *weighted)
 
         counts = {label: tuple(map(moved, parts)) for label, parts in self.counts.items()}
-        return Background(ids, counts, self.is_by_time)
+        pooled = {x: np.append(a, 0 * a[:1], axis=0)[places] for x, a in self.pooled.items()}
+        return Background(ids, counts, self.is_by_time, pooled)
 
     def occurs(self) -> Bools:
         """Whether each of `ids` is in any background row."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lofar_spark.estimator.segments import Segment
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes
@@ -71,3 +72,21 @@ class Folds:
     rows: Ints
     bounds: Ints
     targets: Mapping[str, Target]
+
+
+UNUSED, TEACHING, FIRST_BLOCK = 0, 1, 2
+JUDGING_BLOCKS = 4
+"""Judging rows are counted in blocks of time or of groups, so that errors allow for clusters."""
+
+
+class PooledRows(NamedTuple):
+    """One label in some rows, as `pooled_counts` takes it. Each row has one of the slots above.
+
+    `labels` are 1, 0, or -1 for a row that is left out. A row counts for its `sizes`, of which the
+    `shares` are positive.
+    """
+
+    slots: Ints
+    labels: Ints
+    sizes: Floats
+    shares: Floats

@@ -10,6 +10,7 @@ from lofar_spark.estimator.lists import IdLists, binned
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.sample import Role, Sample, SampleRef
 from lofar_spark.runs.targets import rows_and_targets
+from lofar_spark.sampling.judging_rows import sampled_pooled_rows
 from lofar_spark.store.column import Read, Unit
 
 _QUANTILES = 32
@@ -27,6 +28,7 @@ class CodingTask:
     store: ArrayStore
     dense: frozenset[str]
     base_scores: frozenset[str]
+    largest_weight: float | None
 
     def __call__(self, unit: Unit, read: Read) -> ColumnFacts:
         (name,) = unit
@@ -40,7 +42,11 @@ class CodingTask:
         else:
             lists = column.lists
         is_late = rows_and_targets(self.sample.load())[0].is_late
-        return put_column(self.store, name, lists, rows, fit_rows, column.background, is_late)
+        background = column.background
+        pooled = (
+            sampled_pooled_rows(self.sample.load(), self.largest_weight) if background else None
+        )
+        return put_column(self.store, name, lists, rows, fit_rows, background, is_late, pooled)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class BackgroundRule:
         is_usable = np.logical_or.reduce([values != UNLABELLED for values in labels.values()])
         sample = self.sample.load()
         held_out = _held_out(sample, self.folds)
-        allowed, part = ~held_out.identities.has(keys["identity"]), np.zeros(1, np.int8)
+        allowed, part = ~self.is_sampled(keys), np.zeros(1, np.int8)
         if "group" in keys:
             allowed &= ~held_out.groups.has(keys["group"])
             part = np.searchsorted(held_out.fold_starts, keys["group"], "right").astype(np.int8)
@@ -87,6 +87,9 @@ class BackgroundRule:
         for label in sample.values:
             found[value_column(label)] = sample.shares_of(label, keys[value_column(label)])
         return found if is_usable.all() else taken(found, is_usable)
+
+    def is_sampled(self, keys: Arrays) -> Bools:
+        return _held_out(self.sample.load(), self.folds).identities.has(keys["identity"])
 
     @property
     def largest_weight(self) -> float | None:

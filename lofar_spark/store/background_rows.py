@@ -75,21 +75,19 @@ class BackgroundRows:
             parts.write(key, totals)
         return totals
 
-    def reader(
-        self, names: Iterable[str], choose: Choose | None = None, more_keys: Sequence[str] = ()
-    ) -> Reader:
-        """Reads these columns in the usable rows, with the keys that `choose` or the rule gives."""
+    def reader(self, names: Iterable[str], choose: Choose, more_keys: Sequence[str] = ()) -> Reader:
+        """Reads these columns in the usable rows, with the keys that `choose` gives."""
         return self._reader(names, choose, more_keys, self.totals.files)
 
     def _reader(
         self,
         names: Iterable[str],
-        choose: Choose | None,
+        choose: Choose,
         more_keys: Sequence[str],
         files: Sequence[str] | None,
     ) -> Reader:
         readers = self.readers()
-        keys, choose = [*readers.keys.of_all_rows(), *more_keys], choose or self.rule.classify
+        keys = [*readers.keys.of_all_rows(), *more_keys]
         recipes, among = readers.recipes(names), files and frozenset(files)
         return readers.of_rows(
             keys, choose, recipes, where=readers.keys.usable(), files=among or None
@@ -103,7 +101,7 @@ class BackgroundRows:
                 f"--learn-from {limit} takes whole Parquet files, but {source.reason}.\n"
                 "Give --learn-from all or sample, and read less with --where."
             )
-        reader = self._reader((), None, [FILE] * bool(limit), None)
+        reader = self._reader((), self.rule.classify, [FILE] * bool(limit), None)
         (by_file,) = analyze(source.frame.sparkSession, reader, _RowsByFile(labels))
         files = sorted(by_file, key=lambda name: part_key(self.record.config.seed, name))
         ends = list(accumulate(by_file[name][_USABLE] for name in files))

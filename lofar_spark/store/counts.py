@@ -14,6 +14,7 @@ from lofar_spark.config.columns import ListFormat
 from lofar_spark.metrics import Ints
 from lofar_spark.runs.arrays import Arrays, narrowed, read_arrays, write_arrays
 from lofar_spark.sampling.background import BackgroundRule, class_column, fractions_of
+from lofar_spark.sampling.judging_rows import pooled_rows_in
 from lofar_spark.scan.analyzers import Analyzer, Piece
 from lofar_spark.scan.batches import Batch, Block
 from lofar_spark.storage import Location
@@ -55,6 +56,7 @@ class Counting(Analyzer[Arrays]):
             [keys[class_column(label)] for label in labels],
             keys.get("weight"),
             dict(enumerate(fractions_of(keys, label) for label in labels)),
+            [pooled_rows_in(keys, label) for label in labels],
         )
         return ()
 
@@ -68,6 +70,7 @@ class Counting(Analyzer[Arrays]):
             "fractions": counter.fractions,
         }
         arrays = {name: own[:, :, 1:].ravel() for name, own in cells.items() if own is not None}
+        arrays |= {"pooled": np.ravel(counter.pooled)} if counter.pooled else {}
         yield 0, arrays | {"counts": narrowed(arrays["counts"]), "registers": counter.registers}
 
     def merge(self, pieces: Iterator[Arrays]) -> Arrays:
@@ -120,6 +123,9 @@ def with_counts(column: Column, arrays: Arrays, rule: BackgroundRule) -> Column:
         for label, *both in zip(labels, counts, weighted, strict=True)
     }
     vocabulary = len(ids) - 1 + distinct_count(arrays["registers"])
-    return replace(
-        column, background=Background(ids, by_label, rule.is_by_time), vocabulary=vocabulary
-    )
+    pooled = {}
+    if "pooled" in arrays:
+        cells = arrays["pooled"].reshape(len(labels), len(ids) + 1, -1, 2)
+        pooled = dict(zip(labels, cells, strict=True))
+    background = Background(ids, by_label, rule.is_by_time, pooled)
+    return replace(column, background=background, vocabulary=vocabulary)

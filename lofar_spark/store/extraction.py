@@ -92,7 +92,7 @@ class Extraction(Analyzer[Column]):
         more = {"texts": np.array([text for _, text in texts], object)} if texts else {}
         column = Column(arrays | more) if "numbers" in arrays else self._coded(arrays, more)
         if self.file:
-            write_arrays(self.file, column.arrays)
+            write_arrays(self.file, column.arrays, compress=False)
         return column
 
     def _coded(self, arrays: Arrays, more: Arrays) -> Column:

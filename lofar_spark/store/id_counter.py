@@ -1,6 +1,6 @@
 """Counts given IDs in a stream of lists, and sketches how many other IDs go by."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,8 @@ from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.counts import occurrence_sizes
 from lofar_spark.estimator.id_table import IdTable
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, CodedLists, Exploded, IdLists
-from lofar_spark.estimator.rows import Fractions
+from lofar_spark.estimator.pooled_counts import add_pooled_counts, no_pooled_counts
+from lofar_spark.estimator.rows import Fractions, PooledRows
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.sampling.background import BARRED, labels_of
 
@@ -34,6 +35,7 @@ class IdCounter:
         self.counts = np.zeros((labels, len(ids) + 1, classes), np.int64)
         self.weights = np.zeros((*self.counts.shape, 2)) if largest_weight else None
         self.fractions: Floats | None = None
+        self.pooled: list[Floats] = []
         self.registers: Registers = np.zeros(1 << _SKETCH_BITS, np.uint8)
 
     def add(
@@ -42,11 +44,15 @@ class IdCounter:
         classes: list[Ints],
         weights: Floats | None,
         fractions: Mapping[int, Fractions | None] | None = None,
+        pooled_rows: Sequence[PooledRows] = (),
     ) -> None:
-        """`classes` has, for each label, the class of each row. `fractions` are by label too."""
+        """`classes` has, for each label, the class of each row. The last two are by label too."""
         codes = self._table.codes_of(lists.ids)
         _sketch(lists.ids, codes, self.counts.shape[1] - 1, self.registers)
         offsets, limbs, exploded = lists.offsets, None, None
+        self.pooled = self.pooled or [no_pooled_counts(len(self._ids) + 1) for _ in pooled_rows]
+        for cells, rows in zip(self.pooled, pooled_rows, strict=True):
+            add_pooled_counts(cells, offsets, codes, lists.weights, rows)
         are_scalars = len(codes) == len(offsets) - 1 and (offsets[1:] != offsets[:-1]).all()
         if weights is not None and self._largest_weight:
             limbs = _limbs(weights, self._largest_weight)

@@ -22,6 +22,7 @@ from lofar_spark.runs.migrations.store import FormatTwoStore
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import SampleRef
 from lofar_spark.sampling.background import BackgroundRule
+from lofar_spark.sampling.judging_rows import with_pooled_rows
 from lofar_spark.sampling.readers import Readers
 from lofar_spark.scan.analyzers import Analyzer
 from lofar_spark.scan.batches import Failure, Reader
@@ -44,7 +45,7 @@ _Source = Location | Analyzer[Any] | Callable[[], Column | Arrays] | Failure
 STORE_VERSION = 3
 """Raise it when a change would alter a stored column."""
 
-_TABLE_BYTES, _CELL_BYTES = 56, 8
+_TABLE_BYTES, _CELL_BYTES, _POOLED_BYTES = 56, 8, 96
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Store:
             recipes = self.readers().recipes(own.columns[0] for own in due)
             scans |= dict.fromkeys(due, self.readers().of_sample(self.sample, recipes))
         if rows and (to_count := [own for own in counts.values() if isinstance(own, Counting)]):
-            scans |= dict.fromkeys(to_count, rows.reader(own.columns[0] for own in to_count))
+            choose = partial(with_pooled_rows, rows.rule)
+            reader = rows.reader((own.columns[0] for own in to_count), choose)
+            scans |= dict.fromkeys(to_count, reader)
 
         def group(unit: Unit) -> Group[tuple[R, dict[str, int]]]:
             sources = _Sources(
@@ -172,6 +175,7 @@ class Store:
         each = _TABLE_BYTES + _CELL_BYTES * cells * (
             1 + 2 * bool(self.record.config.weight) + 2 * fractions
         )
+        each += _POOLED_BYTES * len(self.record.labels)
         for name in due:
             extraction, own = extractions[name], found.get(name, np.empty(0, np.int64))
             if isinstance(own, Failure):

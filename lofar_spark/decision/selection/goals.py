@@ -31,9 +31,8 @@ class Chooser:
         if settings.retain_gain is not None:
             share, shrink = settings.retain_gain, settings.shrink
             return by_retained_gain(self.evidence, self._substituted, candidates, share, shrink)
-        return Choice(
-            candidates.free.intersection(self._substituted.with_signal()) - candidates.noise
-        )
+        useful = self._substituted.worth_room().union(self._substituted.with_signal())
+        return Choice(candidates.free.intersection(useful) - candidates.noise)
 
     @cached_property
     def by_bytes(self) -> ByBytes:

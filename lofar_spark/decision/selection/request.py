@@ -35,6 +35,7 @@ def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
     free = frozenset(features) - named - unjudged
     # An incumbent needs only one standard error, so that a weak feature does not come and go.
     signal = evidence.with_signal(scores) | set(previous).intersection(scores.with_signal(errors=1))
+    hopeful = signal | scores.worth_room()
     candidates = Candidates(
         features=features,
         sizes=sizes,
@@ -43,7 +44,7 @@ def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
         free=free,
         previous=previous,
         # If all is noise, the selection is a best guess, and says so.
-        noise=evidence.constant | (free - signal if signal else frozenset()),
+        noise=evidence.constant | (free - hopeful if signal else frozenset()),
         unjudged=unjudged,
     )
     return Chooser(evidence, settings, scores, candidates)

@@ -35,6 +35,7 @@ class Stored(StrEnum):
     VOCABULARY = "vocabulary"
     INPUTS = "background inputs"
     INPUT_CHANGES = "changes of the background inputs"
+    JUDGED = "covariance in all judging rows"
 
 
 def probabilities_key(column: str) -> object:
@@ -46,7 +47,7 @@ class ColumnFacts:
     """`width` counts a term's codes. Copies that only spell IDs differently share a `digest`.
 
     `distinct` counts the IDs of fitted rows. If each row has one ID, `cold_share` is the share of
-    scored rows whose ID was hardly seen.
+    scored rows whose ID was hardly seen. The whole source can judge it for the `judged` labels.
     """
 
     space: IdSpace
@@ -55,6 +56,7 @@ class ColumnFacts:
     hot_lookups: RowCurve
     distinct: int
     cold_share: float
+    judged: tuple[str, ...] = ()
 
 
 class Vocabulary(NamedTuple):

@@ -11,6 +11,7 @@ from lofar_spark.estimator.joint.fitting.prediction import Prediction
 from lofar_spark.estimator.joint.results import Copies, TermName
 from lofar_spark.metrics import Singles
 
+MAX_SKETCHES = 1000
 _SKETCH_ROWS = 32_768
 _COPY = 0.999
 _CLOSE = 0.1
@@ -18,10 +19,13 @@ _MIN_Z = 3.0
 
 
 def sketch(before: Prediction, after: Prediction) -> np.ndarray:
+    return sketch_of(after.scored.logits - before.scored.logits, before.scored.derivatives[1])
+
+
+def sketch_of(change: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A change of logits on some scored rows, scaled so that a dot product is a correlation."""
-    stride = -(-len(before.scored.logits) // _SKETCH_ROWS)
-    weights = before.scored.derivatives[1][::stride].astype(np.float64) + 1e-30
-    change = (after.scored.logits - before.scored.logits)[::stride]
+    stride = -(-len(change) // _SKETCH_ROWS)
+    change, weights = change[::stride], weights[::stride].astype(np.float64) + 1e-30
     centred = (change - np.average(change, weights=weights)) * np.sqrt(weights)
     # The margin keeps the rounding error of a constant from looking like a correlation.
     norm = np.sqrt(np.square(centred).sum() + 1e-10 * weights.sum())

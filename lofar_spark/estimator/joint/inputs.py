@@ -1,7 +1,8 @@
 """Stores what a search needs of one column: its term and, for each label, its background input."""
 
 import hashlib
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import astuple, replace
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from lofar_spark.estimator.joint.arrays import ArrayStore, ColumnFacts, Stored, 
 from lofar_spark.estimator.joint.fitting.effects import empirical_bayes_ridge
 from lofar_spark.estimator.joint.fitting.terms import MIN_OCCURRENCES, Term, frequent_codes
 from lofar_spark.estimator.joint.hot_rows import depths_of, hot_lookups, pooling_changes
+from lofar_spark.estimator.joint.judging.covariance import covariance_of
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, IdLists, count_codes
 from lofar_spark.estimator.lofar.aggregate import aggregate
+from lofar_spark.estimator.rows import PooledRows
 from lofar_spark.metrics import Bools, Floats, Ints
 
 
@@ -26,11 +29,13 @@ def put_column(
     fit_rows: int,
     background: Background | None = None,
     is_late: Bools | None = None,
+    pooled_rows: Mapping[str, PooledRows] | None = None,
 ) -> ColumnFacts:
     """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then its `score` rows.
 
     The background must not be counted by fold, since it would hold rows of scored groups. Under
-    a split by time, `is_late` marks the newest of the `fit` rows.
+    a split by time, `is_late` marks the newest of the `fit` rows. `pooled_rows` describes the
+    `rows` for each label.
     """
     coded, exploded = lists.coded, lists.coded.explode(rows)
     ids, parts = coded.ids, np.split(exploded.codes, [exploded.offsets[fit_rows]])
@@ -57,6 +62,17 @@ def put_column(
             if len(inputs):
                 changes = pooling_changes(scored, depths, odds).astype(np.float16)
                 store.put((Stored.INPUT_CHANGES, name, label), {"changes": changes.ravel()})
+    judged = {
+        label: found
+        for label, counted in (background.pooled if background else {}).items()
+        if pooled_rows and (found := covariance_of(exploded, pooled_rows[label], counted))
+    }
+    for label, (covariance, effects) in judged.items():
+        arrays = {
+            "covariance": np.array(astuple(covariance)),
+            "effects": effects.astype(np.float16),
+        }
+        store.put((Stored.JUDGED, name, label), arrays)
     digest = hashlib.sha256(term.marks.data)
     digest.update(term.codes.data)
     return ColumnFacts(
@@ -66,6 +82,7 @@ def put_column(
         hot_lookups=hot_lookups(depths, in_scored),
         distinct=int(np.count_nonzero(in_fit)),
         cold_share=int(is_cold.sum()) / max(len(is_cold), 1),
+        judged=tuple(judged),
     )
 
 

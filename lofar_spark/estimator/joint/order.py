@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from lofar_spark.estimator.joint.correlations import EffectCorrelations
 from lofar_spark.estimator.joint.results import (
     ALONE_SHARE,
+    COVERED_SHARE,
     Copies,
     Entry,
     Gain,
@@ -19,8 +20,6 @@ from lofar_spark.estimator.joint.results import (
     own,
 )
 from lofar_spark.estimator.joint.screens.tasks import Confirmed
-
-_COVERED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -83,6 +82,20 @@ class Findings:
         )
         return tuple(sorted(found, key=lambda interaction: -interaction.score))
 
+    def clear(self, errors: float) -> set[str]:
+        """The features that interact, or gain so many errors alone or in turn, and their copies."""
+        gains = [(name.features, gain) for name, gain in self.alone.items()]
+        gains += [*self.rest.items(), *((step.features, step.gain) for step in self.steps)]
+        clear = {f for features, gain in gains if gain.exceeds(errors) for f in features}
+        clear.update(*(name.features for name in self.confirmed))
+        return clear.union(*map(self._copies_of, clear))
+
+    def terms_of(self, features: set[str]) -> list[TermName]:
+        """The terms that those of these features bring which entered the model."""
+        entered = [f for step in self.steps for f in step.features if f in features]
+        pairs = (name for name in self.confirmed if set(entered).issuperset(name.features))
+        return [*map(own, entered), *pairs]
+
     def _in_order(self) -> dict[str, Step]:
         """The model's features, then the rest, then copies of any of them."""
 
@@ -111,7 +124,7 @@ class Findings:
             return original
         alone = self.alone[own(feature)]
         left = max(step.gain.expected, step.gain.measured * step.gain.exceeds(2))
-        if not alone.exceeds(2) or left >= _COVERED_SHARE * alone.expected:
+        if not alone.exceeds(2) or left >= COVERED_SHARE * alone.expected:
             return None
         # A gain is half the variance of the effects, so this is in proportion to the covariance.
         explained = {

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lofar_spark.estimator.segments import SegmentGain
 
-JOINT_VERSION = 8
+JOINT_VERSION = 9
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
@@ -16,6 +16,9 @@ WORTH_A_STEP = 3.0
 """The least gain for which a feature enters the model."""
 ALONE_SHARE = 0.02
 """What a covered feature is taken to be worth to a network, as a share of its gain alone."""
+
+COVERED_SHARE = 0.1
+"""A feature is covered if those above it leave it less than this share of its gain."""
 
 ROW_SHARES = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64)
 """The shares of a feature's IDs, hottest first, at which its gain is measured again."""
@@ -95,7 +98,10 @@ class Signal:
 
 @dataclass(frozen=True)
 class Entry:
-    """A feature's place. `score`, `ne_se` and `alone` are in units of NE."""
+    """A feature's place. `score`, `ne_se` and `alone` are in units of NE.
+
+    It is `judged_on` the sample's `score` rows, or on all such rows of the source.
+    """
 
     feature: str
     score: float
@@ -105,6 +111,7 @@ class Entry:
     paired_with: tuple[str, ...]
     row_curve: RowCurve = ()
     segments: tuple[SegmentGain, ...] = ()
+    judged_on: Literal["sample", "source"] = "sample"
 
     @classmethod
     def of(cls, feature: str, step: Step, alone: Gain, unit: float) -> "Entry":

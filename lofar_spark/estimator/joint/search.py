@@ -6,8 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from lofar_spark.estimator.joint.arrays import ColumnFacts, ModelRef, SearchArrays
+from lofar_spark.estimator.joint.correlations import MAX_SKETCHES
 from lofar_spark.estimator.joint.fitting.model import Structure
 from lofar_spark.estimator.joint.fitting.prediction import Training
+from lofar_spark.estimator.joint.judging.faint import with_faint_features
+from lofar_spark.estimator.joint.judging.tasks import JudgingTasks
 from lofar_spark.estimator.joint.order import Findings
 from lofar_spark.estimator.joint.results import (
     FAINT,
@@ -27,10 +30,11 @@ from lofar_spark.estimator.joint.screens.tasks import Confirmed, ReadLists, Scre
 from lofar_spark.estimator.joint.tasks import SearchTasks
 from lofar_spark.estimator.segments import cold_segments
 
-MAX_SKETCHES = 1000
 _GROWTH = 4
 _TERMS_PER_BLOCK = 32
 _CANDIDATES_PER_TASK = 12
+_CLEAR_ERRORS = 5.0
+"""A gain of so many errors in the sample is known well enough, and cannot be the winner's curse."""
 _ALWAYS_SCORED = 64
 """So many candidates cost about as much as starting a round does, and are scored after each."""
 
@@ -84,7 +88,7 @@ class Search:
             *(alone, interactions, correlations, structure.copies, steps, rest),
             *(training.base_loss, curves, lookups),
         )
-        return JointResult(
+        result = JointResult(
             entries=found.entries(),
             signals=found.signals(),
             faint=FAINT / training.base_loss,
@@ -92,6 +96,25 @@ class Search:
             rounds=rounds.count,
             interactions=found.interactions(),
             dense_inputs=() if base_score else tuple(inputs),
+        )
+        judged = [name for name, column in features.items() if self._arrays.label in column.judged]
+        return self._judged(result, start, found, judged)
+
+    def _judged(
+        self, result: JointResult, start: ModelRef, found: Findings, features: Sequence[str]
+    ) -> JointResult:
+        """Judges on all rows those of the features that the sample does not show clearly."""
+        clear = found.clear(_CLEAR_ERRORS)
+        covered = (entry.feature for entry in result.entries if entry.covered_by in clear)
+        if not (faint := sorted(set(features).difference(clear, covered))):
+            return result
+        tasks, rounds = JudgingTasks(self._arrays), self._rounds
+        fit = partial(self._tasks.fit, start, "clear")
+        model = rounds.once("fitting the clear features", fit, found.terms_of(clear))
+        measure = partial(tasks.measure, start, model)
+        measured = rounds.each("judging on all rows", measure, faint, 4 * _CANDIDATES_PER_TASK)
+        return replace(
+            with_faint_features(result, measured, tasks.correlations), rounds=rounds.count
         )
 
     def _full(self, start: ModelRef, names: Sequence[TermName]) -> ModelRef:

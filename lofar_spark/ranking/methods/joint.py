@@ -39,6 +39,7 @@ class Joint(Method):
         "alone": pa.float64(),
         "covered_by": pa.string(),
         "paired_with": pa.list_(pa.string()),
+        "judged_on": pa.string(),
         "flags": pa.list_(pa.string()),
         "segments": SEGMENT_GAINS,
     }

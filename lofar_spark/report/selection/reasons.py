@@ -8,6 +8,7 @@ import numpy as np
 
 from lofar_spark.config.decision import SelectSettings, bytes_in
 from lofar_spark.decision.estimate import Estimate, StandIn
+from lofar_spark.decision.scores import SIGNIFICANT
 from lofar_spark.decision.selection.candidates import Candidates
 from lofar_spark.decision.units import format_bytes, format_gain, format_share
 from lofar_spark.runs.interactions import ListedInteraction, interactions_of
@@ -85,7 +86,8 @@ class Reasons:
         if stand_in := self._stand_ins.get(feature):
             return Cause.REPLACED, self._replacement(stand_in)
         figure = self._figure(feature)
-        if feature not in self._with_signal and self.estimate.scores.has_errors:
+        may_gain = feature in self._with_signal or feature in self._worth_room
+        if not may_gain and self.estimate.scores.has_errors:
             return self._without_signal(feature, figure)
         if too_large := self._too_large(feature):
             return Cause.TOO_LARGE, f"{too_large} {figure}"
@@ -112,6 +114,13 @@ class Reasons:
         return f"At rank {rank:,}, it {gain}."
 
     def _without_signal(self, feature: str, figure: str) -> Why:
+        scores = self.estimate.scores
+        if scores.relations and all(
+            feature in own.on_all_rows for own in scores.relations.values()
+        ):
+            most = (scores.scores.loc[feature] + SIGNIFICANT * scores.errors.loc[feature]).max()
+            shown = f"The rows of the whole source show that it lowers NE by under {most:.1e}"
+            return Cause.NO_SIGNAL, f"{shown}, beside the features above it."
         if feature not in self._lost_to_dense:
             return Cause.NO_SIGNAL, f"It shows no signal: its gain could be chance. {figure}"
         if leaks := self.estimate.evidence.leaks_in_models:
@@ -199,6 +208,10 @@ class Reasons:
     @cached_property
     def _with_signal(self) -> frozenset[str]:
         return self.estimate.evidence.with_signal(self.estimate.scores)
+
+    @cached_property
+    def _worth_room(self) -> frozenset[str]:
+        return self.estimate.scores.worth_room()
 
     @cached_property
     def _lost_to_dense(self) -> frozenset[str]:

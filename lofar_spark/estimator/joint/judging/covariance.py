@@ -1,0 +1,134 @@
+"""How one feature's effects, as the teaching rows have them, covary with the label in judging rows.
+
+That needs only each ID's counts. The sample adds what counts lack: which IDs share a row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lofar_spark.estimator.joint.fitting.effects import empirical_bayes_ridge
+from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded
+from lofar_spark.estimator.lofar.aggregate import aggregate
+from lofar_spark.estimator.pooled_counts import OCCURRENCES, add_pooled_counts, no_pooled_counts
+from lofar_spark.estimator.rows import FIRST_BLOCK, TEACHING, PooledRows
+from lofar_spark.metrics import Floats
+
+_MIN_MORE_ROWS = 2.0
+"""With fewer judging rows than this for each `score` row, the sample's own search says as much."""
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of the label with a feature's effects, which are scaled to a variance of 1.
+
+    `bend` is the gain in log loss over its quadratic approximation. There were `more_rows` judging
+    rows for each `score` row.
+    """
+
+    value: float
+    error: float
+    bend: float
+    more_rows: float
+
+
+def covariance_of(
+    lists: Exploded, rows: PooledRows, counted: Floats
+) -> tuple[Covariance, Floats] | None:
+    """With it come the effects of the `score` rows, which are the last of the `lists`.
+
+    `counted` are the pooled counts outside the sample. Their last code stands for all other IDs.
+    """
+    sampled = no_pooled_counts(len(counted))
+    add_pooled_counts(sampled, lists.offsets, lists.codes, lists.weights, rows)
+    cells, score_mass = counted + sampled, sampled[:, FIRST_BLOCK:].sum()
+    blocks, teaching = cells[:, FIRST_BLOCK:].sum(axis=0), cells[:, TEACHING].sum(axis=0)
+    total = blocks.sum()
+    if not (0 < _MIN_MORE_ROWS * score_mass <= total and blocks.sum(0).all() and teaching.all()):
+        return None
+    chances = _chances(cells[:, OCCURRENCES], sampled[:, OCCURRENCES].sum(axis=0))
+    judging = cells[:-1, FIRST_BLOCK:]
+    masses = judging.sum(axis=2)
+    # Each block has its own base rate, so nothing gains by following the time.
+    residuals = judging[:, :, 1] - masses * (blocks[:, 1] / blocks.sum(axis=1).clip(1e-300))
+    alike = _stands_for(chances, masses.sum(axis=1), total)
+    weights, rate = alike * masses.sum(axis=1) / total, float(blocks[:, 1].sum() / total)
+
+    sizes = rows.sizes * (rows.labels >= 0)
+    noise = _noise(rows, sizes, sampled, cells)
+    effects = _effects(cells[:, TEACHING], noise * _mean_share(lists))
+    effects -= np.average(effects, weights=weights + 1e-300)
+    is_score = rows.slots >= FIRST_BLOCK
+    of_rows = aggregate(effects, lists, "mean")[is_score]
+    by_id = float(sampled[:-1, FIRST_BLOCK:].sum(axis=(1, 2)) @ np.square(effects))
+    # A mean over a list varies less than its IDs do.
+    dilution = float(sizes[is_score] @ np.square(of_rows)) / by_id if by_id > 0 else 1.0
+    effects_variance = float(weights @ np.square(effects))
+    error, more_rows = (noise / total) ** 0.5, float(total / score_mass)
+    if (deviation := (dilution * effects_variance) ** 0.5) < 1e-9:
+        return Covariance(0.0, 0.0, 1.0, more_rows), 0 * of_rows
+
+    scale = (alike * effects / deviation / total)[:, None]
+    value = float((scale * residuals).sum())
+    fitted = value * deviation / effects_variance * effects[:, None] * masses
+    within = np.square(scale * (residuals - fitted)).sum(axis=1)
+    between = np.square((scale * (residuals - fitted / 2)).sum(axis=1))
+    # Rows that share an ID and a block may be one session, and a rare ID was drawn by chance.
+    clustered = float(chances @ within + (1 - chances) @ between) ** 0.5
+    bend = _bend(rate, value * effects / effects_variance**0.5, weights)
+    return Covariance(value, max(error, clustered), bend, more_rows), of_rows / deviation
+
+
+def _chances(occurrences: Floats, sampled: Floats) -> Floats:
+    """Each ID's chance to be in the sample, which may favour positives."""
+    shares = (sampled / occurrences.sum(axis=0).clip(1)).clip(max=1 - 1e-9)
+    chances = -np.expm1(occurrences[:-1] @ np.log1p(-shares))
+    chances[PLACEHOLDER_CODE] = 1
+    return np.where(chances > 0, chances, 1.0)
+
+
+def _stands_for(chances: Floats, masses: Floats, total: float) -> Floats:
+    """For how many of the source's IDs each counted one stands (Horvitz and Thompson).
+
+    The weights are calibrated, so that the IDs that were not counted get their known mass.
+    """
+    others = 1 / chances - 1
+    expected = float(others @ masses)
+    return 1 + others * (max(total - masses.sum(), 0) / expected if expected > 0 else 0)
+
+
+def _noise(rows: PooledRows, sizes: Floats, sampled: Floats, cells: Floats) -> float:
+    """The variance that a unit of mass adds to a sum of labels."""
+    everywhere, here = (own[:, OCCURRENCES].sum(axis=0) for own in (cells, sampled))
+    weights = sizes * (everywhere / here.clip(1))[rows.labels.clip(0)]
+    errors = rows.shares - np.average(rows.shares, weights=weights)
+    return float(np.average(sizes * np.square(errors), weights=weights))
+
+
+def _mean_share(lists: Exploded) -> float:
+    lengths = np.diff(lists.offsets)[lists.codes[lists.offsets[:-1]] != PLACEHOLDER_CODE]
+    return float(np.mean(1 / lengths)) if len(lengths) else 1.0
+
+
+def _effects(teaching: Floats, noise: float) -> Floats:
+    """Each ID's rate, shrunk by empirical Bayes towards that of all rows that have an ID."""
+    masses, positives = teaching.sum(axis=1), teaching[:, 1]
+    rate = positives.sum() / masses.sum()
+    present = (positives[1:].sum() + rate * noise) / (masses[1:].sum() + noise)
+    spread = rate * (1 - rate)
+    gradients, curvatures = (positives - present * masses)[:-1], masses[:-1]
+    unit = spread / max(noise, 1e-300)
+    ridge = empirical_bayes_ridge(unit * gradients[1:], unit * spread * curvatures[1:], 1.0)
+    effects = gradients / (curvatures + ridge / unit / spread)
+    # An empty list is no ID like the others, so its rate is not shrunk with theirs.
+    effects[PLACEHOLDER_CODE] = gradients[0] / (curvatures[0] + noise / spread**2 + 1e-300)
+    return np.asarray(effects)
+
+
+def _bend(rate: float, changes: Floats, weights: Floats) -> float:
+    rates = (rate + changes).clip(1e-12, 1 - 1e-12)
+    exact = weights @ (
+        rates * np.log(rates / rate) + (1 - rates) * np.log((1 - rates) / (1 - rate))
+    )
+    quadratic = weights @ np.square(changes) / (2 * rate * (1 - rate))
+    return float(exact / quadratic) if quadratic > 1e-12 else 1.0

@@ -1,0 +1,138 @@
+"""Puts what all rows say of the faint features in place of what the sample said of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from heapq import merge
+from itertools import accumulate
+
+import numpy as np
+
+from lofar_spark.estimator.joint.correlations import MAX_SKETCHES, EffectCorrelations
+from lofar_spark.estimator.joint.judging.posterior import shares_left, squared_covariances
+from lofar_spark.estimator.joint.judging.tasks import Explained, Measured
+from lofar_spark.estimator.joint.results import COVERED_SHARE, Entry, JointResult, Signal
+from lofar_spark.estimator.results import has_signal
+from lofar_spark.metrics import Floats
+
+_RIDGE = 0.02
+"""Near copies differ mostly by noise, which an exact regression would take for a signal."""
+_WORTH_OF_A_COVERED_FEATURE = 1e-5
+"""In NE. A network still gets a little from one, so it comes before what shows next to nothing."""
+_CONTRADICTS = 3.0
+"""Counts miss effects that show only beside other features. So the sample's gain stands if it is
+higher by this many of its errors."""
+
+
+def with_faint_features(
+    result: JointResult,
+    measured: Mapping[str, Measured],
+    correlate: Callable[[Sequence[str]], EffectCorrelations],
+) -> JointResult:
+    sampled = {entry.feature: entry for entry in result.entries}
+    entries = [
+        judged
+        for judged in _beside_clear_features(measured, sampled)
+        if (own := sampled[judged.feature]).score <= judged.score + _CONTRADICTS * own.ne_se
+    ]
+    entries.sort(key=lambda entry: (-entry.score, entry.feature))
+    faint = result.faint / max(own.covariance.more_rows for own in measured.values())
+    related = [entry for entry in entries[:MAX_SKETCHES] if entry.score > faint]
+    correlations = correlate([entry.feature for entry in related])
+    judged = {entry.feature for entry in entries}
+
+    signals = _without(result.signals, judged)
+    first = len(signals)
+    for name, entry in zip(correlations.names, related, strict=True):
+        overlaps = {first + i: r for i, r in correlations.overlaps(name).items()}
+        signals.append(Signal(name.features, entry.score, overlaps))
+    in_turn = _in_turn(related, correlations.correlations) + entries[len(related) :]
+    others = [entry for entry in result.entries if entry.feature not in judged]
+    return replace(result, entries=_merged(others, in_turn), signals=tuple(signals), faint=faint)
+
+
+def _beside_clear_features(
+    measured: Mapping[str, Measured], sampled: Mapping[str, Entry]
+) -> list[Entry]:
+    varying = {feature: own for feature, own in measured.items() if own.covariance.error > 0}
+    found = dict.fromkeys(measured, (0.0, 0.0, 0.0))
+    if varying:
+        scores, errors = _gains([(m, m.by_clear_features) for m in varying.values()])
+        alone, _ = _gains([(m, m.by_dense_inputs) for m in varying.values()])
+        found |= zip(varying, np.column_stack([scores, errors, alone]).tolist(), strict=True)
+    return [
+        replace(
+            sampled[f], score=score, ne_se=error, alone=own, covered_by=None, judged_on="source"
+        )
+        for f, (score, error, own) in found.items()
+    ]
+
+
+def _gains(features: Sequence[tuple[Measured, Explained]]) -> tuple[Floats, Floats]:
+    """Each feature's expected gain in NE beside a model, and the standard deviation of that."""
+    values, errors, explained, its_errors, units = np.transpose(
+        [
+            (
+                m.covariance.value,
+                m.covariance.error,
+                by.value,
+                by.error,
+                by.unit * m.covariance.bend,
+            )
+            for m, by in features
+        ]
+    )
+    squares, of_squares = squared_covariances(values, errors)
+    left, of_left = shares_left(values, errors, explained, its_errors)
+    variances = of_squares * (np.square(left) + of_left) + np.square(squares) * of_left
+    return units * squares * left, units * variances**0.5
+
+
+def _in_turn(entries: Sequence[Entry], correlations: np.ndarray) -> list[Entry]:
+    """Forward selection among the faint features, by linear regression on their effects."""
+    gains, ordered = np.array([entry.score for entry in entries]), []
+    matrix = correlations[: len(gains)] + (1 + _RIDGE) * np.eye(len(gains))
+    covariances, variances = (gains * (1 + _RIDGE)) ** 0.5, np.full(len(gains), 1 + _RIDGE)
+    factor, is_placed = np.zeros(matrix.shape), np.zeros(len(gains), np.bool_)
+    for turn in range(len(entries)):
+        left = (np.square(covariances.clip(0)) / variances / gains).clip(max=1)
+        best = int(np.where(is_placed, -1, left * gains).argmax())
+        entry, share = entries[best], float(left[best])
+        if share < COVERED_SHARE and has_signal(entry.score, entry.ne_se):
+            cover = entries[int((matrix[best] * gains**0.5 * is_placed).argmax())]
+            entry = replace(entry, covered_by=cover.feature)
+        error = entry.ne_se * max(share, _RIDGE) ** 0.5
+        ordered.append(replace(entry, score=entry.score * share, ne_se=error))
+        is_placed[best] = True
+        if share >= COVERED_SHARE:
+            factor[turn] = (matrix[best] - factor[:turn, best] @ factor[:turn]) / variances[
+                best
+            ] ** 0.5
+            covariances = covariances - factor[turn] * covariances[best] / variances[best] ** 0.5
+            variances = np.maximum(variances - np.square(factor[turn]), _RIDGE)
+    return ordered
+
+
+def _without(signals: Sequence[Signal], features: set[str]) -> list[Signal]:
+    kept = [at for at, signal in enumerate(signals) if features.isdisjoint(signal.features)]
+    moved = {old: new for new, old in enumerate(kept)}
+    return [
+        replace(own, overlaps={moved[i]: r for i, r in own.overlaps.items() if i in moved})
+        for own in map(signals.__getitem__, kept)
+    ]
+
+
+def _merged(*orders: Sequence[Entry]) -> tuple[Entry, ...]:
+    """Each order stays as it is. A feature stands as high as the best of those from it on."""
+
+    def standings(order: Sequence[Entry]) -> list[tuple[float, Entry]]:
+        best = list(accumulate(map(_worth, reversed(order)), max))
+        return list(zip(reversed(best), order, strict=True))
+
+    return tuple(entry for _, entry in merge(*map(standings, orders), key=lambda pair: -pair[0]))
+
+
+def _worth(entry: Entry) -> float:
+    """The sample's gains are not shrunk, so one that it hardly shows must displace no sure one."""
+    if entry.judged_on == "source":
+        return entry.score
+    return max(entry.score - 2 * entry.ne_se, _WORTH_OF_A_COVERED_FEATURE)

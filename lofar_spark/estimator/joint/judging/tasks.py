@@ -1,0 +1,72 @@
+"""What an executor measures of a faint feature in the sample, beside its counts in all rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays, Stored
+from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch_of
+from lofar_spark.estimator.joint.fitting.newton import sigmoid
+from lofar_spark.estimator.joint.fitting.prediction import Prediction
+from lofar_spark.estimator.joint.judging.covariance import Covariance
+from lofar_spark.estimator.joint.results import own
+from lofar_spark.metrics import Floats
+
+
+@dataclass(frozen=True)
+class Explained:
+    """The covariance of a feature's effects with a model's predictions, which needs no label.
+
+    What is left of its covariance with the label, squared, is a gain in NE once it is multiplied
+    by `unit`.
+    """
+
+    value: float
+    error: float
+    unit: float
+
+
+@dataclass(frozen=True)
+class Measured:
+    covariance: Covariance
+    by_dense_inputs: Explained
+    by_clear_features: Explained
+
+
+@dataclass(frozen=True)
+class JudgingTasks:
+    arrays: SearchArrays
+
+    def measure(self, start: ModelRef, clear: ModelRef, features: Sequence[str]) -> list[Measured]:
+        predictions = [self.arrays.model(model).prediction for model in (start, clear)]
+        training, found = predictions[0].training, []
+        for feature in features:
+            stored = self.arrays.store.get((Stored.JUDGED, feature, self.arrays.label))
+            effects = stored["effects"][training.scored - training.fit_rows].astype(np.float64)
+            sketch = sketch_of(effects, training.outcomes.weights)
+            self.arrays.put(("judged sketch", feature), {"sketch": sketch})
+            explained = (_explained(effects, prediction) for prediction in predictions)
+            found.append(Measured(Covariance(*stored["covariance"].tolist()), *explained))
+        return found
+
+    def correlations(self, features: Sequence[str]) -> EffectCorrelations:
+        """It runs on the driver."""
+        sketches = {own(f): self.arrays.get(("judged sketch", f))["sketch"] for f in features}
+        return EffectCorrelations.of(sketches)
+
+
+def _explained(effects: Floats, prediction: Prediction) -> Explained:
+    outcomes, rates = prediction.training.outcomes, sigmoid(prediction.scored.logits)
+    unit = 1 / (2 * outcomes.mean(rates * (1 - rates)) * outcomes.entropy)
+    effects, rates = effects - outcomes.mean(effects), rates - outcomes.mean(rates)
+    weights = outcomes.weights / outcomes.total_weight
+    by_chance = float(outcomes.mean(np.square(rates)) * weights @ weights) ** 0.5
+    if (deviation := outcomes.mean(np.square(effects)) ** 0.5) < 1e-6:
+        # The sample holds none of its IDs, so it cannot say what the model has of them.
+        return Explained(0.0, 1.0, unit)
+    value = outcomes.mean(effects * rates) / deviation
+    influence = effects / deviation * (rates - value * effects / deviation / 2)
+    # These rows need not vary as all rows do, which matters where they explain much.
+    error = max(outcomes.standard_error(influence), by_chance, 1e-9)
+    return Explained(value, error, unit)
