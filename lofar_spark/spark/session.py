@@ -20,6 +20,7 @@ from pyspark.sql import SparkSession
 
 from lofar_spark.errors import LofarError
 from lofar_spark.sources.listing import Listing
+from lofar_spark.sources.query import queries_kept
 from lofar_spark.spark.local import has_few_rows, local_settings
 from lofar_spark.storage import s3_endpoint
 
@@ -122,7 +123,7 @@ def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
     while _stopping:
         _stopping.pop().join()
     if active := SparkSession.getActiveSession():
-        with query_settings(active):
+        with query_settings(active), queries_kept():
             yield active
         return
     # PySpark logs each failed query as JSON, and we explain those ourselves.
@@ -140,7 +141,7 @@ def spark_session(master: str | None, needs: Needs) -> Iterator[SparkSession]:
         # PySpark's own handler calls the JVM in the middle of another call, and prints a traceback.
         signal.signal(signal.SIGINT, on_interrupt)
     try:
-        with query_settings(spark):
+        with query_settings(spark), queries_kept():
             yield spark
     finally:
         if is_local:

@@ -44,6 +44,16 @@ def test_a_query_that_names_all_its_tables_needs_no_input(spark, lofar, tables, 
     assert lofar("prepare", tmp_path / "r").status == 0
 
 
+def test_a_query_is_computed_once_and_its_rows_serve_no_later_run(spark, ranked, tmp_path):
+    calls = spark.sparkContext.accumulator(0)
+    spark.udf.register("counted", lambda value: calls.add(1) or value, "long")
+    query = "SELECT click, tags, counted(strong) AS strong FROM input"
+    logs = written(small_logs(), tmp_path / "logs" / "0.parquet").parent
+    assert ranked(logs, query=query, sample=1000).record["input_rows"] == calls.value == 3000
+    written(small_logs(2000), logs / "0.parquet")
+    assert ranked(logs, query=query).record["input_rows"] == 2000
+
+
 @pytest.mark.parametrize(
     ("query", "message"),
     [
