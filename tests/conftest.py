@@ -9,7 +9,14 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # On tables this small, the JVM's optimising compiler costs more than it ever saves.
-os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m")
+# Nor does it pay to compile a query, or to print its plan for a UI that nobody opens.
+FOR_SMALL_TABLES = {
+    "spark.sql.shuffle.partitions": "2",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
+}
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +29,8 @@ def spark(request, tmp_path_factory):
         # The JVM puts its warehouse in the folder where it starts.
         patch.chdir(tmp_path_factory.mktemp("spark"))
         with spark_session("local[2]", Needs(delta=delta)) as session:
-            session.conf.set("spark.sql.shuffle.partitions", "2")
+            for key, value in FOR_SMALL_TABLES.items():
+                session.conf.set(key, value)
             session.catalog.listDatabases()
             patch.undo()
             yield session

@@ -105,7 +105,7 @@ class RowKeys:
 
     def of_all_rows(self) -> dict[str, Column]:
         """`identity` and `stratum`, then what labels and options call for."""
-        columns = {"identity": self._identity(), "stratum": self.stratum()}
+        columns = {"identity": self._identity(), "stratum": self.stratum}
         for label in self.labels:
             columns |= label.columns()
         if "weight" in self.named:
@@ -133,14 +133,14 @@ class RowKeys:
 
     def usable(self) -> Column:
         """Whether a row counts, and has a value for some label."""
-        return self.counted() & (self.strata.label_part(self.stratum()) != 0)
+        return self.counted() & (self.strata.label_part(self.stratum) != 0)
 
     def within(self, cutoffs: Mapping[int, int]) -> Column:
         """Whether a row is in the sample, given the cutoffs of `SampleFacts`."""
         if not cutoffs:
             return self.usable()
         by_stratum = F.expr("map(" + ", ".join(f"{s}L, {c}L" for s, c in cutoffs.items()) + ")")
-        return self.counted() & (self._identity() <= F.try_element_at(by_stratum, self.stratum()))
+        return self.counted() & (self._identity() <= F.try_element_at(by_stratum, self.stratum))
 
     def _spellings(self) -> Column:
         """Each label's `Spelling`, as the digits of one number."""
@@ -175,6 +175,7 @@ class RowKeys:
             return self._hash(F.col(FILE), F.col(POSITION))
         return self._hash(content_hash(self.source))
 
+    @cached_property
     def stratum(self) -> Column:
         value_of = F.array(*(F.lit(_VALUES[spelling]).cast("long") for spelling in Spelling))
         values = [value_of[label.spelling] for label in self.labels]

@@ -39,7 +39,7 @@ def local_settings(is_light: bool) -> dict[str, str]:
     if is_light:
         # Spark's own start is not worth the optimising compiler's time, and a small young
         # generation is used again where a large one would be faulted in page by page.
-        jvm += " -XX:TieredStopAtLevel=1 -Xmn128m"
+        jvm += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -Xmn128m"
     if has_class_archive():
         jvm += f' "-XX:SharedArchiveFile={class_archive()}"'
     return {

@@ -57,7 +57,7 @@ def test_targets_are_judged_in_their_own_direction_and_strings_over_their_floor(
     )
     verdicts = [" ".join(line.split()[-4:]) for line in capsys.readouterr().out.splitlines()[3:]]
     assert verdicts == [
-        "1.25 ≥ 1.6 MISSED",
+        "1.25 ≥ 1.5 MISSED",
         "1.67 ≤ 2.5 met",
         "1.25 ≤ 1.5 met",
     ]

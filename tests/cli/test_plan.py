@@ -103,6 +103,7 @@ def test_progress_tells_the_time_that_is_left_at_the_pace_so_far(monkeypatch):
     assert lines == ["Counting: 2/10 (about 8.0 min left) "]
 
 
+@pytest.mark.slow
 def test_new_items_do_not_take_the_row_of_rare_ones_and_a_leak_enters_no_retrain(
     spark, lofar, tmp_path
 ):

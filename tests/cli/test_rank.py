@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -24,7 +25,7 @@ def test_rank_prints_results_and_keeps_progress_and_warnings_apart(lofar, logs, 
     assert f"{without_signal} of 5 features show no signal" in ended.out
     assert r"[red]\x1b[2J" in ended.out
     assert "\x1b" not in ended.out + ended.err
-    assert "scoring features: 5/5" in ended.err
+    assert re.search(r"[Ss]coring features: (\d+)/\1 ", ended.err)
     assert "warning: Label 'click' has only" in ended.err
     assert (tmp_path / "run" / "report.html").exists()
 

@@ -77,6 +77,7 @@ def test_training_rows_are_the_samples_and_the_background_and_no_held_out_row(
         assert np.corrcoef(rows["weight"], wanted["w"])[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_both_readers_mix_the_same_shards(spark, tmp_path):
     direct, through_spark = (
         mixed_shards(prepare(ranked_logs(tmp_path, feeder, feeder=feeder), 2000))

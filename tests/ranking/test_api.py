@@ -83,6 +83,7 @@ def test_a_cluster_uses_a_scratch_folder_below_the_checkpoint_directory(
     assert not list(tmp_path.glob("_lofar-*"))
 
 
+@pytest.mark.slow
 def test_with_no_shared_folder_lofar_learns_from_every_row_and_joint_asks_for_one(
     frame, monkeypatch, caplog, tmp_path
 ):

@@ -21,6 +21,7 @@ from tests.ranked_runs import Run, written
 from tests.searches import drawn, signs
 
 
+@pytest.mark.slow
 def test_a_history_is_kept_with_its_candidate_and_a_late_one_is_a_leak(spark, lofar, tmp_path):
     item, slot = np.random.default_rng(0).integers([[3000], [4]], size=(2, 20_000))
     seen, holds = holding(item, 6, 3000, 0)

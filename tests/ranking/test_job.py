@@ -73,6 +73,7 @@ def test_a_folder_refuses_another_sample_by_name_and_keeps_what_it_has(ranked, l
     assert run.record == before
 
 
+@pytest.mark.slow
 def test_a_failed_feature_stops_no_other_and_is_tried_again(spark, lofar, ranked, logs, tmp_path):
     mend = damage_column(logs, "weak")
     run = Run(tmp_path / "run")
@@ -104,6 +105,7 @@ def test_a_newer_format_is_refused_with_the_way_out(ranked, logs):
         ranked(logs, out=run.path)
 
 
+@pytest.mark.slow
 def test_the_top_features_hold_the_planted_signal(ranked, tmp_path):
     logs = AdLogs(rows=1_000_000, features=50, seed=1)
     logs.write(Location.parse(tmp_path / "logs"))
@@ -113,6 +115,7 @@ def test_the_top_features_hold_the_planted_signal(ranked, tmp_path):
     assert signal_held(logs.truth(), order[-10:]) < 0.1
 
 
+@pytest.mark.slow
 def test_a_catalog_table_goes_through_spark_and_is_bound_to_its_rows(spark, ranked, logs):
     spark.read.parquet(str(logs)).write.saveAsTable("default.plain_logs")
     run = ranked("default.plain_logs", key="event")

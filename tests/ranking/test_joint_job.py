@@ -53,6 +53,7 @@ def test_a_search_is_reused_until_its_features_change(ranked, file):
     assert list(run.ranking("joint")["feature"]) == ["strong", "tags", "weak"]
 
 
+@pytest.mark.slow
 def test_a_failed_feature_comes_last_and_joins_on_a_rerun(ranked, file):
     mend = damage_column(file, "strong")
     run = ranked(file, features="strong,weak", exclude="model", **SETTINGS)
@@ -145,6 +146,7 @@ def test_a_bad_base_score_is_refused_before_any_scoring(ranked, tmp_path, settin
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_movielens_does_not_spend_two_of_four_places_on_the_movie(ranked, shared_data):
     run = ranked(shared_data / "ml1m.parquet", label="label", sample=200_000, methods="joint")
     assert {"title", "movie_id"} <= set(run.of().index[:4])

@@ -56,6 +56,7 @@ def test_the_seed_picks_just_enough_row_groups_and_the_draw_in_them_is_stratifie
     assert click[events(run)].sum() == pytest.approx(0.9 * click[in_groups].sum(), abs=1)
 
 
+@pytest.mark.slow
 def test_what_was_not_drawn_is_not_read(ranked, logs):
     whole = ranked(logs, **BY_GROUP)
     drawn = groups(whole)
@@ -93,6 +94,7 @@ def test_a_sample_that_needs_every_row_group_is_the_sample_by_row(ranked, logs, 
     assert "row groups" not in by_group.warnings
 
 
+@pytest.mark.slow
 def test_both_feeders_prepare_the_same_rows_although_keys_recur_elsewhere(ranked, tmp_path):
     logs = stored(with_columns(LOGS, event=np.arange(len(LOGS)) % 1000), tmp_path / "logs")
     runs = [ranked(logs, feeder=f, key="event", **BY_GROUP) for f in ("direct", "spark")]

@@ -41,6 +41,7 @@ def test_under_time_the_roles_follow_one_another(rank_table):
     assert (np.diff(in_time_order) >= 0).all()
 
 
+@pytest.mark.slow
 def test_every_spelling_of_time_gives_the_same_roles(ranked, tmp_path):
     seconds = (1_700_000_000 + 3600 * np.arange(len(LOGS))[::-1]).astype("datetime64[s]")
     iso = np.datetime_as_string(seconds)

@@ -257,6 +257,7 @@ def test_a_store_that_spark_has_no_connector_for_is_named(ranked):
         ranked("dbfs:/logs")
 
 
+@pytest.mark.slow
 def test_a_split_that_leaves_nothing_to_validate_on_points_to_no_retrain(lofar, ranked, tmp_path):
     table = with_columns(small_logs(), part=["train", "train", "test"] * 1000)
     run = ranked(written(table, tmp_path / "logs.parquet"), split="part")

@@ -33,6 +33,7 @@ def test_every_kind_of_parquet_file_is_read(spark, shared_data, name, rows):
     assert list(found.previews) == pq.read_schema(file).names
 
 
+@pytest.mark.slow
 def test_kuairand_with_only_a_label_sets_the_other_outcomes_aside(ranked, shared_data):
     run = ranked(shared_data / "kuairand_pure.parquet", label="is_click")
     outcomes = "is_like is_follow is_comment is_forward is_hate is_profile_enter long_view"

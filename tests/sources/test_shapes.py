@@ -58,6 +58,7 @@ def test_what_holds_no_ids_is_skipped_with_the_reason(run):
     assert skipped["slot10"] == "it is part of 'slots'"
 
 
+@pytest.mark.slow
 def test_spark_reads_each_shape_as_the_direct_reader_does(run, ranked, logs):
     assert_same_ranking(run, ranked(logs, feeder="spark", **SETTINGS))
 
@@ -180,6 +181,7 @@ def test_maps_in_json_lines_keep_their_values(ranked, tmp_path):
     assert run.scores() == twin.scores()
 
 
+@pytest.mark.slow
 def test_the_selector_leaves_vectors_alone_unless_named_and_drops_keys_of_maps(spark):
     logs = small_logs(1500).to_pylist()
     rows = [

@@ -197,6 +197,7 @@ def test_an_empty_part_is_passed_over_and_one_without_the_header_is_refused(rank
         ranked(logs)
 
 
+@pytest.mark.slow
 def test_text_files_rank_as_the_same_rows_in_parquet_do(ranked, tmp_path):
     logs = small_logs()
     expected = ranked(written(logs, tmp_path / "logs.parquet"))

@@ -31,6 +31,7 @@ def test_both_feeders_give_the_same_ranking(ranked, ranking_frame, tmp_path, set
     assert_df_equality(ranking_frame(direct), ranking_frame(through_spark))
 
 
+@pytest.mark.slow
 def test_files_too_wide_for_one_scan_rank_the_same_through_spark(ranked, tmp_path):
     columns = {f"f{n}": LOGS["noise"].to_numpy() % (n + 2) for n in range(2 * SCAN_WIDTH)}
     logs = in_files(with_columns(LOGS, **columns), tmp_path / "logs", 2)

@@ -75,6 +75,7 @@ def decisions(lofar, run, baseline):
     return given, named[0]
 
 
+@pytest.mark.slow
 def test_a_folder_with_a_history_decides_as_a_fresh_one(build, lofar, tmp_path):
     fresh = cache(lambda name: build(tmp_path / "fresh" / name, name, list(TRAINING)))
     run, made_under, ever_named = tmp_path / "run", {}, set()

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pytest
 
 from tests.ranked_runs import in_files
 
 
+@pytest.mark.slow
 def test_a_dropped_rare_id_is_unchecked_until_a_retrain_has_every_row(
     spark, lofar, lofar_train, tmp_path
 ):

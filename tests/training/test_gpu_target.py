@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.production.processes import BIN, ROOT
 
 
@@ -20,6 +22,7 @@ def test_the_target_fails_at_once_without_a_gpu(tmp_path):
     assert not (tmp_path / "shards").exists()
 
 
+@pytest.mark.slow
 def test_what_runs_on_the_gpu_host_loads_without_pyspark():
     code = (
         "import sys; sys.modules['pyspark'] = None\n"

@@ -52,19 +52,20 @@ class Chooser:
 
     def _within(self, limit: str) -> Choice:
         """If nothing with a clear gain fits, the choice is a best guess, and says so."""
+        doubt = (
+            f"The choice is inconclusive: nothing with a clear gain fits {limit}, so the gain "
+            "of what is kept could be chance. Raise the limit, or rank with a larger --sample."
+        )
         try:
-            return self.by_bytes(limit)
+            choice = self.by_bytes(limit)
         except InputError:
-            hopeful = replace(
-                self.by_bytes, candidates=replace(self.candidates, noise=self.evidence.constant)
-            )
-            doubt = (
-                f"The choice is inconclusive: nothing with a clear gain fits {limit}, so the gain "
-                "of what is kept could be chance. Raise the limit, or rank with a larger --sample."
-            )
+            candidates = replace(self.candidates, noise=self.evidence.constant)
             with suppress(InputError):
-                return replace(hopeful(limit), doubts=[doubt])
+                return replace(replace(self.by_bytes, candidates=candidates)(limit), doubts=[doubt])
             raise
+        unclear = self.scores.worth_room() - self.evidence.with_signal(self.scores)
+        is_guess = choice.taken <= unclear and not self.candidates.fixed
+        return replace(choice, doubts=[doubt]) if is_guess else choice
 
     def _by_count(self, budget: int) -> Choice:
         candidates = self.candidates

@@ -102,6 +102,8 @@ def _goal(selection: Selection, evidence: Evidence) -> str:
         return f"They come from {which} with {share} of each label's gain on validation rows."
     if not evidence.scores(method).has_errors:
         return f"They have a positive {method} score, which cannot tell signal from noise."
+    if evidence.scores(method).worth_room():
+        return "Each has a clear gain for some label, or one that all rows could not rule out."
     return (
         f"Their {method} score is over two standard errors for some label. Weak signals can hide "
         "below that noise floor and add up, and more rows lower it."

@@ -86,8 +86,7 @@ class Reasons:
         if stand_in := self._stand_ins.get(feature):
             return Cause.REPLACED, self._replacement(stand_in)
         figure = self._figure(feature)
-        may_gain = feature in self._with_signal or feature in self._worth_room
-        if not may_gain and self.estimate.scores.has_errors:
+        if feature not in self._with_signal and self.estimate.scores.has_errors:
             return self._without_signal(feature, figure)
         if too_large := self._too_large(feature):
             return Cause.TOO_LARGE, f"{too_large} {figure}"
@@ -114,20 +113,23 @@ class Reasons:
         return f"At rank {rank:,}, it {gain}."
 
     def _without_signal(self, feature: str, figure: str) -> Why:
-        scores = self.estimate.scores
-        if scores.relations and all(
-            feature in own.on_all_rows for own in scores.relations.values()
-        ):
-            most = (scores.scores.loc[feature] + SIGNIFICANT * scores.errors.loc[feature]).max()
-            shown = f"The rows of the whole source show that it lowers NE by under {most:.1e}"
-            return Cause.NO_SIGNAL, f"{shown}, beside the features above it."
         if feature not in self._lost_to_dense:
-            return Cause.NO_SIGNAL, f"It shows no signal: its gain could be chance. {figure}"
+            return Cause.NO_SIGNAL, self._at_most(feature) or (
+                f"It shows no signal: its gain could be chance. {figure}"
+            )
         if leaks := self.estimate.evidence.leaks_in_models:
             cause = f"none beside {leaks[0]!r}, which may leak the label"
             return Cause.REPLACED, f"It has a signal by itself, but {cause}."
         cause = "no clear one beside the dense inputs and the features above it"
         return Cause.REPLACED, f"It has a signal by itself, but {cause}. {figure}"
+
+    def _at_most(self, feature: str) -> str | None:
+        scores = self.estimate.scores
+        judged = [feature in own.on_all_rows for own in scores.relations.values()]
+        if not (judged and all(judged)):
+            return None
+        most = (scores.scores.loc[feature] + SIGNIFICANT * scores.errors.loc[feature]).max()
+        return f"Judged on all the rows that were read, it lowers NE by under {most + 5e-7:.6f}."
 
     def _replacement(self, found: StandIn) -> str:
         is_cut = self.plan[self.estimate.sizes.table_of[found.feature].name].hot_share < 1
@@ -208,10 +210,6 @@ class Reasons:
     @cached_property
     def _with_signal(self) -> frozenset[str]:
         return self.estimate.evidence.with_signal(self.estimate.scores)
-
-    @cached_property
-    def _worth_room(self) -> frozenset[str]:
-        return self.estimate.scores.worth_room()
 
     @cached_property
     def _lost_to_dense(self) -> frozenset[str]:

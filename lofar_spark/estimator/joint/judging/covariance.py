@@ -16,6 +16,8 @@ from lofar_spark.metrics import Floats
 
 _MIN_MORE_ROWS = 2.0
 """With fewer judging rows than this for each `score` row, the sample's own search says as much."""
+_STRAY_SHARE = 0.02
+"""The share of the rows whose IDs the weights may always fail to account for."""
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,14 @@ class Covariance:
     """Of the label with a feature's effects, which are scaled to a variance of 1.
 
     `bend` is the gain in log loss over its quadratic approximation. There were `more_rows` judging
-    rows for each `score` row.
+    rows for each `score` row, and the share `untaught` of them had IDs that no teaching row had.
     """
 
     value: float
     error: float
     bend: float
     more_rows: float
+    untaught: float
 
 
 def covariance_of(
@@ -51,7 +54,8 @@ def covariance_of(
     masses = judging.sum(axis=2)
     # Each block has its own base rate, so nothing gains by following the time.
     residuals = judging[:, :, 1] - masses * (blocks[:, 1] / blocks.sum(axis=1).clip(1e-300))
-    alike = _stands_for(chances, masses.sum(axis=1), total)
+    if (alike := _stands_for(chances, masses.sum(axis=1), total)) is None:
+        return None
     weights, rate = alike * masses.sum(axis=1) / total, float(blocks[:, 1].sum() / total)
 
     sizes = rows.sizes * (rows.labels >= 0)
@@ -65,8 +69,9 @@ def covariance_of(
     dilution = float(sizes[is_score] @ np.square(of_rows)) / by_id if by_id > 0 else 1.0
     effects_variance = float(weights @ np.square(effects))
     error, more_rows = (noise / total) ** 0.5, float(total / score_mass)
+    untaught = float(weights @ (cells[:-1, TEACHING].sum(axis=1) == 0))
     if (deviation := (dilution * effects_variance) ** 0.5) < 1e-9:
-        return Covariance(0.0, 0.0, 1.0, more_rows), 0 * of_rows
+        return Covariance(0.0, 0.0, 1.0, more_rows, untaught), 0 * of_rows
 
     scale = (alike * effects / deviation / total)[:, None]
     value = float((scale * residuals).sum())
@@ -75,8 +80,12 @@ def covariance_of(
     between = np.square((scale * (residuals - fitted / 2)).sum(axis=1))
     # Rows that share an ID and a block may be one session, and a rare ID was drawn by chance.
     clustered = float(chances @ within + (1 - chances) @ between) ** 0.5
+    # So may rows of different IDs, which only the blocks' totals can show.
+    by_block = (scale * (residuals - fitted)).sum(axis=0)[blocks.any(axis=1)]
+    of_blocks = float(len(by_block) * by_block.var(ddof=1)) ** 0.5 if len(by_block) > 1 else 0.0
+    error = max(error, clustered, of_blocks)
     bend = _bend(rate, value * effects / effects_variance**0.5, weights)
-    return Covariance(value, max(error, clustered), bend, more_rows), of_rows / deviation
+    return Covariance(value, error, bend, more_rows, untaught), of_rows / deviation
 
 
 def _chances(occurrences: Floats, sampled: Floats) -> Floats:
@@ -87,14 +96,17 @@ def _chances(occurrences: Floats, sampled: Floats) -> Floats:
     return np.where(chances > 0, chances, 1.0)
 
 
-def _stands_for(chances: Floats, masses: Floats, total: float) -> Floats:
+def _stands_for(chances: Floats, masses: Floats, total: float) -> Floats | None:
     """For how many of the source's IDs each counted one stands (Horvitz and Thompson).
 
-    The weights are calibrated, so that the IDs that were not counted get their known mass.
+    The weights are calibrated, so that the IDs that were not counted get their known mass. If
+    that takes much, the rows were not drawn one by one, and the chances are not known.
     """
     others = 1 / chances - 1
-    expected = float(others @ masses)
-    return 1 + others * (max(total - masses.sum(), 0) / expected if expected > 0 else 0)
+    expected, lacking = float(others @ masses), max(float(total - masses.sum()), 0)
+    if abs(lacking - expected) > max(min(lacking, expected), _STRAY_SHARE * total):
+        return None
+    return np.asarray(1 + others * (lacking / expected if expected > 0 else 0))
 
 
 def _noise(rows: PooledRows, sizes: Floats, sampled: Floats, cells: Floats) -> float:

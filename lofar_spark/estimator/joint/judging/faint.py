@@ -18,9 +18,10 @@ _RIDGE = 0.02
 """Near copies differ mostly by noise, which an exact regression would take for a signal."""
 _WORTH_OF_A_COVERED_FEATURE = 1e-5
 """In NE. A network still gets a little from one, so it comes before what shows next to nothing."""
-_CONTRADICTS = 3.0
-"""Counts miss effects that show only beside other features. So the sample's gain stands if it is
-higher by this many of its errors."""
+_CLEAR_Z = 3.0
+_MOST_UNTAUGHT = 0.05
+_SHARES_THAT_COUNTS_RESOLVE = -1.0, 0.7
+"""If the clear features explain more of a covariance, what is left is lost in what they have."""
 
 
 def with_faint_features(
@@ -28,16 +29,21 @@ def with_faint_features(
     measured: Mapping[str, Measured],
     correlate: Callable[[Sequence[str]], EffectCorrelations],
 ) -> JointResult:
+    """What the sample said of a feature stands wherever the counts cannot tell more."""
     sampled = {entry.feature: entry for entry in result.entries}
+    resolved = {f: own for f, own in measured.items() if _is_resolved(own, result.faint)}
     entries = [
-        judged
-        for judged in _beside_clear_features(measured, sampled)
-        if (own := sampled[judged.feature]).score <= judged.score + _CONTRADICTS * own.ne_se
+        entry
+        for entry in _beside_clear_features(resolved, sampled)
+        if _replaces(entry, sampled[entry.feature], resolved[entry.feature])
     ]
+    if not entries:
+        return result
     entries.sort(key=lambda entry: (-entry.score, entry.feature))
-    faint = result.faint / max(own.covariance.more_rows for own in measured.values())
+    faint = result.faint / max(own.covariance.more_rows for own in resolved.values())
     related = [entry for entry in entries[:MAX_SKETCHES] if entry.score > faint]
-    correlations = correlate([entry.feature for entry in related])
+    names = [entry.feature for entry in related]
+    correlations = _beyond_clear_features(correlate(names), [resolved[name] for name in names])
     judged = {entry.feature for entry in entries}
 
     signals = _without(result.signals, judged)
@@ -50,25 +56,42 @@ def with_faint_features(
     return replace(result, entries=_merged(others, in_turn), signals=tuple(signals), faint=faint)
 
 
+def _is_resolved(measured: Measured, sample_resolves: float) -> bool:
+    """Whether the counts are more precise than the sample, and can be told from the model."""
+    covariance, model = measured.covariance, measured.by_clear_features
+    if not 0 < model.unit * covariance.error**2 < sample_resolves:
+        return False
+    least, most = (share * covariance.value for share in _SHARES_THAT_COUNTS_RESOLVE)
+    return abs(model.value) < _CLEAR_Z * model.error or least < model.value < most
+
+
+def _replaces(judged: Entry, sampled: Entry, measured: Measured) -> bool:
+    """Counts miss what it means that an ID is new, and effects that show only beside others."""
+    if measured.covariance.untaught > _MOST_UNTAUGHT:
+        return (
+            has_signal(judged.score, judged.ne_se) and sampled.score < judged.score + sampled.ne_se
+        )
+    return sampled.score <= judged.score + _CLEAR_Z * sampled.ne_se
+
+
 def _beside_clear_features(
     measured: Mapping[str, Measured], sampled: Mapping[str, Entry]
 ) -> list[Entry]:
-    varying = {feature: own for feature, own in measured.items() if own.covariance.error > 0}
-    found = dict.fromkeys(measured, (0.0, 0.0, 0.0))
-    if varying:
-        scores, errors = _gains([(m, m.by_clear_features) for m in varying.values()])
-        alone, _ = _gains([(m, m.by_dense_inputs) for m in varying.values()])
-        found |= zip(varying, np.column_stack([scores, errors, alone]).tolist(), strict=True)
+    if not measured:
+        return []
+    scores, errors = _gains([(m, m.by_clear_features) for m in measured.values()])
+    alone, _ = _gains([(m, m.by_dense_inputs) for m in measured.values()])
+    figures = zip(measured, scores.tolist(), errors.tolist(), alone.tolist(), strict=True)
     return [
         replace(
             sampled[f], score=score, ne_se=error, alone=own, covered_by=None, judged_on="source"
         )
-        for f, (score, error, own) in found.items()
+        for f, score, error, own in figures
     ]
 
 
 def _gains(features: Sequence[tuple[Measured, Explained]]) -> tuple[Floats, Floats]:
-    """Each feature's expected gain in NE beside a model, and the standard deviation of that."""
+    """Each feature's expected gain in NE beside a model, and the error of that."""
     values, errors, explained, its_errors, units = np.transpose(
         [
             (
@@ -84,19 +107,32 @@ def _gains(features: Sequence[tuple[Measured, Explained]]) -> tuple[Floats, Floa
     squares, of_squares = squared_covariances(values, errors)
     left, of_left = shares_left(values, errors, explained, its_errors)
     variances = of_squares * (np.square(left) + of_left) + np.square(squares) * of_left
-    return units * squares * left, units * variances**0.5
+    # The prior may not suit a feature, so two errors reach at least as far as its own rows allow.
+    reach = left * (np.square(values.clip(0) + 2 * errors) - squares) / 2
+    return units * squares * left, units * np.maximum(variances**0.5, reach)
+
+
+def _beyond_clear_features(
+    found: EffectCorrelations, measured: Sequence[Measured]
+) -> EffectCorrelations:
+    """Takes out what two features may share through the model, since their gains lack it too."""
+    shares = np.array([own.explained_share for own in measured])
+    raw = found.correlations[: len(shares), : len(shares)]
+    shared, own = np.sqrt(np.outer(shares, shares)), np.sqrt(np.outer(1 - shares, 1 - shares))
+    partial = np.where(raw > 0, ((raw - shared) / own).clip(0, 1), raw)
+    return replace(found, correlations=partial.astype(np.float32))
 
 
 def _in_turn(entries: Sequence[Entry], correlations: np.ndarray) -> list[Entry]:
     """Forward selection among the faint features, by linear regression on their effects."""
     gains, ordered = np.array([entry.score for entry in entries]), []
-    matrix = correlations[: len(gains)] + (1 + _RIDGE) * np.eye(len(gains))
+    matrix = correlations + (1 + _RIDGE) * np.eye(len(gains))
     covariances, variances = (gains * (1 + _RIDGE)) ** 0.5, np.full(len(gains), 1 + _RIDGE)
     factor, is_placed = np.zeros(matrix.shape), np.zeros(len(gains), np.bool_)
     for turn in range(len(entries)):
         left = (np.square(covariances.clip(0)) / variances / gains).clip(max=1)
         best = int(np.where(is_placed, -1, left * gains).argmax())
-        entry, share = entries[best], float(left[best])
+        entry, share, deviation = entries[best], float(left[best]), variances[best] ** 0.5
         if share < COVERED_SHARE and has_signal(entry.score, entry.ne_se):
             cover = entries[int((matrix[best] * gains**0.5 * is_placed).argmax())]
             entry = replace(entry, covered_by=cover.feature)
@@ -104,10 +140,8 @@ def _in_turn(entries: Sequence[Entry], correlations: np.ndarray) -> list[Entry]:
         ordered.append(replace(entry, score=entry.score * share, ne_se=error))
         is_placed[best] = True
         if share >= COVERED_SHARE:
-            factor[turn] = (matrix[best] - factor[:turn, best] @ factor[:turn]) / variances[
-                best
-            ] ** 0.5
-            covariances = covariances - factor[turn] * covariances[best] / variances[best] ** 0.5
+            factor[turn] = (matrix[best] - factor[:turn, best] @ factor[:turn]) / deviation
+            covariances = covariances - factor[turn] * covariances[best] / deviation
             variances = np.maximum(variances - np.square(factor[turn]), _RIDGE)
     return ordered
 

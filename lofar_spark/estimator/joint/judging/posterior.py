@@ -7,7 +7,7 @@ import numpy as np
 
 from lofar_spark.metrics import Floats
 
-_SHARES = np.linspace(-1, 1.5, 51)
+_SHARES = np.linspace(-1, 1, 41)
 """What share of a feature's covariance a model may already have. Under 0, the model hides it."""
 _POINTS, _REACH = 40, 5.0
 _EM_STEPS = 200
@@ -50,7 +50,7 @@ def shares_left(
     logs *= (values > 3 * errors)[:, None]
     likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
     posterior = likelihoods * _mixture(likelihoods[values > 3 * errors])
-    most = (1 - _SHARES).clip(0)
+    most = 1 - _SHARES
     mean, variance = _moments(posterior, (most + np.square(most))[None] / 2)
     return mean, variance + _moments(posterior, np.square(most * _SHARES)[None] / 12)[0]
 

@@ -33,6 +33,12 @@ class Measured:
     by_dense_inputs: Explained
     by_clear_features: Explained
 
+    @property
+    def explained_share(self) -> float:
+        """The share of its covariance that the clear features have, where that is beyond chance."""
+        model, whole = self.by_clear_features, max(self.covariance.value, self.covariance.error)
+        return min(model.value / whole, 0.9) if model.value > 2 * model.error else 0.0
+
 
 @dataclass(frozen=True)
 class JudgingTasks:
