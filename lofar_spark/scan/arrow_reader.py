@@ -67,7 +67,9 @@ class ArrowReader:
     def runs(self, tasks: int) -> int:
         """Each run pays for its analyzers' start, and each block for opening every file again."""
         rows = sum(span.rows for span in self.spans)
-        wanted = max(rows // _ROWS_IN_A_RUN, min(tasks, len(self.files) // FEW_FILES), 1)
+        is_local = all(file.stored.location.is_local for file in self.files.values())
+        by_files = len(self.files) // FEW_FILES if is_local else len(self.files)
+        wanted = max(rows // _ROWS_IN_A_RUN, min(tasks, by_files), 1)
         return min(wanted, max(len(self.spans), 1))
 
     def batch_rows(self, blocks: Iterable[Block]) -> int:

@@ -42,8 +42,7 @@ def test_spark_connect_gives_the_ranking_of_a_classic_session(ranked, tmp_path):
     completed([sys.executable, "-c", CLIENT, logs], tmp_path / "log", env)
     found = json.loads((tmp_path / "found.json").read_text())
     assert "connect" in found["session"]
-    # With no folder that the workers share, the job learns from the sample alone.
-    classic = ranked(logs, key="event", sample=2000, where="noise > 1", learn_from="sample")
+    classic = ranked(logs, key="event", sample=2000, where="noise > 1")
     assert found["scores"] == classic.scores()
     assert found["kept"] == ["click", "strong", "price"]
     assert "label 'y' cannot be computed" in found["error"]

@@ -79,7 +79,7 @@ def test_a_full_disk_is_named_and_the_run_goes_on_later(lofar, wide_logs, wide_r
         subprocess.run(["mount", "-o", f"remount,size={size}", small_disk], check=True)
         return lofar(*arguments(wide_logs, run))
 
-    for size, is_begun in {"64k": False, "600k": True}.items():
+    for size, is_begun in {"64k": False, "1m": True}.items():
         ended = rank_with(size)
         assert (ended.status, ended.err.count("error:")) == (1, 1)
         assert "No space left on device" in ended.err

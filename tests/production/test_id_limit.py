@@ -27,6 +27,7 @@ def test_320_million_ids_are_refused_by_workers_that_have_no_room_for_them(tmp_p
         "rank",
         logs,
         "--label=click",
+        "--exclude=event",
         "--master=local[2]",
         "--out",
         tmp_path / "run",
