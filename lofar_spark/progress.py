@@ -78,8 +78,9 @@ def watched(title: str, total: int, done: Callable[[], int]) -> Iterator[None]:
     is_over = Event()
 
     def watch(advance: Advance) -> None:
+        most = 0
         while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-            advance(done(), "")
+            advance(most := min(max(most, done()), total - 1), "")
 
     with steps(title, total) as advance:
         watcher = Thread(target=watch, args=(advance,), daemon=True)

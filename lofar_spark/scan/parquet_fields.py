@@ -98,7 +98,9 @@ class FieldReader:
         if steps == 1 or not columns:
             yield length, retry_io(self.parquet.read_row_group)(group, columns, use_threads=False)
             return
-        parquet = open_parquet(self.source, buffer_size=_BUFFER_BYTES, **self.options)
+        # With `pre_buffer`, which is Arrow's default, the whole column would be fetched at once.
+        buffering = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+        parquet = open_parquet(self.source, **buffering, **self.options)
         done, batches = 0, None
 
         @retry_io

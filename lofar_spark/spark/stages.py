@@ -78,22 +78,23 @@ def shown_progress(spark: SparkSession, title: str, total: int) -> Iterator[Call
 
     Within a job it goes by the tasks that are done, which Spark Connect does not tell.
     """
-    sizes = [0]
+    sizes, shares = [0], dict[int, float]()
+
+    def started(size: int) -> None:
+        shares.clear()
+        sizes.append(size)
 
     def done() -> int:
-        share = 0.0
         with suppress(Exception):
             tracker = spark.sparkContext.statusTracker()
-            jobs = filter(None, map(tracker.getJobInfo, tracker.getActiveJobsIds()))
-            stages = list(
-                filter(None, (tracker.getStageInfo(n) for job in jobs for n in job.stageIds))
-            )
-            waiting = sum(stage.numTasks - stage.numCompletedTasks for stage in stages)
-            share = 1 - waiting / sum(stage.numTasks for stage in stages)
-        return sum(sizes[:-1]) + int(share * sizes[-1])
+            active = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
+            now = {stage.stageId: stage.numCompletedTasks / stage.numTasks for stage in active}
+            shares.update(dict.fromkeys(shares, 1.0) | now)
+        # A job has at least two stages: its scan, and the work on each group.
+        return sum(sizes[:-1]) + int(sum(shares.values()) / max(len(shares), 2) * sizes[-1])
 
     with watched(title, total, done):
-        yield sizes.append
+        yield started
 
 
 def time_of(method: str, timings: Mapping[str, Timing]) -> Timing:

@@ -129,7 +129,8 @@ class Reasons:
         if not (judged and all(judged)):
             return None
         most = (scores.scores.loc[feature] + SIGNIFICANT * scores.errors.loc[feature]).max()
-        return f"Judged on all the rows that were read, it lowers NE by under {most + 5e-7:.6f}."
+        top = f"{most + 5e-7:.6f}"
+        return f"It shows no signal in all the rows that were read: its gain is likely under {top}."
 
     def _replacement(self, found: StandIn) -> str:
         is_cut = self.plan[self.estimate.sizes.table_of[found.feature].name].hot_share < 1
