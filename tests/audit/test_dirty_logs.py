@@ -65,6 +65,7 @@ def test_leaks_and_misread_columns_are_kept_and_leave_the_others_as_they_were(pl
 
 
 @pytest.mark.parametrize(("has_time", "flags"), [(False, ["--sample=12000"]), (True, [])])
+@pytest.mark.slow
 def test_days_that_came_twice_give_noise_no_gain(planned, tmp_path, has_time, flags):
     log = Log(15_000, seed=4)
     frame = log.frame(
@@ -100,6 +101,7 @@ def test_a_label_that_belongs_to_the_user_stops_the_run_until_it_is_grouped(plan
     assert planned(frame, "--group=member").scores["phone"] < 0.01
 
 
+@pytest.mark.slow
 def test_late_labels_make_the_plan_inconclusive_until_the_unripe_rows_are_left_out(planned):
     log = Log(30_000, days=20)
     arrived = log.day + log.random.exponential(3, log.rows) < log.days

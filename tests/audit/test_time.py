@@ -112,6 +112,7 @@ def test_two_units_in_one_column_stop_the_run_with_both_ranges(ranked, tmp_path,
     assert not (tmp_path / "run-0").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_keeps_the_time_that_it_was_made_with(ranked, tmp_path):
     log = Log(3000)
     for day, rows in log.frame(ts=log.seconds).groupby(log.day.astype(int) // 4):

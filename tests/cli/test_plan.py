@@ -58,6 +58,7 @@ def test_a_check_without_torch_says_what_to_install_before_any_work(lofar, tmp_p
     assert "make setup" in ended.err
 
 
+@pytest.mark.slow
 def test_a_submitted_check_prepares_the_rows_that_it_needs_and_prints_the_command(
     spark, lofar, tmp_path, monkeypatch
 ):

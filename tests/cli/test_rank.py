@@ -55,6 +55,7 @@ def test_a_failed_start_leaves_the_users_own_files(lofar, logs, tmp_path):
     assert list(tmp_path.iterdir()) == [logs]
 
 
+@pytest.mark.slow
 def test_the_demo_ends_with_a_decision_for_both_labels_and_runs_again(spark, lofar, tmp_path):
     arguments = ["demo", "--rows", 30_000, "--features", 10, "--out", tmp_path / "demo"]
     ended = lofar(*arguments)

@@ -26,6 +26,7 @@ def test_a_dictionary_of_texts_gives_the_ids_of_the_texts(nulls, cap):
 
 
 @pytest.mark.parametrize("settings", [{}, {"key": "event", "sample": 2000}])
+@pytest.mark.slow
 def test_lists_of_texts_rank_the_same_however_parquet_stores_them(ranked, tmp_path, settings):
     logs = small_logs()
     texts = pa.array([[f"tag {tag}" for tag in tags] for tags in logs["tags"].to_pylist()])

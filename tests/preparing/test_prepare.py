@@ -180,6 +180,7 @@ def test_changing_the_test_rows_labels_changes_no_ranking(ranked, tmp_path):
         pd.testing.assert_frame_equal(*(run.ranking(method) for run in runs), check_exact=True)
 
 
+@pytest.mark.slow
 def test_every_awkward_column_passes_through_prepare_training_and_select(ranked, lofar, tmp_path):
     pytest.importorskip("torch")
     from lofar_training.cli import main

@@ -52,6 +52,7 @@ def ranked_logs(folder, name="run", **settings):
 @pytest.mark.parametrize(
     ("split", "feeder"), [*((name, "direct") for name in SPLITS), ("time", "spark")]
 )
+@pytest.mark.slow
 def test_training_rows_are_the_samples_and_the_background_and_no_held_out_row(
     spark, tmp_path, split, feeder
 ):
@@ -136,6 +137,7 @@ def test_only_a_damaged_column_is_mixed_again_and_whole_ones_need_no_source(spar
     assert mixed_rows(Shards.of(RunFolder.at(run.path))) == before
 
 
+@pytest.mark.slow
 def test_rows_are_refused_for_a_dataframe_and_ignored_if_the_sample_is_everything(spark, tmp_path):
     whole = ranked_logs(tmp_path, sample="all")
     assert prepare(whole).manifest.mixed is None

@@ -31,6 +31,7 @@ def test_the_typed_keywords_are_the_settings():
     assert {*api.RankOptions.__annotations__, "label"} == {*RankSettings.model_fields, "base_score"}
 
 
+@pytest.mark.slow
 def test_a_dataframe_gets_the_joint_ranking_of_the_command(ranked, frame, file):
     settings = {"key": "event", "sample": 2000}
     found = rank_features(frame, "click", method="joint", **settings).toPandas()
@@ -55,6 +56,7 @@ def test_a_run_ranks_selects_and_reports_and_its_scratch_folder_goes_with_it(fra
     assert not folder.exists()
 
 
+@pytest.mark.slow
 def test_a_kept_run_serves_the_commands_and_is_bound_to_its_rows(lofar, frame, file, tmp_path):
     out = tmp_path / "run"
     Run.rank(frame, label="click", key="event", out=out)

@@ -50,6 +50,7 @@ def test_running_again_scores_only_what_is_new(ranked, logs):
 
 
 @pytest.mark.parametrize("change", [{"k": 3}, {"aggregate": "max"}, {"list_separator": "w"}])
+@pytest.mark.slow
 def test_other_settings_never_reuse_a_score(ranked, logs, change):
     run = ranked(logs, out=ranked(logs).path, **change)
     assert run.counts["reused"] == 0
@@ -136,6 +137,7 @@ def test_jobs_are_named_in_sparks_ui(spark, ranked, logs):
 
 
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
+@pytest.mark.slow
 def test_a_segment_gets_its_own_gain_and_its_column_stays_an_input(ranked, tmp_path, feeder):
     random, logs = np.random.default_rng(0), small_logs(20_000)
     days, niche = random.integers(1200, size=len(logs)), random.integers(4, size=len(logs))

@@ -33,6 +33,7 @@ def test_a_dataframe_that_changes_between_reads_is_refused(frame):
         rank_features(frame.withColumn("token", fickle), label="click")
 
 
+@pytest.mark.slow
 def test_the_selector_prunes_in_a_pipeline_that_saves_and_loads(frame, tmp_path):
     selector = LoFarSelector(labelCol="click", budget=2, options={"key": "event", "k": 16})
     keep_most = SQLTransformer(statement="SELECT * FROM __THIS__ WHERE noise > 0")
@@ -46,6 +47,7 @@ def test_the_selector_prunes_in_a_pipeline_that_saves_and_loads(frame, tmp_path)
     assert model.stages[1].getOrDefault("formatVersion") == FORMAT_VERSION
 
 
+@pytest.mark.slow
 def test_the_selector_drops_only_among_its_input_columns(frame):
     selector = LoFarSelector(labelCol="click", budget=5, inputCols=["weak", "noise"])
     assert selector.fit(frame).droppedFeatures == []
@@ -58,6 +60,7 @@ def test_the_selector_needs_a_budget(frame):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/planning.md", "docs/ranking.md"])
+@pytest.mark.slow
 def test_the_python_example_in_the_docs_runs(frame, page):
     (code,) = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.S

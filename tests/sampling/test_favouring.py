@@ -25,6 +25,7 @@ def noise(positive_rate):
 
 
 @pytest.mark.parametrize("positive_rate", [0.01, 0.06])
+@pytest.mark.slow
 def test_a_key_that_repeats_brings_all_its_rows_or_none(ranked, tmp_path, positive_rate):
     table = noise(positive_rate)
     table = table.append_column("visitor", table["user"])

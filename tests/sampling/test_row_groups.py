@@ -43,6 +43,7 @@ def groups(run):
     return set(events(run) // GROUP_ROWS)
 
 
+@pytest.mark.slow
 def test_the_seed_picks_just_enough_row_groups_and_the_draw_in_them_is_stratified(ranked, logs):
     run, again, other = (ranked(logs, seed=seed, **BY_GROUP) for seed in (0, 0, 1))
     assert (len(run.sample), len(groups(run))) == (900, 4)
@@ -86,6 +87,7 @@ def test_more_row_groups_are_taken_when_where_and_null_labels_leave_too_few_rows
 
 
 @pytest.mark.parametrize("size", ["all", 5900])
+@pytest.mark.slow
 def test_a_sample_that_needs_every_row_group_is_the_sample_by_row(ranked, logs, size):
     by_group = ranked(logs, **BY_GROUP | {"sample": size})
     assert_same_ranking(
@@ -109,6 +111,7 @@ def test_both_feeders_prepare_the_same_rows_although_keys_recur_elsewhere(ranked
     assert added[0] == added[1]
 
 
+@pytest.mark.slow
 def test_columns_may_be_named_as_the_bounds_of_a_row_group_are(ranked, tmp_path):
     named = with_columns(LOGS, file=LOGS["strong"], start=LOGS["weak"], stop=LOGS["noise"])
     logs, settings = stored(named, tmp_path / "logs"), BY_GROUP | {"features": "file,start,stop"}

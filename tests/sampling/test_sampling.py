@@ -28,6 +28,7 @@ def test_the_sample_has_the_asked_size_and_each_role_the_inputs_positive_rate(ra
         assert label["positives"][role] == pytest.approx(1000 * share * CLICK.mean(), abs=1.5)
 
 
+@pytest.mark.slow
 def test_another_seed_draws_other_rows(rank_table):
     one, other = (set(rank_table(LOGS, sample=1000, seed=seed).sample.positions) for seed in (0, 1))
     assert len(one & other) == pytest.approx(1000 / 3, abs=60)
@@ -58,6 +59,7 @@ def test_every_spelling_of_time_gives_the_same_roles(ranked, tmp_path):
     assert roles[0][0] == Role.TEST
 
 
+@pytest.mark.slow
 def test_under_group_no_group_is_split_and_the_error_is_that_of_the_groups(rank_table):
     copies = pa.concat_tables([LOGS.slice(0, 600)] * 5)
     run = rank_table(copies, group="event")
@@ -66,6 +68,7 @@ def test_under_group_no_group_is_split_and_the_error_is_that_of_the_groups(rank_
     assert run.of().loc["strong", "ne_se"] > 1.7 * rank_table(copies).of().loc["strong", "ne_se"]
 
 
+@pytest.mark.slow
 def test_a_split_column_gives_the_roles_and_train_is_divided(rank_table):
     given = np.array(["Train", "train ", "validation", "TEST"])[np.arange(len(LOGS)) % 4]
     sample = rank_table(with_columns(LOGS, part=given), split="part").sample
@@ -73,6 +76,7 @@ def test_a_split_column_gives_the_roles_and_train_is_divided(rank_table):
     assert set(given[sample.positions[sample.roles == Role.TEST]]) == {"TEST"}
 
 
+@pytest.mark.slow
 def test_under_a_split_the_test_labels_change_no_ranking(rank_table):
     given = np.array(["train", "train", "validation", "test"])[np.arange(len(LOGS)) % 4]
     table = with_columns(LOGS, part=given)
@@ -115,6 +119,7 @@ def test_a_null_label_leaves_the_row_out_for_that_label_alone(rank_table):
     assert both.record["labels"][1]["unlabelled"] == (LOGS["noise"].to_numpy() >= 25).sum()
 
 
+@pytest.mark.slow
 def test_weights_undo_downsampling_that_differs_by_segment(rank_table):
     full = small_logs(40_000)
     keep_rate = np.where(full["click"], 1, np.where(full["noise"].to_numpy() % 2, 0.15, 0.8))
@@ -144,6 +149,7 @@ def test_a_feature_logged_only_lately_is_flagged_with_a_where_that_is_fair_to_it
     assert run.scores()["new"] < 0.01 < fair.scores()["new"]
 
 
+@pytest.mark.slow
 def test_a_positive_rate_that_drifts_gets_a_warning(rank_table):
     drifting = with_columns(
         LOGS, click=CLICK * ((np.arange(3000) < 2400) | (np.arange(3000) % 3 == 0))

@@ -122,6 +122,7 @@ def test_tables_name_the_candidates(ranked, tmp_path):
 
 
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
+@pytest.mark.slow
 def test_partition_folders_give_features_labels_and_times(ranked, tmp_path, feeder):
     shop = np.array(["007", "7", "a b/é%", None])[LOGS["strong"].to_numpy() % 4]
     table = with_columns(LOGS, day=LOGS["event"].to_numpy() // 1000, shop=shop)
@@ -143,6 +144,7 @@ def test_a_glob_takes_only_its_matches_and_other_marks_mean_themselves(ranked, t
 
 
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
+@pytest.mark.slow
 def test_files_may_gain_columns_and_widen_types(ranked, tmp_path, feeder):
     is_old = np.arange(len(LOGS)) < 1000
     strong = LOGS["strong"].to_numpy()
@@ -223,6 +225,7 @@ def test_too_many_columns_are_refused(ranked, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
+@pytest.mark.slow
 def test_a_column_may_have_the_name_of_sparks_hidden_one(ranked, tmp_path, feeder):
     table = small_logs()
     table = with_columns(table, _metadata=table["strong"], __METADATA=table["weak"])

@@ -57,6 +57,7 @@ def test_files_with_no_suffix_are_read_and_a_strange_one_stops_the_run(tmp_path)
 
 
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
+@pytest.mark.slow
 def test_a_column_in_two_letter_cases_is_one(ranked, tmp_path, feeder):
     table = small_logs()
     written(table[:1000], tmp_path / "logs" / "old.parquet")

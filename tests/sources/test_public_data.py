@@ -49,6 +49,7 @@ def test_avazu_ranks_with_only_a_label(ranked, shared_data):
     assert run.of().loc["id", "vocabulary"] == run.record["labels"][0]["rows"]["fit"]
 
 
+@pytest.mark.slow
 def test_criteo_scores_the_same_as_text_and_as_parquet(ranked, shared_data, tmp_path):
     table = pq.read_table(shared_data / "criteo_10k.parquet")
     part = np.array(["train", "train", "train", "test"])[np.arange(len(table)) % 4]

@@ -57,6 +57,7 @@ def test_a_spark_without_iceberg_says_what_it_needs(ranked, tmp_path):
         ranked(tmp_path / "ads" / MARKERS["Iceberg table"])
 
 
+@pytest.mark.slow
 def test_a_streaming_sink_gives_its_committed_rows(spark, ranked, tmp_path):
     table = with_columns(small_logs(), day=["a b", "é"] * 1500)
     arrivals, sink = in_files(table, tmp_path / "arrivals", 4), tmp_path / "sink"

@@ -170,6 +170,7 @@ def test_a_missing_weight_in_a_json_map_leaves_the_others(read):
     assert table == {"m": [[("7", 0.5), ("8", None)], [("9", 2)]]}
 
 
+@pytest.mark.slow
 def test_sql_compares_whole_numbers_in_text_as_numbers(ranked, tmp_path):
     frame = small_logs().to_pandas()[["weak", "strong", "noise"]]
     frame.to_csv(tmp_path / "x.csv", index=False)

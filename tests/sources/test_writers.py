@@ -105,6 +105,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.slow
 def test_every_column_scores_as_the_clean_one(spark, ranked, logs, clean_score, tmp_path, writer):
     WRITERS[writer](spark, logs, tmp_path / "logs.parquet")
     scores = ranked(tmp_path / "logs.parquet", key="event", sample=5000).scores()

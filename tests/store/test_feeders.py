@@ -56,6 +56,7 @@ def test_the_order_and_the_choice_of_features_change_no_score(ranked, ranking_fr
 
 
 @pytest.mark.parametrize("settings", [{}, {"key": "event", "sample": 2000}])
+@pytest.mark.slow
 def test_a_dataframe_ranks_the_same_under_any_partitioning(spark, tmp_path, settings):
     frame = spark.read.parquet(str(written(LOGS, tmp_path / "logs.parquet")))
     shuffled = frame.repartition(7, "noise").select(frame.columns[::-1])

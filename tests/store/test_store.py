@@ -37,6 +37,7 @@ def logs(tmp_path):
 
 
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
+@pytest.mark.slow
 def test_other_settings_joint_and_prepare_need_no_source(lofar, ranked, logs, feeder):
     settings = {"key": "event", "sample": 2000, "feeder": feeder}
     changed = settings | {"k": 7, "methods": "lofar,coverage,joint", "dense": "noise"}
@@ -95,6 +96,7 @@ def _recording(function, calls):
 
 
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
+@pytest.mark.slow
 def test_the_tiling_changes_no_result(ranked, tmp_path, monkeypatch, feeder):
     logs = in_files(LOGS, tmp_path / "logs", 8)
     usual = ranked(logs, key="event", sample=140)
@@ -191,6 +193,7 @@ def test_one_large_row_group_comes_in_small_batches_although_a_read_fails(tmp_pa
     ).combine_chunks() == history.take(rows)
 
 
+@pytest.mark.slow
 def test_long_histories_get_a_smaller_sample_unless_one_is_asked_for(ranked, tmp_path, monkeypatch):
     monkeypatch.setattr(setup, "_IDS_IN_A_SAMPLE", 25_000)
     monkeypatch.setattr(setup, "_LEAST_SAMPLE", 100)

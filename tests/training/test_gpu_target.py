@@ -9,6 +9,7 @@ import pytest
 from tests.production.processes import BIN, ROOT
 
 
+@pytest.mark.slow
 def test_the_target_fails_at_once_without_a_gpu(tmp_path):
     ended = subprocess.run(
         ["make", "test-gpu", f"BIN={BIN}", f"GPU_SHARDS={tmp_path / 'shards'}"],

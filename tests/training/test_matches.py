@@ -36,6 +36,7 @@ def test_the_default_network_learns_a_match_only_while_it_has_both_features(shar
 
 
 @pytest.mark.parametrize("method", ["shuffle", "shufflegate", "bsn", "shark", "sfs"])
+@pytest.mark.slow
 def test_trained_methods_credit_both_features_of_a_match(shards, workers, method):
     scores = METHODS[method]().score(task_of(shards, workers, max_epochs=1)).by_feature
     assert min(scores["history"], scores["item"]) > scores["noise"]

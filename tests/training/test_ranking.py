@@ -104,6 +104,7 @@ def test_a_sweep_takes_the_fewest_features_within_the_tolerance_and_retrains_not
     assert searched == [*outcomes, 0.256] * 2
 
 
+@pytest.mark.slow
 def test_a_sweep_of_given_penalties_finds_the_planted_features(
     planted, tmp_path, lofar_train, capsys
 ):

@@ -47,6 +47,7 @@ def test_a_budget_is_a_count_or_a_share_rounded_up(text, features, count):
     assert Budget.parse(text).count(features) == count
 
 
+@pytest.mark.slow
 def test_a_sweep_has_a_row_for_each_label_ranking_budget_and_seed(small, lofar_train):
     assert lofar_train("retrain", small.run, "--budgets", "2,50%", "--repeats", 2) == 0
     frame = retrains(small)
