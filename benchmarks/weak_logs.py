@@ -1,7 +1,7 @@
 """Logs with a known answer, in which many weak features hold a third of the gain."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from lofar_spark.metrics import Floats, Ints
 
 _SESSION_ROWS, _SESSION_DEVIATION = 20, 0.5
 _STRONG_VARIANCE = 0.6
+_SURE_NATS = 50
 _COARSER, _TWIN_SHARE = 10, 0.8
 _ROWS_IN_A_TABLE, _ROWS_FOR_THE_TRUTH = 250_000, 200_000
 
@@ -31,20 +32,31 @@ class Feature:
     by_session: bool = False
     original: str = ""
 
+    @property
+    def rows(self) -> int:
+        """Those of its table."""
+        return self.vocabulary // (_COARSER if self.kind == "coarse" else 1)
+
 
 @dataclass(frozen=True)
 class WeakLogs:
-    """With `sessions`, runs of rows share an effect of their own, and a third of the features."""
+    """With `sessions`, runs of rows share an effect of their own, and a third of the features.
+
+    `spread` is the deviation of the logarithms of the weak features' strengths. `gain_of` takes
+    the `learned` effects where there are any, and else the true ones.
+    """
 
     rows: int
     weak: int = 58
     noise: int = 38
     repeats: int = 20
     rate: float = 0.1
+    spread: float = 0.5
     largest_vocabulary: int = 300
     lists: bool = False
     sessions: bool = False
     seed: int = 0
+    learned: Mapping[str, Floats] = field(default_factory=dict, repr=False)
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -61,7 +73,7 @@ class WeakLogs:
                 by_session=self.sessions and number % 3 == 0,
             )
 
-        shares = random.lognormal(0, 0.5, self.weak)
+        shares = random.lognormal(0, self.spread, self.weak)
         shares *= _STRONG_VARIANCE / 2 / shares.sum()
         strong = [
             Feature(f"strong_{n}", "strong", 50 * 2**n, variance=_STRONG_VARIANCE * share)
@@ -86,6 +98,31 @@ class WeakLogs:
         for start in range(0, self.rows, _ROWS_IN_A_TABLE):
             yield self._table(start, min(_ROWS_IN_A_TABLE, self.rows - start))[0]
 
+    def learned_from(self, rows: pa.Table) -> "WeakLogs":
+        """Each weak feature's effects as four fifths of these rows teach them, ideally shrunk."""
+        rows, learned = rows.slice(0, len(rows) * 4 // 5), {}
+        clicks = rows["click"].to_numpy()
+        logits = sum(self._effects[n][rows[n].to_numpy()] for n in self.useful if "strong" in n)
+        rates = _calibrated(logits, clicks)
+        for own in (own for own in self.features if own.kind == "weak"):
+            lists, true = rows[own.name].combine_chunks(), self._effects[own.name]
+            places, ids = lists.value_parent_indices().to_numpy(), lists.values.to_numpy()
+            shares, chances = 1 / lists.value_lengths().to_numpy()[places], rates[places]
+            gradients, curvatures = (
+                np.bincount(ids, values, own.vocabulary)
+                for values in (
+                    shares * (clicks[places] - chances),
+                    shares**2 * chances * (1 - chances),
+                )
+            )
+            shrunk = gradients / (curvatures + 1 / true.var())
+            # Where a feature is strong, one Newton step would be the larger error.
+            is_sure = curvatures.mean() * true.var() > _SURE_NATS
+            learned[own.name] = (
+                true if is_sure else shrunk * max(shrunk @ true, 0) / (shrunk @ shrunk)
+            )
+        return replace(self, learned=learned)
+
     def gain_of(self, kept: Collection[str]) -> float:
         """The fall in NE that the best model of these features would have."""
         parts, chances = self._truth
@@ -102,7 +139,7 @@ class WeakLogs:
 
     @cached_property
     def _truth(self) -> tuple[dict[str, Floats], Floats]:
-        return self._table(self.rows, _ROWS_FOR_THE_TRUTH, with_repeats=True)[1:]
+        return self._table(self.rows, _ROWS_FOR_THE_TRUTH, is_truth=True)[1:]
 
     @cached_property
     def _effects(self) -> dict[str, Floats]:
@@ -117,16 +154,17 @@ class WeakLogs:
         return effects
 
     def _table(
-        self, start: int, rows: int, with_repeats: bool = False
+        self, start: int, rows: int, is_truth: bool = False
     ) -> tuple[pa.Table, dict[str, Floats], Floats]:
         """With it come what each feature tells of the logit, and each row's chance of a click."""
         random = np.random.default_rng([self.seed, 2, start])
         sessions = np.arange(rows) // _SESSION_ROWS
         lists: dict[str, tuple[Ints, Ints]] = {}
-        columns, parts = {}, {}
+        columns, parts, logits = {}, {}, np.full(rows, np.log(self.rate / (1 - self.rate)))
         for own in self.features:
             offsets, ids = lists[own.name] = lists.get(own.original) or _drawn(own, rows, random)
-            effects = self._effects[own.original or own.name]
+            signal = own.original or own.name
+            effects = self.learned.get(signal, self._effects[signal])
             if own.kind == "coarse":
                 ids, effects = ids // _COARSER, effects.reshape(-1, _COARSER).mean(axis=1)
             elif own.kind == "twin":
@@ -135,16 +173,20 @@ class WeakLogs:
                 effects = _TWIN_SHARE * effects
             column = pa.ListArray.from_arrays(offsets, ids)
             columns[own.name] = column if own.coverage < 1 else column.values
-            if own.variance and (with_repeats or not own.original):
-                sums = np.append(0, effects[ids].cumsum())[offsets]
-                parts[own.name] = np.diff(sums) / np.diff(offsets).clip(1)
-        logits = sum(parts[name] for name in self.useful) + np.log(self.rate / (1 - self.rate))
+            if own.variance and is_truth:
+                parts[own.name] = _means(effects, offsets, ids)
+            if own.variance and not own.original:
+                logits += _means(self._effects[own.name], offsets, ids)
         if self.sessions:
             logits += random.normal(0, _SESSION_DEVIATION, sessions[-1] + 1)[sessions]
         chances = 1 / (1 + np.exp(0.3 - logits))
         keys = {"click": (random.random(rows) < chances).view(np.int8)}
         keys |= {"session": start + sessions, "second": start + np.arange(rows)}
         return pa.table(keys | columns), parts, chances
+
+
+def _means(effects: Floats, offsets: Ints, ids: Ints) -> Floats:
+    return np.diff(np.append(0, effects[ids].cumsum())[offsets]) / np.diff(offsets).clip(1)
 
 
 def _drawn(feature: Feature, rows: int, random: np.random.Generator) -> tuple[Ints, Ints]:
@@ -161,11 +203,17 @@ def _drawn(feature: Feature, rows: int, random: np.random.Generator) -> tuple[In
 
 
 def _least_loss(logits: Floats, chances: Floats) -> float:
-    """The expected log loss, once a slope and an intercept are fitted."""
-    inputs = np.column_stack([logits, np.ones(len(logits))])
+    """The expected log loss of the calibrated logits."""
+    rates = _calibrated(logits, chances)
+    return float(-np.mean(chances * np.log(rates) + (1 - chances) * np.log1p(-rates)))
+
+
+def _calibrated(logits: Floats, chances: Floats) -> Floats:
+    """The rates that the logits give, once a slope and an intercept are fitted."""
+    inputs = np.stack([logits, np.ones(len(logits))])
     fitted = np.array([1, np.log(chances.mean() / (1 - chances.mean())) - logits.var() / 3])
     for _ in range(4):
-        rates = 1 / (1 + np.exp(-inputs @ fitted))
-        curvature = (inputs.T * (rates * (1 - rates))) @ inputs + 1e-9 * np.eye(2)
-        fitted += np.linalg.solve(curvature, inputs.T @ (chances - rates))
-    return float(np.mean(np.logaddexp(0, inputs @ fitted) - chances * (inputs @ fitted)))
+        rates = 1 / (1 + np.exp(-fitted @ inputs))
+        curvature = (inputs * (rates * (1 - rates))) @ inputs.T + 1e-9 * np.eye(2)
+        fitted += np.linalg.solve(curvature, inputs @ (chances - rates))
+    return 1 / (1 + np.exp(-fitted @ inputs))

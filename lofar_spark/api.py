@@ -81,6 +81,7 @@ class Run:
         label: "Names",
         *,
         max_bytes: int | str | None = None,
+        max_loss: str | None = None,
         shrink: bool | None = None,
         check: bool | None = None,
         out: "Folder | None" = None,
@@ -94,7 +95,8 @@ class Run:
         from lofar_spark import workflow
 
         run, given, ranked = cls._new(data, out)
-        flags = {"label": label, "max_bytes": max_bytes, "shrink": shrink, "check": check}
+        limits = {"max_bytes": max_bytes, "max_loss": max_loss}
+        flags = {"label": label, **limits, "shrink": shrink, "check": check}
         loaded = PlanConfig.load(os.fspath(config) if config else None, flags | settings | given)
         proposal = workflow.plan(loaded, ranked(loaded.rank), can_train=True).proposal
         for sentence in (*proposal.undecided, *proposal.check.failures):
@@ -136,6 +138,7 @@ class Run:
         *,
         budget: int | None = None,
         max_bytes: int | str | None = None,
+        max_loss: str | None = None,
         retain_gain: float | None = None,
         shrink: bool = False,
         method: str | None = None,
@@ -144,8 +147,9 @@ class Run:
         previous: "Folder | None" = None,
         tables: "Folder | Sequence[Table] | None" = None,
     ) -> Selection:
-        """Chooses the features to keep by one of the three goals, and writes the exports."""
-        values = {"budget": budget, "max_bytes": max_bytes, "retain_gain": retain_gain}
+        """Chooses the features to keep by one of the four goals, and writes the exports."""
+        limits = {"max_bytes": max_bytes, "max_loss": max_loss}
+        values = {"budget": budget, **limits, "retain_gain": retain_gain}
         files = {"previous": previous, "run": self.path}
         options = {"shrink": shrink, "method": method, "keep": keep, "drop": drop, "tables": tables}
         paths = {name: file and os.fspath(file) for name, file in files.items()}

@@ -15,6 +15,8 @@ Bools = NDArray[np.bool_]
 
 MIN_WEIGHT_RATIO = 1e-9
 """A smaller share of the largest weight would be lost to rounding in sums over many rows."""
+_BLOCKS = 32
+"""An error from so many blocks is itself known to an eighth."""
 _FEW_ROWS = 100
 """With fewer effective rows in a class, the error of its rate is far from normal."""
 
@@ -23,12 +25,14 @@ _FEW_ROWS = 100
 class Outcomes:
     """What happened in the evaluated rows. `groups` numbers rows that are not independent.
 
-    `positive` holds booleans or, for a label that is a share, numbers from 0 to 1.
+    `positive` holds booleans or, for a label that is a share, numbers from 0 to 1. `blocks` are a
+    few large groups, such as spans of time. They can only make an error larger.
     """
 
     positive: np.ndarray
     weights: Floats
     groups: Ints | None = None
+    blocks: Ints | None = None
 
     @classmethod
     def of(cls, labels: np.ndarray, weights: Floats, groups: Ints | None = None) -> "Outcomes":
@@ -100,12 +104,22 @@ class Outcomes:
         scale = _power_of_two(self.total_weight)
         residuals = np.subtract(values, self.mean(values), dtype=np.float64)
         residuals *= self._scaled_weights
-        if self.groups is not None:
-            sums = np.bincount(self.groups, residuals)
-            residuals = sums[np.bincount(self.groups) > 0].astype(np.float64)
-        units = len(residuals)
-        variance = float(np.square(residuals, out=residuals).sum()) * units / max(units - 1, 1)
+        of_blocks = 0.0 if self.blocks is None else _variance_of_sum(residuals, self.blocks)
+        variance = max(_variance_of_sum(residuals, self.groups), of_blocks)
         return math.sqrt(variance) / (self.total_weight / scale)
+
+
+def _variance_of_sum(residuals: Floats, clusters: Ints | None) -> float:
+    if clusters is not None:
+        residuals = np.bincount(clusters, residuals)[np.bincount(clusters) > 0].astype(np.float64)
+    return float(np.square(residuals).sum()) * len(residuals) / max(len(residuals) - 1, 1)
+
+
+def blocks_of(bonds: np.ndarray) -> Ints:
+    """Cuts rows into blocks of about equal size, which keep equal and near `bonds` together."""
+    cuts = np.arange(1, _BLOCKS) / _BLOCKS
+    starts = np.quantile(bonds, cuts, method="lower") if len(bonds) else bonds
+    return np.searchsorted(starts, bonds, "right").astype(np.int8)
 
 
 @dataclass(frozen=True)

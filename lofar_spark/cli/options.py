@@ -63,6 +63,7 @@ RANK = INPUT | JOB | COLUMNS | ROWS | METHOD | READING | FEEDER | CSV
 SELECT = {
     "--budget N": "Keep this many features.",
     "--max-bytes SIZE": "What the tables must fit in, such as 40GB or 10% of their size.",
+    "--max-loss 0.05%": "The most that NE may rise. Drops all the bytes that this allows.",
     "--retain-gain SHARE": "Keep the fewest retrained features with this share of the gain.",
     "--shrink/--no-shrink": "Also cut tables' rows, width and precision.",
     "--method NAME": "The ranking to follow.  [default: joint, or else lofar]",

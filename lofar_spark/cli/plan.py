@@ -18,10 +18,10 @@ from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.selection import selection_file
 
 _PLAN = {
-    **shared("input", "label", "max_bytes", "out"),
+    **shared("input", "label", "max_bytes", "max_loss", "out"),
     "--check": "Also measure the plan's cost, by retraining with TorchRec.",
     "--shrink/--no-shrink": "Cut tables' rows, width and precision.  [default: yes]",
-    **shared("tables", "exclude", "where", "time", "group"),
+    **shared("tables", "exclude", "where", "time"),
 }
 _DEMO = {
     "--out RUN": "The run folder.  [default: runs/demo]",

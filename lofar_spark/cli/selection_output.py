@@ -3,7 +3,7 @@
 import shlex
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.units import format_bytes, format_share
+from lofar_spark.decision.units import format_bytes, format_rise, format_share
 from lofar_spark.errors import listed
 from lofar_spark.progress import log, printable
 from lofar_spark.report.first_screen import show_proposal
@@ -31,11 +31,14 @@ def show_selection(selection: Selection, evidence: Evidence) -> None:
 def _show_frontier(selection: Selection) -> None:
     if len(selection.frontier) < 2:
         return
-    print_prose("", f"The estimated share of the {selection.method} score at other limits:")
+    what = f"share of the {selection.method} score"
+    if selection.frontier[0].ne_rise:
+        what = "rise in NE, and the share of the gain that is kept,"
+    print_prose("", f"The estimated {what} at other limits:")
     rows = [
         [
             *(point.limit, format_bytes(point.bytes_kept), f"{point.features:,}"),
-            *("–" if share is None else format_share(share) for share in point.score_kept.values()),
+            *(_cell(point.ne_rise.get(label), share) for label, share in point.score_kept.items()),
             ", ".join(
                 ["this selection"] * (point.bytes_kept == selection.bytes_kept)
                 + [f"a jump, as {point.jump!r} fits"] * bool(point.jump)
@@ -44,6 +47,11 @@ def _show_frontier(selection: Selection) -> None:
         for point in selection.frontier
     ]
     print_table([">limit", ">bytes", ">features", *(f">{x}" for x in selection.labels), ""], rows)
+
+
+def _cell(rise: float | None, share: float | None) -> str:
+    kept = "–" if share is None else format_share(share)
+    return kept if rise is None else f"{format_rise(rise)}, {kept}"
 
 
 def _show_next_steps(selection: Selection, evidence: Evidence, check: Check) -> None:

@@ -40,15 +40,30 @@ def _checked_size(size: str) -> str:
     return size
 
 
+def share_in(percentage: str) -> float:
+    """A bare 0.05 could mean 5% or 0.05%, so the sign is required."""
+    parts = _SIZE.fullmatch(percentage.strip())
+    if not (parts and parts["unit"] == "%" and 0 < float(parts["number"]) < 100):
+        raise ValueError(f"{percentage!r} is not a share of NE. Write it with its sign, as 0.05%.")
+    return float(parts["number"]) / 100
+
+
+def _checked_share(percentage: object) -> str:
+    share_in(str(percentage))
+    return str(percentage)
+
+
 Size = Annotated[str, AfterValidator(_checked_size)]
+Percentage = Annotated[str, BeforeValidator(_checked_share)]
 _BlankIsUnset = BeforeValidator(lambda value: None if value == "" else value)
 
 
 class Goal(Section):
-    """What limits a selection. With none of the three, it keeps whatever shows a signal."""
+    """What limits a selection. With no limit, it keeps whatever may add something."""
 
     budget: Annotated[PositiveInt | None, _BlankIsUnset] = None
     max_bytes: Annotated[Size | None, _BlankIsUnset] = None
+    max_loss: Annotated[Percentage | None, _BlankIsUnset] = None
     retain_gain: Annotated[Annotated[float, Field(gt=0, le=1)] | None, _BlankIsUnset] = None
 
 
@@ -69,9 +84,16 @@ class SelectConfig(SelectSettings):
     @model_validator(mode="after")
     def _one_goal(self) -> Self:
         if sum(getattr(self, goal) is not None for goal in Goal.model_fields) != 1:
-            raise ValueError("give exactly one of --budget, --max-bytes and --retain-gain.")
+            raise ValueError(
+                "give exactly one of --budget, --max-bytes, --max-loss and --retain-gain."
+            )
         if self.shrink and self.budget:
             raise ValueError("--shrink needs --max-bytes or --retain-gain, and not --budget.")
+        if self.shrink and self.max_loss:
+            raise ValueError(
+                "--max-loss takes no --shrink, since the cost of a smaller table is not measured. "
+                "To shrink, give --max-bytes, and check the plan by a retrain."
+            )
         return self
 
 

@@ -37,12 +37,11 @@ class PlanConfig(Section):
         check, retrain = keys.pop("check", False), section_keys((), "retrain", file, {})
         choosing = section_keys(SelectConfig.model_fields, "select", file, keys | {"run": rank.out})
         if not any(map(choosing.get, Goal.model_fields)):
-            raise InputError("give the limit that the tables must fit, such as --max-bytes 10%.")
+            raise InputError("give a limit, such as --max-bytes 10% or --max-loss 0.05%.")
+        shrinks = not (choosing.get("budget") or choosing.get("max_loss"))
         steps = {
             "rank": rank,
-            "select": validated(
-                SelectConfig, {"shrink": not choosing.get("budget")} | choosing, "plan"
-            ),
+            "select": validated(SelectConfig, {"shrink": shrinks} | choosing, "plan"),
             "prepare": load_section(PrepareConfig, "prepare", file, run=rank.out),
             "prices": load_section(Prices, "costs", file),
         }

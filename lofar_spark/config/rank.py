@@ -4,7 +4,14 @@ import codecs
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PlainValidator, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from lofar_spark.config.columns import Cap, ListFormat, Mark
 from lofar_spark.config.file import CommaSeparated, Entries, Section
@@ -13,6 +20,8 @@ from lofar_spark.config.tables import TablesSource
 from lofar_spark.errors import listed
 
 MAX_SAMPLE_ROWS = 50_000_000
+HELD_OUT_ROWS = 5_000_000
+"""At 2% positives, so many rows measure a rise in NE of 0.05% to about a quarter of itself."""
 MAX_LABELS = 16
 MAX_SEGMENTS = 16
 MAX_FOLDS = 20
@@ -99,8 +108,9 @@ class InputSettings(ListSettings):
 class SampleSettings(Section):
     """All that makes the sample. A run folder is bound to these.
 
-    A run records the `learn_from` that it chose, and a `time`, a `time_format` or a `key` that it
-    found in the data.
+    A run records the `learn_from` and the `held_out` that it chose, and a `time`, a `time_format`
+    or a `key` that it found in the data. `held_out` is the most rows that the source gives to
+    validation, and as many to test. Without it, only sampled rows have those roles.
     """
 
     label: Entries = Field(min_length=1)
@@ -115,6 +125,7 @@ class SampleSettings(Section):
     sample: Annotated[int | Literal["all"], count_or(MAX_SAMPLE_ROWS, "all")] = 1_000_000
     sample_by: Literal["row", "row_group"] = "row"
     learn_from: LearnFrom | None = None
+    held_out: PositiveInt | None = None
     seed: NonNegativeInt = Field(0, lt=2**63)
     shares: Shares = Shares()
 

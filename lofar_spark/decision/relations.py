@@ -9,15 +9,11 @@ from lofar_spark.runs.rankings import Ranking
 
 @dataclass(frozen=True)
 class Relations:
-    """One label's relations. `alone` is each feature's gain with no other feature.
-
-    `on_all_rows` are the features that the whole source has judged, and not only the sample.
-    """
+    """One label's relations. `alone` is each feature's gain with no other feature."""
 
     alone: Mapping[str, float]
     covered_by: Mapping[str, str]
     pairs: list[tuple[str, str]]
-    on_all_rows: frozenset[str]
 
     @classmethod
     def by_label(cls, ranking: Ranking) -> dict[str, "Relations"]:
@@ -25,7 +21,6 @@ class Relations:
         if not {"alone", "covered_by", "paired_with"} <= set(ranking.table.column_names):
             return {}
         columns = ["label", "feature", "status", "alone", "covered_by", "paired_with"]
-        columns += {"judged_on"}.intersection(ranking.table.column_names)
         rows = [row for row in ranking.table.select(columns).to_pylist() if row["status"] == "ok"]
         return {
             label: cls(
@@ -37,7 +32,6 @@ class Relations:
                     for other in row["paired_with"]
                     if row["feature"] < other
                 ],
-                on_all_rows=frozenset(r["feature"] for r in own if r.get("judged_on") == "source"),
             )
             for label in ranking.labels
             for own in [[row for row in rows if row["label"] == label]]

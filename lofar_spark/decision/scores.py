@@ -147,19 +147,30 @@ class Scores:
         is_clear = self.scores > errors * self.errors + ROUNDING
         return list(self.scores.index[is_clear.any(axis=1)])
 
-    def worth_room(self) -> frozenset[str]:
-        """The features that all rows have judged, but for the faintest.
+    def tops(self) -> pd.DataFrame:
+        """The most that each feature is likely to gain."""
+        return self.scores.clip(lower=0) + SIGNIFICANT * self.errors
 
-        Their scores are expected gains, which add up whether or not each is clear. So only as many
-        are left out as are `TOGETHER_NEGLIGIBLE` at the top of their interval.
+    def negligible(self) -> frozenset[str]:
+        """The faintest features, as many as are `TOGETHER_NEGLIGIBLE` for every label.
+
+        Faint gains add up, so it is the top of the interval of their sum that counts. A covered
+        feature is not among them, since it may stand in for its cover.
         """
-        found = set[str]()
-        for label, relations in self.relations.items():
-            judged = sorted(relations.on_all_rows - relations.covered_by.keys())
-            scores = self.scores[label][judged].sort_values(kind="stable")
-            errors = np.sqrt(np.square(self.errors[label][scores.index]).cumsum())
-            found.update(scores.index[scores.cumsum() + SIGNIFICANT * errors > TOGETHER_NEGLIGIBLE])
+        found = set(self.features) if self.has_errors else set()
+        for label in self.labels:
+            relations = self.relations.get(label)
+            related = [*relations.covered_by, *relations.paired] if relations else []
+            order = self.tops()[label].drop(related).dropna().sort_values(kind="stable").index
+            errors = np.sqrt(np.square(self.errors[label][order]).cumsum())
+            tops = self.scores[label][order].clip(lower=0).cumsum() + SIGNIFICANT * errors
+            found &= set(order[tops <= TOGETHER_NEGLIGIBLE])
         return frozenset(found)
+
+    def covered(self) -> frozenset[str]:
+        """The features that another one covers, for every label."""
+        by_label = [set(own.covered_by) for own in self.relations.values()]
+        return frozenset(set.intersection(*by_label) if by_label else ())
 
     def beyond_chance(self) -> pd.DataFrame:
         """Whether each score is too large for the best of so many features to have it by luck."""

@@ -23,7 +23,7 @@ _NEGLIGIBLE = 0.002
 
 @dataclass(frozen=True, eq=False)
 class Signals:
-    """One label's signals. `gains` and the threshold `faint` are shares of its whole gain."""
+    """One label's signals. `gains` and `faint` are shares of `unit`, which is its whole gain."""
 
     names: list[Name]
     row_curves: list[tuple[RowCurve, ...]]
@@ -33,6 +33,7 @@ class Signals:
     of_feature: Mapping[str, list[int]]
     covers: Mapping[Name, str]
     faint: float
+    unit: float
 
     @classmethod
     def of(cls, search: JointResult, incumbents: Collection[str]) -> "Signals":
@@ -68,6 +69,7 @@ class Signals:
             of_feature=of_feature,
             covers={(e.feature,): e.covered_by for e in search.entries if e.covered_by},
             faint=search.faint / total,
+            unit=total,
         )
 
     @cached_property
@@ -91,9 +93,6 @@ class Regression:
         self._factor, self._size = np.empty_like(signals.correlations), 0
         self._covariances = np.sqrt(signals.gains)
         self._variances = signals.correlations.diagonal().copy()
-
-    def gain(self, features: Collection[str]) -> float:
-        return sum(map(self._gain, self._completed_by(features)))
 
     def unexplained(self) -> Floats:
         """The share of each signal's gain that those held so far do not carry."""

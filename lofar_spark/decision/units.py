@@ -33,3 +33,8 @@ def counted(count: int, noun: str) -> str:
 def format_gain(gain: float, error: float | None = None) -> str:
     """A fall in NE, with any standard error. One that rounds to 0 has no sign."""
     return f"{gain:z.5f}" + (f" ± {error:.5f}" if error else "")
+
+
+def format_rise(rise: float) -> str:
+    """A relative change of NE. Users decide on 0.02%, so a small one has three decimals."""
+    return f"{rise:z.3%}" if abs(rise) < 0.001 else f"{rise:.2%}"

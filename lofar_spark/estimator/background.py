@@ -13,7 +13,7 @@ from lofar_spark.metrics import Bools, Floats, Ints
 
 @dataclass(frozen=True)
 class Background:
-    """`ids` are the distinct IDs of the `fit` and `score` rows, the placeholder first.
+    """`ids` are the distinct IDs of the sample but for its `test` rows, the placeholder first.
 
     Each label has one `IdCounts`, or one for each fold under `--group` with `--folds`. If it
     `is_by_time`, there are two: of the rows before the late `fit` rows, and of the rest. Their

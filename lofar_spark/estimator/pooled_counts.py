@@ -7,11 +7,11 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE
-from lofar_spark.estimator.rows import FIRST_BLOCK, JUDGING_BLOCKS, UNUSED, PooledRows
+from lofar_spark.estimator.rows import FIRST_BLOCK, JUDGING_BLOCKS, UNUSED, VALIDATING, PooledRows
 from lofar_spark.metrics import Floats, Ints, Singles
 
 OCCURRENCES = UNUSED
-"""The spare slot counts plain occurrences, on which an ID's chance to be in the sample depends."""
+"""The spare slot counts plain occurrences, on which an ID's chance to be fitted or scored rests."""
 _STEPS = 2.0**24
 """Amounts are rounded to so many steps in a row, so that their sums are exact in any order."""
 
@@ -24,7 +24,24 @@ def no_pooled_counts(codes: int) -> Floats:
 def add_pooled_counts(
     cells: Floats, offsets: Ints, codes: Ints, weights: Singles | None, rows: PooledRows
 ) -> None:
-    _add(cells, offsets, codes, weights, *rows)
+    if len(codes) == len(offsets) - 1 and (offsets[1:] != offsets[:-1]).all():
+        _add_scalars(cells, codes, *rows)
+    else:
+        _add(cells, offsets, codes, weights, *rows)
+
+
+@compiled
+def _add_scalars(
+    cells: Floats, codes: Ints, slots: Ints, labels: Ints, sizes: Floats, shares: Floats
+) -> None:
+    """A row that is not used adds zeros, since a branch on its slot could not be predicted."""
+    for row in range(len(slots)):
+        code, slot = np.uint32(codes[row]), np.uint8(slots[row])
+        is_used = (slot != UNUSED) & (labels[row] >= 0)
+        amount, share = _STEPS * sizes[row] if is_used else 0.0, shares[row] if is_used else 0.0
+        cells[code, OCCURRENCES, np.uint8(labels[row] > 0)] += is_used & (slot != VALIDATING)
+        cells[code, slot, 0] += np.rint(amount * (1 - share)) / _STEPS
+        cells[code, slot, 1] += np.rint(amount * share) / _STEPS
 
 
 @compiled
@@ -50,6 +67,6 @@ def _add(
             if at < stop:
                 code = np.uint32(codes[np.uint32(at)])
                 amount *= 1.0 if weights is None else weights[at]
-            cells[code, OCCURRENCES, np.uint8(labels[row])] += 1
+            cells[code, OCCURRENCES, np.uint8(labels[row])] += slot != VALIDATING
             cells[code, slot, 0] += np.rint(amount * (1 - shares[row])) / _STEPS
             cells[code, slot, 1] += np.rint(amount * shares[row]) / _STEPS

@@ -74,7 +74,7 @@ class Folds:
     targets: Mapping[str, Target]
 
 
-UNUSED, TEACHING, FIRST_BLOCK = 0, 1, 2
+UNUSED, TEACHING, VALIDATING, FIRST_BLOCK = range(4)
 JUDGING_BLOCKS = 4
 """Judging rows are counted in blocks of time or of groups, so that errors allow for clusters."""
 

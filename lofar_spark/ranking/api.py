@@ -51,6 +51,7 @@ class RankOptions(TypedDict, total=False):
     sample: int | Literal["all"]
     sample_by: Literal["row", "row_group"]
     learn_from: int | Literal["all", "sample"] | None
+    held_out: int | None
     seed: int
     shares: Mapping[str, float]
     folds: int | None

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from lofar_spark.config.rank import RankConfig, SampleSettings
+from lofar_spark.config.rank import HELD_OUT_ROWS, RankConfig, SampleSettings
 from lofar_spark.errors import InputError, listed
 from lofar_spark.progress import log
 from lofar_spark.runs.folder import RunFolder
@@ -24,13 +24,16 @@ def resolved(run: RunFolder, previous: RunRecord | None, config: RankConfig) -> 
     """Fills in what was left unsaid: from the folder if it has a run, and else by default."""
     if previous is None:
         learn_from = config.learn_from or ("all" if config.sample_by == "row" else "sample")
-        return config.model_copy(
-            update={"learn_from": learn_from, "methods": config.methods or (JOINT,)}
-        )
+        methods = config.methods or (JOINT,)
+        is_searched = config.base_score or JOINT in methods
+        held_out = config.held_out or (HELD_OUT_ROWS if is_searched else None)
+        defaults = {"learn_from": learn_from, "methods": methods, "held_out": held_out}
+        return config.model_copy(update=defaults)
     before, splits_otherwise = previous.config, config.group or config.split or config.folds
     remembered: dict[str, object] = {
         "learn_from": config.learn_from or _learn_from(before),
         "methods": config.methods or before.methods,
+        "held_out": config.held_out or before.held_out,
         "sample": config.sample if "sample" in config.model_fields_set else before.sample,
         "time": config.time_column if config.time or splits_otherwise else before.time,
         "time_format": config.time_format or before.time_format,

@@ -9,17 +9,20 @@ from multiprocessing.pool import ThreadPool
 from threading import Event
 from typing import Any
 
+import numpy as np
 from pyspark.sql import SparkSession
 
 from lofar_spark.estimator.joint.arrays import ColumnFacts, SearchArrays
 from lofar_spark.estimator.joint.fitting.prediction import Training
 from lofar_spark.estimator.joint.rounds import remembered
 from lofar_spark.estimator.joint.search import Search
+from lofar_spark.metrics import blocks_of
 from lofar_spark.progress import log
-from lofar_spark.ranking.coding_task import CodingTask, TrainingLists, training_rows
+from lofar_spark.ranking.coding_task import CodingTask, TrainingLists
 from lofar_spark.ranking.context import Context
 from lofar_spark.runs.arrays import FolderArrays
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 from lofar_spark.runs.searches import Searched, Starts, searches
 from lofar_spark.spark.session import name_stage
 from lofar_spark.spark.spread import spread
@@ -44,7 +47,7 @@ def run_searches(
     def search(label: str) -> None:
         rounds, started = _Rounds(context.store.spark, label, has_ended), time.thread_time()
         found = Search(SearchArrays(arrays, label), lists, rounds).run(
-            _training(context, label),
+            training_of(store.sample.load(), label, bool(context.record.config.held_out)),
             {name: facts[name] for name in features},
             context.record.columns.dense,
             starts[label],
@@ -108,15 +111,25 @@ def _code_columns(
     return {name: facts for name, (facts, _) in zip(names, results, strict=True)}
 
 
-def _training(context: Context, label: str) -> Training:
-    sample = context.store.sample.load()
-    rows, fit_rows = training_rows(sample)
+def training_of(sample: Sample, label: str, validates: bool) -> Training:
+    """A run with no `held_out` may lack counts for the IDs of its validation rows."""
+    training = _scored_on(Role.SCORE, sample, label)
+    truth = sample.truth(label, sample.rows(Role.VALIDATION, label))
+    if validates and len(truth) and 0 < truth.mean() < 1:
+        training = replace(training, validation=_scored_on(Role.VALIDATION, sample, label))
+    return replace(training, members=sample.members(sample.searched_rows[training.fit_rows :]))
+
+
+def _scored_on(role: Role, sample: Sample, label: str) -> Training:
+    rows, bonds, blocks = sample.searched_rows, sample.bonds, None
+    is_scored, is_fitted = sample.roles[rows] == role, sample.roles[rows] == Role.FIT
     groups = None if sample.groups is None else sample.groups[rows]
-    labels, weights = sample.truth(label, rows), sample.loss_weights(label, rows)
-    training = Training.of(labels, weights, groups, fit_rows)
-    return replace(
-        training, members=sample.members(rows[fit_rows:]), is_by_time=sample.times is not None
-    )
+    if bonds is not None and groups is None:
+        blocks = np.zeros(len(rows), np.int8)
+        blocks[is_scored] = blocks_of(bonds[rows[is_scored]])
+    labels = np.where(is_scored | is_fitted, sample.truth(label, rows), UNLABELLED)
+    training = Training.of(labels, sample.loss_weights(label, rows), groups, int(is_fitted.sum()))
+    return replace(training, is_by_time=sample.times is not None, blocks=blocks)
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,18 @@ class Sample:
             chosen &= self.labels[label] != UNLABELLED
         return np.flatnonzero(chosen).astype(np.int32)
 
+    @cached_property
+    def searched_rows(self) -> Ints:
+        """The `fit` rows, then the `score` rows and then the `validation` rows."""
+        return np.concatenate([self.rows(role) for role in Role if role is not Role.TEST])
+
+    @property
+    def bonds(self) -> np.ndarray | None:
+        """Rows that are near in this may not be independent: a time, a group or a repeated key."""
+        repeated = self.identities if self.facts.repeated_share else None
+        given = (self.times, self.group_hashes, repeated)
+        return next((own for own in given if own is not None), None)
+
     def shares_of(self, label: str, values: Floats) -> Floats:
         """A share stays as it is. An amount becomes its mid-rank quantile among the `fit` rows."""
         if label in self.trials:

@@ -37,9 +37,29 @@ class Cause(StrEnum):
     CONSTANT = "constant"
     REPLACED = "replaced"
     NO_SIGNAL = "no signal"
+    CANNOT_TELL = "cannot tell"
     TOO_LARGE = "too large"
     LOST_PARTNER = "lost its partner"
     OUTRANKED = "outranked"
+
+
+class Rise(Record):
+    """A rise in NE, as a share of the NE with all features, and its 90% interval.
+
+    There is no interval if a part of it is assumed. It `is_validated` if it comes from rows that
+    did not choose the plan.
+    """
+
+    value: float
+    interval: tuple[float, float] | None
+    is_validated: bool = True
+
+
+class Cost(Record):
+    """What a plan costs one label. `score_kept` is the share of its gain that is left, if any."""
+
+    score_kept: float | None
+    ne_rise: Rise | None = None
 
 
 class FrontierPoint(Record):
@@ -49,18 +69,17 @@ class FrontierPoint(Record):
     bytes_kept: int
     features: int
     score_kept: dict[str, float | None]
+    ne_rise: dict[str, float] = Field(default_factory=dict)
     jump: str | None = None
 
 
-class LabelShare(Record):
+class LabelShare(Cost):
     """What one label gets from a selection that serves them all.
 
-    `score_kept` is the ranking's estimate of the share of its gain that is kept, if it has any.
-    `score_alone` is that share had the selection served this label only, and `gives_up` names
-    what it would then have kept as well.
+    `score_alone` is its `score_kept` had the selection served this label only, and `gives_up`
+    names what it would then have kept as well.
     """
 
-    score_kept: float | None
     score_alone: float | None
     gives_up: tuple[str, ...]
 

@@ -10,7 +10,6 @@ from lofar_spark.estimator.rows import Fractions
 from lofar_spark.metrics import Bools, Ints
 from lofar_spark.runs.arrays import Arrays
 from lofar_spark.runs.sample import (
-    TRAIN,
     UNLABELLED,
     Role,
     Sample,
@@ -20,6 +19,7 @@ from lofar_spark.runs.sample import (
 )
 from lofar_spark.runs.targets import first_late_time
 from lofar_spark.sampling.folds import folds_of
+from lofar_spark.sampling.source_roles import SourceRoles, source_roles
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.scan.batches import ROW, taken
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 BARRED = 0
 """The class of a row from which a label may not learn. Others are `1 + 2 * part + label value`."""
+
+ROLE = "role"
 
 
 def class_column(label: str) -> str:
@@ -52,6 +54,7 @@ class BackgroundRule:
 
     With `folds`, the groups of `score` rows are background too, and each fold is a part. Under
     `--time`, the rows before the last fifth of the `fit` rows are one part, and the rest another.
+    With `held_out`, the source has validation and test rows of its own, which are not background.
     """
 
     sample: SampleRef
@@ -59,23 +62,33 @@ class BackgroundRule:
     has_split: bool
     has_weights: bool
     folds: int | None = None
+    held_out: int | None = None
 
-    def classify(self, keys: Arrays, *kept: str) -> Arrays:
-        """The usable rows, with their class or share for each label, weight, and `kept` keys."""
+    def classify(self, keys: Arrays, *kept: str, with_held_out: bool = False) -> Arrays:
+        """The usable rows, with their class or share for each label, weight, and `kept` keys.
+
+        `ROLE` is -1 for a sampled row. `with_held_out` lifts the bar on validation and test rows.
+        """
         labels = self.strata.decode(keys["stratum"])
         is_usable = np.logical_or.reduce([values != UNLABELLED for values in labels.values()])
         sample = self.sample.load()
         held_out = _held_out(sample, self.folds)
-        allowed, part = ~self.is_sampled(keys), np.zeros(1, np.int8)
+        split = self.strata.split(keys["stratum"]) if self.has_split else None
+        roles, part = self.roles.of(keys, split), np.zeros(1, np.int8)
+        roles[held_out.identities.has(keys["identity"])] = -1
+        allowed = roles.view(np.uint8) <= (Role.FIT if self.has_split else Role.SCORE)
+        if split is not None:
+            allowed |= (roles == Role.SCORE) & (split != Role.SCORE)
         if "group" in keys:
             allowed &= ~held_out.groups.has(keys["group"])
             part = np.searchsorted(held_out.fold_starts, keys["group"], "right").astype(np.int8)
         if "time" in keys:
             allowed &= keys["time"] < held_out.first_time
             part = (keys["time"] >= held_out.first_late_time).view(np.int8)
-        if self.has_split:
-            allowed &= np.isin(self.strata.split(keys["stratum"]), [Role.FIT, TRAIN])
+        if with_held_out and self.held_out:
+            allowed |= roles > Role.SCORE
         found = {name: keys[name] for name in (ROW, *kept, *map(trials_column, sample.trials))}
+        found[ROLE] = roles
         if "weight" in keys:
             allowed &= np.isfinite(keys["weight"]) & (keys["weight"] > 0)
             # A row heavier than any `fit` row would move rates, and no error would show it.
@@ -88,8 +101,9 @@ class BackgroundRule:
             found[value_column(label)] = sample.shares_of(label, keys[value_column(label)])
         return found if is_usable.all() else taken(found, is_usable)
 
-    def is_sampled(self, keys: Arrays) -> Bools:
-        return _held_out(self.sample.load(), self.folds).identities.has(keys["identity"])
+    @property
+    def roles(self) -> SourceRoles:
+        return source_roles(self.sample.load(), self.has_split, self.held_out)
 
     @property
     def largest_weight(self) -> float | None:

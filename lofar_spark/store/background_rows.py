@@ -61,8 +61,9 @@ class BackgroundRows:
     @cached_property
     def rule(self) -> BackgroundRule:
         strata, config = Strata(self.record.label_names), self.record.config
+        has_split, has_weights = bool(config.split), bool(config.weight)
         return BackgroundRule(
-            self.sample, strata, bool(config.split), bool(config.weight), self.folds
+            self.sample, strata, has_split, has_weights, self.folds, config.held_out
         )
 
     @cached_property

@@ -1,7 +1,7 @@
 """The analyzer that counts each sampled ID in the background rows.
 
-Only IDs of the `fit` and `score` rows can affect a score. Counting no others bounds a task's
-memory, however many IDs the source has.
+Only the sample's IDs can affect a score. Counting no others bounds a task's memory, however many
+IDs the source has.
 """
 
 from collections.abc import Iterator

@@ -108,9 +108,9 @@ class Extraction(Analyzer[Column]):
         if "is_null" in arrays:
             more["is_null"] = arrays["is_null"]
         if sample.unsampled_rows:
-            is_training = (sample.roles <= Role.SCORE).repeat(np.diff(offsets))
+            is_searched = (sample.roles != Role.TEST).repeat(np.diff(offsets))
             more["is_counted"] = is_counted = np.zeros(len(lists.coded.ids), np.bool_)
-            is_counted[lists.coded.codes[is_training]] = is_counted[PLACEHOLDER_CODE] = True
+            is_counted[lists.coded.codes[is_searched]] = is_counted[PLACEHOLDER_CODE] = True
         return Column.of_lists(lists, **more)
 
 

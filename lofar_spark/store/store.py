@@ -45,7 +45,7 @@ _Source = Location | Analyzer[Any] | Callable[[], Column | Arrays] | Failure
 STORE_VERSION = 3
 """Raise it when a change would alter a stored column."""
 
-_TABLE_BYTES, _CELL_BYTES, _POOLED_BYTES = 56, 8, 96
+_TABLE_BYTES, _CELL_BYTES, _POOLED_BYTES = 56, 8, 112
 
 
 @dataclass(frozen=True)

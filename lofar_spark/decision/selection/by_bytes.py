@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lofar_spark.config.decision import bytes_in
-from lofar_spark.decision.estimate import Estimate
-from lofar_spark.decision.selection.byte_budget import ByteBudget
+from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.selection.candidates import Candidates, Choice
-from lofar_spark.decision.selection.knapsack import best_fit
-from lofar_spark.decision.shrinking.planner import Planner
+from lofar_spark.decision.shrinking.planner import Plan, Planner
 from lofar_spark.errors import InputError, listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.runs.searches import JOINT, searches_behind
@@ -20,16 +18,14 @@ from lofar_spark.runs.searches import JOINT, searches_behind
 class ByBytes:
     """It keeps what it has worked out, so that more limits cost little."""
 
-    estimate: Estimate
+    model: GainModel
     candidates: Candidates
     shrink: bool
 
     def __call__(self, max_bytes: str) -> Choice:
-        estimate, candidates = self.estimate, self.candidates
-        if estimate.scores.method == JOINT and not estimate.signals:
-            searches_behind(
-                estimate.evidence.run, estimate.scores.provenance
-            )  # Names what is lost.
+        model, candidates = self.model, self.candidates
+        if model.scores.method == JOINT and not model.signals:
+            searches_behind(model.evidence.run, model.scores.provenance)  # Names what is lost.
         limit = bytes_in(max_bytes, candidates.sizes.total)
         option = f"--max-bytes {max_bytes} ({limit:,} bytes)"
         if self.least > limit:
@@ -37,12 +33,8 @@ class ByBytes:
             least = f"--max-bytes {self.least}, or {percent:g}%"
             raise candidates.too_much_is_fixed(option, f"{self.least:,} bytes", least)
 
-        resized = {}
-        if self._planner:
-            plan = self._planner.plan(limit)
-            taken, resized = plan.features & candidates.free, plan.resized
-        else:
-            taken = self._by_dropping(limit)
+        plan = self._planner.plan(limit) if self._planner else Plan(frozenset(), {})
+        taken, resized = plan.features & candidates.free, plan.resized
         if not candidates.fixed and not taken:
             raise self._nothing_to_buy(option, limit)
         paid = {
@@ -54,11 +46,7 @@ class ByBytes:
     @cached_property
     def least(self) -> int:
         """The bytes that the fixed features take at the least."""
-        return (
-            self._planner.least
-            if self._planner
-            else self.candidates.sizes.bytes_of(self.candidates.fixed)
-        )
+        return self._planner.least if self._planner else 0
 
     def smallest(self, feature: str) -> int:
         """The least that this feature's table can take."""
@@ -66,7 +54,7 @@ class ByBytes:
         return self._planner.smallest.get(table.name, table.bytes) if self._planner else table.bytes
 
     def warnings(self, choice: Choice) -> Iterator[str]:
-        estimate, scores = self.estimate, self.estimate.scores
+        model, scores = self.model, self.model.scores
         is_tight = choice.resized or not choice.taken.issuperset(self._offered)
         if is_tight and not scores.provenance.interaction_aware:
             yield (
@@ -74,14 +62,12 @@ class ByBytes:
                 "copies of one signal and drop a large table that nothing replaces. Rank with "
                 "--methods joint, or retrain to check."
             )
-        if self.shrink and not any(estimate.row_curves.values()):
+        if self.shrink and not any(model.row_curves.values()):
             yield (
                 "No table loses rows, since only joint measures what they are worth. For that, run "
                 "lofar rank again with --methods joint."
             )
-        tables = map(
-            self.candidates.sizes.table_of.get, estimate.evidence.flagged(Flag.STILL_RISING)
-        )
+        tables = map(self.candidates.sizes.table_of.get, model.evidence.flagged(Flag.STILL_RISING))
         cut = {t.name for t in tables if t and choice.resized.get(t.name, t).rows < t.rows}
         if cut:
             yield (
@@ -95,38 +81,24 @@ class ByBytes:
 
     @cached_property
     def _clear(self) -> frozenset[str]:
-        return self._worth_bytes.intersection(self.estimate.scores.with_signal())
+        return self._worth_bytes.intersection(self.model.scores.with_signal())
 
     @cached_property
-    def _offered(self) -> dict[str, float]:
-        """The candidates that have a positive score, each with its worth to all labels."""
-        worth = self.estimate.scores.worth(self.candidates.incumbents).sum(axis=1).to_dict()
-        return {f: worth[f] for f in sorted(self._worth_bytes) if worth[f] > 0}
+    def _offered(self) -> list[str]:
+        """The candidates that have a positive score."""
+        worth = self.model.scores.worth(self.candidates.incumbents).sum(axis=1)
+        return [feature for feature in self._worth_bytes if worth[feature] > 0]
 
     @cached_property
     def _planner(self) -> Planner | None:
-        if not (self.shrink and (self._worth_bytes or self.candidates.fixed)):
+        if not (self._worth_bytes or self.candidates.fixed):
             return None
         fixed, unjudged = self.candidates.fixed, self.candidates.unjudged
         pinned, undecided = (
             [f for f in fixed if f not in unjudged],
             [f for f in fixed if f in unjudged],
         )
-        return Planner(self.estimate, self._worth_bytes, pinned, undecided)
-
-    def _by_dropping(self, limit: int) -> frozenset[str]:
-        """With a joint ranking's signals, each is paid for once. Else the scores are summed."""
-        candidates, sizes = self.candidates, self.candidates.sizes
-        if signals := list(self.estimate.signals.values()):
-            return ByteBudget(signals, sizes, limit, candidates.fixed, self._worth_bytes).best_set()
-        offers, paid = (
-            sizes.pruned(self._offered),
-            {sizes.table_of[f].name for f in candidates.fixed},
-        )
-        prices = [0 if table.name in paid else table.bytes for table in offers]
-        worths = [sum(self._offered[feature] for feature in table.features) for table in offers]
-        bought = best_fit(prices, worths, limit - self.least)
-        return frozenset(feature for index in bought for feature in offers[index].features)
+        return Planner(self.model, self._worth_bytes, pinned, undecided, self.shrink)
 
     def _nothing_to_buy(self, option: str, limit: int) -> InputError:
         if self._offered and (smallest := min(map(self.smallest, self._offered))) > limit:
@@ -138,7 +110,7 @@ class ByBytes:
             )
         return InputError(
             f"--max-bytes has nothing to buy: no feature has a positive "
-            f"{self.estimate.scores.method} score"
+            f"{self.model.scores.method} score"
             + (" that fits and is worth its bytes" if self._offered else "")
             + ".\nSelect with --budget, which goes by rank."
         )

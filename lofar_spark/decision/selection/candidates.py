@@ -13,8 +13,8 @@ from lofar_spark.runs.plans import Size
 class Candidates:
     """Of all `features`, best first, the `fixed` are kept, and a goal chooses among the `free`.
 
-    No bytes are spent on the `noise`. The `unjudged` are the `undecided`, and their like that the
-    user has named.
+    No bytes are spent on the `noise`, which is shown to add next to nothing. The `unjudged` are the
+    `undecided`, and their like that the user has named.
     """
 
     features: list[str]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from statistics import fmean
 
-from lofar_spark.decision.estimate import Estimate
+from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.selection.by_bytes import ByBytes
 from lofar_spark.decision.selection.candidates import Choice
 from lofar_spark.errors import InputError
@@ -16,7 +16,7 @@ _JUMP = 0.05
 
 
 def frontier(
-    by_bytes: ByBytes, estimate: Estimate, known: Mapping[str, Choice]
+    by_bytes: ByBytes, model: GainModel, known: Mapping[str, Choice]
 ) -> tuple[FrontierPoint, ...]:
     """`known` has the user's own limit. Of limits that give the same bytes, only one is listed."""
     candidates, choices = by_bytes.candidates, dict(known)
@@ -31,7 +31,9 @@ def frontier(
     points, last_share, last_sizes = [], None, dict[str, int]()
     for size, (limit, choice) in sorted(by_size.items()):
         kept = choice.taken.union(candidates.fixed)
-        shares = {x: estimate.share_kept(x, kept, choice.resized) for x in estimate.scores.labels}
+        costs = {x: model.cost(x, kept, choice.resized) for x in model.scores.labels}
+        shares = {label: cost.score_kept for label, cost in costs.items()}
+        rises = {label: cost.ne_rise.value for label, cost in costs.items() if cost.ne_rise}
         share = fmean([own for own in shares.values() if own is not None] or [0])
         tables = map(candidates.sizes.table_of.__getitem__, sorted(kept))
         sizes = {table.name: choice.resized.get(table.name, table).bytes for table in tables}
@@ -41,7 +43,12 @@ def frontier(
             jump = next((t for t in sizes if t not in last_sizes and sizes[t] > least), None)
         points.append(
             FrontierPoint(
-                limit=limit, bytes_kept=size, features=len(kept), score_kept=shares, jump=jump
+                limit=limit,
+                bytes_kept=size,
+                features=len(kept),
+                score_kept=shares,
+                ne_rise=rises,
+                jump=jump,
             )
         )
         last_share, last_sizes = share, sizes

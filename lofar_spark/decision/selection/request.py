@@ -33,9 +33,7 @@ def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
     pinned, banned = _pins(Names(features, "feature"), settings)
     named, unjudged = {*pinned, *banned}, _unjudged(evidence, scores, features)
     free = frozenset(features) - named - unjudged
-    # An incumbent needs only one standard error, so that a weak feature does not come and go.
-    signal = evidence.with_signal(scores) | set(previous).intersection(scores.with_signal(errors=1))
-    hopeful = signal | scores.worth_room()
+    noise = evidence.constant | scores.negligible()
     candidates = Candidates(
         features=features,
         sizes=sizes,
@@ -44,7 +42,7 @@ def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
         free=free,
         previous=previous,
         # If all is noise, the selection is a best guess, and says so.
-        noise=evidence.constant | (free - hopeful if signal else frozenset()),
+        noise=evidence.constant if free <= noise else noise,
         unjudged=unjudged,
     )
     return Chooser(evidence, settings, scores, candidates)

@@ -11,7 +11,6 @@ from lofar_spark.metrics import Floats, Ints
 _EXACT_TABLES = 12
 _RESOLUTION = 5e-5
 """Of partial solutions whose values differ by less than this share, only the smallest goes on."""
-_LAST_UPGRADES = 4
 
 
 class MultipleChoice:
@@ -37,15 +36,14 @@ class MultipleChoice:
         )
 
         tables = np.arange(len(chosen))
-        for _ in range(_LAST_UPGRADES):
+        while True:
             sizes, values = self._sizes[tables, chosen], self._values[tables, chosen]
             fits = self._sizes <= (sizes + (capacity - sizes.sum()))[:, None]
             gains = (self._values - values[:, None]) * fits
             table, option = np.unravel_index(gains.argmax(), gains.shape)
             if gains[table, option] <= 0:
-                break
+                return chosen
             chosen[table] = option
-        return chosen
 
 
 class _ParetoFront:

@@ -88,6 +88,12 @@ class Options:
             needed_widths=needed,
         )
 
+    def unchanged(self) -> "Options":
+        """Only each table's own size."""
+        return Options(
+            self.rows[:, :1], self.dims[:, :1], self.value_bytes[:, :1], self.needed_widths
+        )
+
     @property
     def hot_shares(self) -> Floats:
         """[T, R]."""

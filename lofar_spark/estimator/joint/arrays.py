@@ -98,11 +98,8 @@ class SearchArrays:
         return self.store.get(("search", self.label, key))
 
     def put_training(self, training: Training, base_score: str | None) -> ModelRef:
-        arrays: Arrays = {"labels": training.labels, "weights": training.weights}
-        arrays |= {} if training.groups is None else {"groups": training.groups}
-        arrays["facts"] = np.array([training.fit_rows, training.weight_error, training.is_by_time])
-        self.put("training", arrays)
-        self.put("segments", {name: own.view(np.int8) for name, own in training.members.items()})
+        self.put("training", training.packed())
+        self.put("validation", training.validation.packed() if training.validation else {})
         known = self.store.get(probabilities_key(base_score)) if base_score else {}
         base = Prediction(training, training.base_logits(known.get("probabilities")))
         return self.put_model(Model(self.term, base, {}), "base")
@@ -117,11 +114,9 @@ class SearchArrays:
 
     def model(self, ref: ModelRef) -> Model:
         """A model to add terms to. It lacks the effects that it has, which only a refit needs."""
-        rows, stored = self.get("training"), self.get(("logits", ref.stage))
-        fit_rows, error, is_by_time = rows["facts"].tolist()
-        members = {name: marks.view(np.bool_) for name, marks in self.get("segments").items()}
-        outcomes = rows["labels"], rows["weights"], rows.get("groups")
-        training = Training(*outcomes, int(fit_rows), error, members, bool(is_by_time))
+        training, stored = Training.unpacked(self.get("training")), self.get(("logits", ref.stage))
+        if validation := self.get("validation"):
+            training = replace(training, validation=Training.unpacked(validation))
         prediction = Prediction(training, stored["logits"], *stored["slopes"].tolist())
         return Model(self.term, prediction, dict.fromkeys(ref.terms))
 

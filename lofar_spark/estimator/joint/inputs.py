@@ -31,7 +31,7 @@ def put_column(
     is_late: Bools | None = None,
     pooled_rows: Mapping[str, PooledRows] | None = None,
 ) -> ColumnFacts:
-    """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then its `score` rows.
+    """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then held-out ones.
 
     The background must not be counted by fold, since it would hold rows of scored groups. Under
     a split by time, `is_late` marks the newest of the `fit` rows. `pooled_rows` describes the

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from lofar_spark.estimator.segments import SegmentGain
 
-JOINT_VERSION = 9
+JOINT_VERSION = 10
 """Part of every stored result's key. Raise it with any change that alters one."""
 
 FAINT = 0.5
@@ -52,6 +52,17 @@ def own(column: str) -> TermName:
 
 
 @dataclass(frozen=True)
+class Validated:
+    """A gain with its standard error, as validation rows measure it. Those choose nothing."""
+
+    gain: float
+    error: float
+
+    def times(self, factor: float) -> "Validated":
+        return Validated(factor * self.gain, factor * self.error)
+
+
+@dataclass(frozen=True)
 class Gain:
     """A fall in log loss, in nats over all scored rows.
 
@@ -64,6 +75,7 @@ class Gain:
     promised: float
     expected: float
     segments: tuple[SegmentGain, ...] = ()
+    validated: Validated | None = None
 
     def exceeds(self, errors: float) -> bool:
         return self.measured > errors * self.error + FAINT
@@ -100,7 +112,8 @@ class Signal:
 class Entry:
     """A feature's place. `score`, `ne_se` and `alone` are in units of NE.
 
-    It is `judged_on` the sample's `score` rows, or on all such rows of the source.
+    It is `judged_on` the sample's `score` rows, or on all such rows of the source. `validated` is
+    its score again, and None if the run has no validation rows for the search.
     """
 
     feature: str
@@ -112,6 +125,7 @@ class Entry:
     row_curve: RowCurve = ()
     segments: tuple[SegmentGain, ...] = ()
     judged_on: Literal["sample", "source"] = "sample"
+    validated: Validated | None = None
 
     @classmethod
     def of(cls, feature: str, step: Step, alone: Gain, unit: float) -> "Entry":
@@ -119,7 +133,8 @@ class Entry:
         gain, parts = step.gain, len(step.features)
         scores = gain.measured / parts / unit, gain.error / parts / unit, alone.measured / unit
         segments = (replace(s, gain=s.gain / parts, error=s.error / parts) for s in gain.segments)
-        return cls(feature, *scores, None, (), (), tuple(segments))
+        validated = gain.validated and gain.validated.times(1 / parts / unit)
+        return cls(feature, *scores, None, (), segments=tuple(segments), validated=validated)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from lofar_spark.report.proposal import verdict
 from lofar_spark.report.proposal.findings import how_it_was_read, undecided_sentences
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.plans import HASHED_ROWS, TablePlan
-from lofar_spark.runs.selection import Selection
+from lofar_spark.runs.selection import Cost, Selection
 
 TERMS = (
     "NE, or normalized entropy, is a model's log loss over that of always predicting the mean. "
@@ -96,31 +96,27 @@ def _goal(selection: Selection, evidence: Evidence) -> str:
         return f"They are the best by {method}, within a budget of {goal.budget:,}."
     if goal.max_bytes is not None:
         return f"By the {method} ranking, that is the most gain within {goal.max_bytes}."
+    if goal.max_loss is not None:
+        return f"That is the least for which NE is shown to rise by under {goal.max_loss}."
     if goal.retain_gain is not None:
         which = "the smallest retrained plan" if selection.shrink else "the smallest retrained sets"
         share = format_share(goal.retain_gain)
         return f"They come from {which} with {share} of each label's gain on validation rows."
     if not evidence.scores(method).has_errors:
         return f"They have a positive {method} score, which cannot tell signal from noise."
-    if evidence.scores(method).worth_room():
-        return "Each has a clear gain for some label, or one that all rows could not rule out."
-    return (
-        f"Their {method} score is over two standard errors for some label. Weak signals can hide "
-        "below that noise floor and add up, and more rows lower it."
-    )
+    return "They are all that may help: the others are copies, or are shown to add next to nothing."
 
 
 def _cost(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
     """What was measured comes first. Scores with no errors are no gains, and estimate none."""
     is_gain = evidence.scores(selection.method).has_errors
     for label in dict.fromkeys([*check.results, *selection.labels]):
-        share = selection.labels[label].score_kept if label in selection.labels else None
+        cost = selection.labels.get(label) if is_gain else None
+        estimate = _estimate(cost) if cost else None
         if result := check.results.get(label):
-            if is_gain and share is not None:
-                result += f" The ranking's estimate is {format_share(share)}."
-            yield result
-        elif is_gain and share is not None:
-            yield f"For {label!r}, an estimated {format_share(share)} of the gain is kept."
+            yield f"{result} By the ranking, {estimate}" if estimate else result
+        elif estimate:
+            yield f"For {label!r}, {estimate}"
         else:
             yield f"For {label!r}, the {selection.method} ranking gives no estimate of the cost."
         retrained, full = (
@@ -132,6 +128,16 @@ def _cost(selection: Selection, evidence: Evidence, check: verdict.Check) -> Ite
                 f"Its calibration, or predicted over actual positives, is "
                 f"{retrained.calibration:.3f}, against {full.calibration:.3f} with all features."
             )
+
+
+def _estimate(cost: Cost) -> str | None:
+    kept = cost.score_kept is not None and f"{format_share(cost.score_kept)} of the gain is kept."
+    if not (rise := cost.ne_rise):
+        return f"an estimated {kept}" if kept else None
+    sentence = verdict.rise_in_words(rise) + (f", and {kept}" if kept else ".")
+    return sentence + " That comes from the rows that chose the plan, so it may be too low." * (
+        not rise.is_validated
+    )
 
 
 def _hurt(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:

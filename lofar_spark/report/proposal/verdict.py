@@ -7,12 +7,12 @@ from lofar_spark.decision.blind_spots import unlearned, unseen_matches, with_los
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.decision.units import counted
+from lofar_spark.decision.units import counted, format_rise
 from lofar_spark.errors import listed
 from lofar_spark.report.proposal.failed_checks import why_no_check
 from lofar_spark.runs.plans import resizes_of
 from lofar_spark.runs.record import LabelSummary
-from lofar_spark.runs.selection import Selection
+from lofar_spark.runs.selection import Rise, Selection
 from lofar_spark.runs.training_data import TrainingData
 
 LAST_WORD = "Your own model has the last word: retrain it on this selection first."
@@ -96,6 +96,17 @@ def as_checked(selection: Selection, evidence: Evidence) -> Selection:
         return selection
     is_inconclusive = bool(failures or selection.doubts)
     return selection.model_copy(update={"failed_checks": failures, "inconclusive": is_inconclusive})
+
+
+def rise_in_words(rise: Rise) -> str:
+    """A measured rise can be below 0, by chance or because the dropped features were overfitted."""
+    verb = "rises" if rise.value >= 0 else "falls"
+    if not rise.interval:
+        return f"NE {verb} by an estimated {format_rise(abs(rise.value))}"
+    low, high = map(format_rise, rise.interval)
+    return (
+        f"NE {verb} by {format_rise(abs(rise.value))} (90% interval of the rise: {low} to {high})"
+    )
 
 
 def _gaps(

@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lofar_spark.config.decision import Goal, SelectSettings
-from lofar_spark.decision.estimate import Estimate
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.selection.candidates import Choice
 from lofar_spark.decision.selection.frontier import frontier
@@ -34,11 +34,11 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     scores, candidates = chooser.scores, chooser.candidates
     sizes, features = candidates.sizes, candidates.features
     previous = candidates.previous if settings.previous else None
-    estimate, undecided = Estimate(evidence, scores, sizes), _undecided(evidence, scores, features)
+    model, undecided = chooser.stated, _undecided(evidence, scores, features)
     choice = chooser.choose()
     kept = choice.taken.union(candidates.fixed)
     plan = plan_of(sizes.tables, kept, choice.resized)
-    reasons = _reasons(chooser, estimate, plan, kept, undecided)
+    reasons = _reasons(chooser, model, plan, kept, undecided)
     whys = {feature: reasons.why(feature) for feature in features}
 
     lost = {f for f, (cause, _) in whys.items() if f not in kept and cause is not Cause.REPLACED}
@@ -66,14 +66,14 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
         if previous is None
         else tuple(f for f in keep if f not in candidates.incumbents),
         left=None if previous is None else tuple(f for f in previous if f not in kept),
-        labels={label: _share(chooser, estimate, choice, label) for label in scores.labels},
+        labels={label: _share(chooser, model, choice, label) for label in scores.labels},
         warnings=warnings,
         doubts=doubts,
         hurt=hurt,
         causes={feature: cause for feature, (cause, _) in whys.items()},
         reasons={feature: f"{reasons.action(feature)} {why}" for feature, (_, why) in whys.items()},
-        plan=_explained(plan, estimate, kept, {f: why for f, (_, why) in whys.items()}),
-        frontier=frontier(chooser.by_bytes, estimate, {limit: choice}) if limit else (),
+        plan=_explained(plan, model, kept, {f: why for f, (_, why) in whys.items()}),
+        frontier=frontier(chooser.by_bytes, model, {limit: choice}) if limit else (),
         ranking_id=scores.id,
         fingerprint=_fingerprint(evidence, scores.method, settings),
         tables=sizes.tables,
@@ -83,22 +83,14 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
 
 
 def stored_or_suggested(evidence: Evidence) -> Selection:
-    """A suggestion goes by the retrains if they are conclusive, and else by the noise floor."""
+    """A suggestion follows conclusive retrains, and else keeps all that may help."""
     if stored := evidence.selection.current:
         return as_checked(stored, evidence)
     with suppress(InputError):
         by_gain = select_features(evidence, SelectSettings(retain_gain=SUGGESTED_RETAINED_GAIN))
         if by_gain.drop and not by_gain.inconclusive:
             return by_gain
-    by_noise = select_features(evidence, SelectSettings())
-    kept = (label.score_kept for label in by_noise.labels.values() if label.score_kept is not None)
-    if by_noise.inconclusive or min(kept, default=1) >= _NEARLY_ALL:
-        return by_noise
-    doubt = (
-        "The choice is inconclusive: much of the gain lies under the noise floor, and may be real. "
-        "Rank with a larger --sample."
-    )
-    return by_noise.model_copy(update={"inconclusive": True, "doubts": (doubt,)})
+    return select_features(evidence, SelectSettings())
 
 
 def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> Fingerprint:
@@ -132,7 +124,7 @@ def _undecided(evidence: Evidence, scores: Scores, features: list[str]) -> dict[
 
 def _reasons(
     chooser: Chooser,
-    estimate: Estimate,
+    model: GainModel,
     plan: tuple[TablePlan, ...],
     kept: frozenset[str],
     undecided: dict[str, str],
@@ -144,7 +136,7 @@ def _reasons(
             # Only a swap between an incumbent and a newcomer is the doing of --previous.
             on_merit = kept - (candidates.incumbents - afresh) | (afresh - candidates.incumbents)
     return Reasons(
-        *(estimate, settings, candidates, {table.name: table for table in plan}, kept, on_merit),
+        *(model, settings, candidates, {table.name: table for table in plan}, kept, on_merit),
         undecided=undecided,
         smallest=chooser.by_bytes.smallest,
         least=chooser.by_bytes.least if settings.max_bytes else 0,
@@ -152,10 +144,10 @@ def _reasons(
 
 
 def _explained(
-    plan: tuple[TablePlan, ...], estimate: Estimate, kept: frozenset[str], whys: dict[str, str]
+    plan: tuple[TablePlan, ...], model: GainModel, kept: frozenset[str], whys: dict[str, str]
 ) -> tuple[TablePlan, ...]:
     """A table that does not shrink has the reason of its best feature. `whys` are best first."""
-    sentences, table_of = how_they_shrink(estimate, plan, kept), estimate.sizes.table_of
+    sentences, table_of = how_they_shrink(model, plan, kept), model.sizes.table_of
     for feature in sorted(whys, key=lambda feature: feature not in kept):
         table = table_of[feature]
         subject = "" if table.features == (table.name,) else f"For {feature!r}: "
@@ -163,7 +155,7 @@ def _explained(
     return tuple(table.model_copy(update={"why": sentences[table.name]}) for table in plan)
 
 
-def _share(chooser: Chooser, estimate: Estimate, choice: Choice, label: str) -> LabelShare:
+def _share(chooser: Chooser, model: GainModel, choice: Choice, label: str) -> LabelShare:
     """Compares the selection with the one that this label alone would make."""
     scores, fixed, alone = chooser.scores, chooser.candidates.fixed, choice
     if len(scores.labels) > 1:
@@ -173,8 +165,8 @@ def _share(chooser: Chooser, estimate: Estimate, choice: Choice, label: str) -> 
     kept, own = choice.taken.union(fixed), alone.taken.union(fixed)
     carried = scores.carried(kept, label)
     return LabelShare(
-        score_kept=estimate.share_kept(label, kept, choice.resized),
-        score_alone=estimate.share_kept(label, own, alone.resized),
+        **dict(model.cost(label, kept, choice.resized)),
+        score_alone=model.cost(label, own, alone.resized).score_kept,
         gives_up=tuple(
             f for f in scores.ranked(label) if f in own and carried.get(f, 0) < _NEARLY_ALL
         ),

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from lofar_spark.config.decision import SelectSettings, bytes_in
-from lofar_spark.decision.estimate import Estimate, StandIn
-from lofar_spark.decision.scores import SIGNIFICANT
+from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.selection.candidates import Candidates
+from lofar_spark.decision.stand_ins import StandIn, stand_in
 from lofar_spark.decision.units import format_bytes, format_gain, format_share
 from lofar_spark.runs.interactions import ListedInteraction, interactions_of
 from lofar_spark.runs.plans import TablePlan
@@ -28,7 +28,7 @@ class Reasons:
     `smallest` gives the least that a feature's table can take, and `least` what must be kept.
     """
 
-    estimate: Estimate
+    model: GainModel
     settings: SelectSettings
     candidates: Candidates
     plan: Mapping[str, TablePlan]
@@ -40,7 +40,7 @@ class Reasons:
 
     def action(self, feature: str) -> str:
         """What happens to the feature and its table."""
-        table = self.estimate.sizes.table_of[feature]
+        table = self.model.sizes.table_of[feature]
         plan, before = self.plan[table.name], format_bytes(table.bytes)
         if feature not in self.kept:
             if plan.after:
@@ -70,23 +70,25 @@ class Reasons:
         if pair := self._best_pair(feature, has_partner=True):
             return Cause.PARTNER, f"{pair}, but only if both are kept."
         if feature in self._clear:
-            is_free = self._payers[self.estimate.sizes.table_of[feature].name] != feature
+            is_free = self._payers[self.model.sizes.table_of[feature].name] != feature
             return Cause.FREE if is_free else Cause.GAIN, figure
         if other := self._stands_in_for.get(feature):
             return Cause.STAND_IN, f"It stands in for {other!r}, which is dropped. {figure}"
         if self.settings.retain_gain:
             return Cause.SPARE_ROOM, f"It is in the retrained set that was chosen. {figure}"
+        if self.settings.max_loss:
+            return Cause.SPARE_ROOM, f"We cannot tell that the plan can afford to lose it. {figure}"
         return Cause.SPARE_ROOM, f"There is room for it, though its own gain is not clear. {figure}"
 
     def _why_dropped(self, feature: str) -> Why:
         if feature not in self.candidates.free:
             return Cause.PINNED, "--drop names it."
-        if feature in self.estimate.evidence.constant:
+        if feature in self.model.evidence.constant:
             return Cause.CONSTANT, "It is the same in every training row of the sample."
-        if stand_in := self._stand_ins.get(feature):
-            return Cause.REPLACED, self._replacement(stand_in)
+        if found := self._stand_ins.get(feature):
+            return Cause.REPLACED, self._replacement(found)
         figure = self._figure(feature)
-        if feature not in self._with_signal and self.estimate.scores.has_errors:
+        if feature not in self._with_signal and self.model.scores.has_errors:
             return self._without_signal(feature, figure)
         if too_large := self._too_large(feature):
             return Cause.TOO_LARGE, f"{too_large} {figure}"
@@ -98,7 +100,7 @@ class Reasons:
 
     def _figure(self, feature: str) -> str:
         """Its score for the label where that is clearest or, with no errors, ranks best."""
-        scores = self.estimate.scores
+        scores = self.model.scores
         if feature not in self._best:
             return f"The first stage of {scores.method} cut it."
         label, rank, score, error = self._best[feature]
@@ -114,26 +116,20 @@ class Reasons:
 
     def _without_signal(self, feature: str, figure: str) -> Why:
         if feature not in self._lost_to_dense:
-            return Cause.NO_SIGNAL, self._at_most(feature) or (
-                f"It shows no signal: its gain could be chance. {figure}"
-            )
-        if leaks := self.estimate.evidence.leaks_in_models:
+            top = f"{self._tops.get(feature, 0) + 5e-7:.6f}"
+            if feature in self._negligible:
+                return Cause.NO_SIGNAL, f"It is shown to lower NE by under {top}."
+            why = self._too_large(feature) or self._outranked
+            doubt = f"We cannot tell whether it helps: it may lower NE by up to {top}."
+            return Cause.CANNOT_TELL, f"{doubt} {why} {figure}"
+        if leaks := self.model.evidence.leaks_in_models:
             cause = f"none beside {leaks[0]!r}, which may leak the label"
             return Cause.REPLACED, f"It has a signal by itself, but {cause}."
         cause = "no clear one beside the dense inputs and the features above it"
         return Cause.REPLACED, f"It has a signal by itself, but {cause}. {figure}"
 
-    def _at_most(self, feature: str) -> str | None:
-        scores = self.estimate.scores
-        judged = [feature in own.on_all_rows for own in scores.relations.values()]
-        if not (judged and all(judged)):
-            return None
-        most = (scores.scores.loc[feature] + SIGNIFICANT * scores.errors.loc[feature]).max()
-        top = f"{most + 5e-7:.6f}"
-        return f"It shows no signal in all the rows that were read: its gain is likely under {top}."
-
     def _replacement(self, found: StandIn) -> str:
-        is_cut = self.plan[self.estimate.sizes.table_of[found.feature].name].hot_share < 1
+        is_cut = self.plan[self.model.sizes.table_of[found.feature].name].hot_share < 1
         signal = "of its signal" + " before it loses rows" * is_cut
         if found.own >= REPLACED_SHARE:
             return f"{found.feature!r} is kept, and carries {format_share(found.own)} {signal}."
@@ -141,10 +137,10 @@ class Reasons:
         return f"With the other kept features, {found.feature!r} carries {share} {signal}."
 
     def _too_large(self, feature: str) -> str | None:
-        table = self.estimate.sizes.table_of[feature]
+        table = self.model.sizes.table_of[feature]
         if self.settings.max_bytes is None or self.plan[table.name].after:
             return None
-        room = bytes_in(self.settings.max_bytes, self.estimate.sizes.total) - self.least
+        room = bytes_in(self.settings.max_bytes, self.model.sizes.total) - self.least
         if (smallest := self.smallest(feature)) <= room:
             return None
         start = f"Even at {format_bytes(smallest)}, its" if smallest < table.bytes else "Its"
@@ -159,6 +155,8 @@ class Reasons:
         if settings.retain_gain:
             share = format_share(settings.retain_gain)
             return f"A retrained set without it keeps {share} of the gain."
+        if settings.max_loss:
+            return f"The plan can lose it, and still cost under {settings.max_loss} of NE."
         if settings.max_bytes:
             return "What it would add to the kept features is not worth its bytes at this limit."
         return "It adds nothing clear."
@@ -166,7 +164,7 @@ class Reasons:
     def _best_pair(self, feature: str, has_partner: bool) -> str | None:
         """Its best interaction, if that gains more than it does alone."""
         for found, label in self._pairs.get(feature, ()):
-            alone = self.estimate.scores.relations[label].alone[feature]
+            alone = self.model.scores.relations[label].alone[feature]
             if self.kept.issuperset(found.features) == has_partner and found.score > alone:
                 gain = format_gain(found.score, found.ne_se)
                 return f"{found.quoted_phrase}, which lowers NE for {label!r} by {gain}"
@@ -174,7 +172,7 @@ class Reasons:
 
     @cached_property
     def _pairs(self) -> dict[str, list[tuple[ListedInteraction, str]]]:
-        scores, pairs = self.estimate.scores, dict[str, list[tuple[ListedInteraction, str]]]()
+        scores, pairs = self.model.scores, dict[str, list[tuple[ListedInteraction, str]]]()
         found = [(i, x) for x in scores.labels for i in interactions_of(scores.provenance, x)]
         for entry in sorted(found, key=lambda entry: -entry[0].score):
             for feature in entry[0].features:
@@ -183,7 +181,7 @@ class Reasons:
 
     @cached_property
     def _best(self) -> dict[str, tuple[str, int, float, float]]:
-        scores = self.estimate.scores
+        scores = self.model.scores
         ranks, values, errors = (f.to_numpy() for f in (scores.ranks, scores.scores, scores.errors))
         merit = values / (errors + 1e-12) if scores.has_errors else -ranks
         best = np.where(np.isnan(values), -np.inf, merit).argmax(axis=1)
@@ -197,36 +195,44 @@ class Reasons:
     @cached_property
     def _payers(self) -> dict[str, str]:
         """For each table that stays, the feature that it stays for."""
-        order = [*self.candidates.fixed, *self.estimate.scores.order()]
-        table_of = self.estimate.sizes.table_of
+        order = [*self.candidates.fixed, *self.model.scores.order()]
+        table_of = self.model.sizes.table_of
         return {table_of[f].name: f for f in reversed(order) if f in self.kept}
 
     @cached_property
     def _clear(self) -> frozenset[str]:
         """A method with no errors cannot tell, and is taken at its word."""
-        scores = self.estimate.scores
+        scores = self.model.scores
         clear = scores.with_signal() if scores.has_errors else scores.features
-        return frozenset(clear) - self.estimate.evidence.constant
+        return frozenset(clear) - self.model.evidence.constant
+
+    @cached_property
+    def _tops(self) -> dict[str, float]:
+        return dict(self.model.scores.tops().max(axis=1).dropna())
+
+    @cached_property
+    def _negligible(self) -> frozenset[str]:
+        return self.model.scores.negligible()
 
     @cached_property
     def _with_signal(self) -> frozenset[str]:
-        return self.estimate.evidence.with_signal(self.estimate.scores)
+        return self.model.evidence.with_signal(self.model.scores)
 
     @cached_property
     def _lost_to_dense(self) -> frozenset[str]:
         """The features that `lofar` finds clear, if the ranking followed is `joint`."""
-        alone = self.estimate.evidence.all_scores.get("lofar")
-        return frozenset(alone.with_signal() if alone and self.estimate.scores.relations else ())
+        alone = self.model.evidence.all_scores.get("lofar")
+        return frozenset(alone.with_signal() if alone and self.model.scores.relations else ())
 
     @cached_property
     def _stand_ins(self) -> dict[str, StandIn]:
         """The dropped features that are replaced. One that gains most in a pair is not."""
-        estimate, found = self.estimate, {}
-        scores = estimate.scores
-        needs = {x: estimate.evidence.with_signal(scores.only(x)) for x in scores.relations}
+        model, found = self.model, {}
+        scores = model.scores
+        needs = {x: model.evidence.with_signal(scores.only(x)) for x in scores.relations}
         for feature in sorted(self._with_signal - self.kept):
             by_label = [
-                estimate.stand_in(x, feature, self.kept) for x in needs if feature in needs[x]
+                stand_in(model, x, feature, self.kept) for x in needs if feature in needs[x]
             ]
             enough = [own for own in by_label if own and own.carried >= REPLACED_SHARE]
             if enough and len(enough) == len(by_label) and not self._needs_its_pair(feature):
@@ -234,10 +240,10 @@ class Reasons:
         return found
 
     def _needs_its_pair(self, feature: str) -> bool:
-        paired = any(own.is_paired(feature) for own in self.estimate.scores.relations.values())
+        paired = any(own.is_paired(feature) for own in self.model.scores.relations.values())
         return paired and self._best_pair(feature, has_partner=False) is not None
 
     @cached_property
     def _stands_in_for(self) -> dict[str, str]:
-        order = reversed(self.estimate.scores.order())
+        order = reversed(self.model.scores.order())
         return {self._stand_ins[f].feature: f for f in order if f in self._stand_ins}

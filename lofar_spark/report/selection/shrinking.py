@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from lofar_spark.decision.estimate import Estimate
+from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.units import format_share
 from lofar_spark.runs.plans import TablePlan
 
 
 def how_they_shrink(
-    estimate: Estimate, plan: Sequence[TablePlan], kept: frozenset[str]
+    model: GainModel, plan: Sequence[TablePlan], kept: frozenset[str]
 ) -> dict[str, str]:
     """For each table that shrinks, what changes, and on what evidence."""
     hot = {table.name: table.hot_share for table in plan if 0 < table.hot_share < 1}
-    by_rows, sentences = estimate.kept_by_rows(kept, hot) if hot else {}, {}
+    by_rows, sentences = model.kept_by_rows(kept, hot) if hot else {}, {}
     for table in plan:
         if table.after and table.action == "shrink":
             before, after, parts = table.before, table.after, []
@@ -25,7 +25,7 @@ def how_they_shrink(
                 )
             if after.dim < before.dim:
                 basis = "which is assumed to cost little"
-                if (needed := estimate.widths.get(table.name)) is not None:
+                if (needed := model.widths.get(table.name)) is not None:
                     basis = f"where ShuffleGate kept {format_share(needed)} of the dimensions"
                 parts.append(f"Its width goes from {before.dim} to {after.dim}, {basis}.")
             if after.bytes_per_value < before.bytes_per_value:

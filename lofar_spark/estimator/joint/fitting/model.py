@@ -45,7 +45,8 @@ class Model:
         return Model(self.term, prediction, effects)
 
     def gain_over(self, before: "Model") -> Gain:
-        return self.prediction.gain_over(before.prediction, by_segment=True)
+        gain = self.prediction.gain_over(before.prediction, by_segment=True)
+        return self.prediction.validated_over(before.prediction, gain)
 
 
 @dataclass(frozen=True)

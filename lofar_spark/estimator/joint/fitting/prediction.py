@@ -13,12 +13,14 @@ from lofar_spark.estimator.joint.fitting.newton import (
     weighted_product,
     with_best_intercept,
 )
-from lofar_spark.estimator.joint.results import Gain
+from lofar_spark.estimator.joint.results import Gain, Validated
 from lofar_spark.estimator.segments import Segment, segments_of
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes, Singles, bounded, weight_error
 
 _PRIOR_VARIANCE = 8.0
 """At this variance of a change, in nats, the measured gain and the promised one count equally."""
+_SURE_ERRORS = 3.0
+_ARRAYS, _MEMBERS = ("labels", "weights", "groups", "blocks"), "members:"
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,10 @@ class Training:
 
     A row with no label has weight 0. `weight_error` is what uneven weights add to the error of a
     gain in NE. `members` marks each segment's rows among those that are not fitted. If it
-    `is_by_time`, the scored rows are later than the fitted ones.
+    `is_by_time`, the scored rows are later than the fitted ones. `blocks` are those of `Outcomes`.
+
+    Validation rows come last, and have the weight 0, so no fit and no choice can see their labels.
+    In `validation`, which is for measuring alone, they take the place of the scored rows.
     """
 
     labels: Singles
@@ -37,6 +42,8 @@ class Training:
     weight_error: float = 0.0
     members: Mapping[str, Bools] = field(default_factory=dict)
     is_by_time: bool = False
+    blocks: Ints | None = None
+    validation: "Training | None" = None
 
     @classmethod
     def of(
@@ -57,6 +64,24 @@ class Training:
         error = weight_error(fit, scored, scored.losses(fit.positive_rate))
         return cls(positive.astype(np.float32), weights.astype(np.float32), groups, fit_rows, error)
 
+    def packed(self) -> dict[str, np.ndarray]:
+        """All but its `validation`."""
+        arrays = {name: own for name, own in vars(self).items() if name in _ARRAYS}
+        arrays["facts"] = np.array([self.fit_rows, self.weight_error, self.is_by_time])
+        arrays |= {_MEMBERS + name: own.view(np.int8) for name, own in self.members.items()}
+        return {name: own for name, own in arrays.items() if own is not None}
+
+    @classmethod
+    def unpacked(cls, packed: Mapping[str, np.ndarray]) -> "Training":
+        fit_rows, error, is_by_time = packed["facts"].tolist()
+        members = {
+            name.removeprefix(_MEMBERS): marks.view(np.bool_)
+            for name, marks in packed.items()
+            if name.startswith(_MEMBERS)
+        }
+        outcomes = packed["labels"], packed["weights"], packed.get("groups")
+        return cls(*outcomes, int(fit_rows), error, members, bool(is_by_time), packed.get("blocks"))
+
     @property
     def labelled_fit_rows(self) -> int:
         return int(np.count_nonzero(self.weights[: self.fit_rows]))
@@ -73,7 +98,8 @@ class Training:
     def outcomes(self) -> Outcomes:
         labels, weights = self.scored_labels_and_weights
         groups = None if self.groups is None else self.groups[self.scored]
-        return Outcomes.of(labels, weights.astype(np.float64), groups)
+        blocks = None if self.blocks is None else self.blocks[self.scored]
+        return replace(Outcomes.of(labels, weights.astype(np.float64), groups), blocks=blocks)
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:
@@ -166,3 +192,25 @@ class Prediction:
             expected=measured if optimism else shrunk,
             segments=tuple(own.gain(falls) for own in self.training.segments if by_segment),
         )
+
+    def validated_over(self, before: "Prediction", gain: Gain) -> Gain:
+        """Measures the same gain on the validation rows, and states it in the scored rows' nats.
+
+        Effects that are noise lose what they promised, and hundreds of such losses would hide a
+        real cost. So a doubtful gain is half of the loss's slope along the effects, which is 0 for
+        noise, and for true effects their gain.
+        """
+        if not (self._validation and before._validation):
+            return gain
+        found = self._validation.gain_over(before._validation)
+        scale = self.training.base_loss / self._validation.training.base_loss
+        value, error = scale * found.measured, scale * found.error
+        if not gain.exceeds(_SURE_ERRORS):
+            value, error = (value + scale * found.promised) / 2, error / 2
+        refused = abs(self.refused_slopes - before.refused_slopes) ** 0.5
+        return replace(gain, validated=Validated(value, math.hypot(error, refused)))
+
+    @cached_property
+    def _validation(self) -> "Prediction | None":
+        rows = self.training.validation
+        return Prediction(rows, self.logits) if rows else None

@@ -11,7 +11,7 @@ from lofar_spark.estimator.joint.fitting.effects import empirical_bayes_ridge
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded
 from lofar_spark.estimator.lofar.aggregate import aggregate
 from lofar_spark.estimator.pooled_counts import OCCURRENCES, add_pooled_counts, no_pooled_counts
-from lofar_spark.estimator.rows import FIRST_BLOCK, TEACHING, PooledRows
+from lofar_spark.estimator.rows import FIRST_BLOCK, TEACHING, VALIDATING, PooledRows
 from lofar_spark.metrics import Floats
 
 _MIN_MORE_ROWS = 2.0
@@ -26,6 +26,7 @@ class Covariance:
 
     `bend` is the gain in log loss over its quadratic approximation. There were `more_rows` judging
     rows for each `score` row, and the share `untaught` of them had IDs that no teaching row had.
+    The last two are the same covariance in the validation rows, or NaN if there are none.
     """
 
     value: float
@@ -33,18 +34,27 @@ class Covariance:
     bend: float
     more_rows: float
     untaught: float
+    validated: float = np.nan
+    validated_error: float = np.nan
 
 
 def covariance_of(
     lists: Exploded, rows: PooledRows, counted: Floats
 ) -> tuple[Covariance, Floats] | None:
-    """With it come the effects of the `score` rows, which are the last of the `lists`.
+    """With it come the effects of the `score` rows and of the validation rows, which follow them.
 
     `counted` are the pooled counts outside the sample. Their last code stands for all other IDs.
     """
     sampled = no_pooled_counts(len(counted))
     add_pooled_counts(sampled, lists.offsets, lists.codes, lists.weights, rows)
     cells, score_mass = counted + sampled, sampled[:, FIRST_BLOCK:].sum()
+    # The chances below are those of being in a `fit` or a `score` row.
+    is_other = np.ones(len(cells), np.bool_)
+    is_other[lists.codes[(rows.slots != VALIDATING)[lists.rows]]] = is_other[PLACEHOLDER_CODE] = (
+        False
+    )
+    others, cells[is_other] = cells[is_other].sum(axis=0), 0
+    cells[-1] = others
     blocks, teaching = cells[:, FIRST_BLOCK:].sum(axis=0), cells[:, TEACHING].sum(axis=0)
     total = blocks.sum()
     if not (0 < _MIN_MORE_ROWS * score_mass <= total and blocks.sum(0).all() and teaching.all()):
@@ -58,18 +68,19 @@ def covariance_of(
         return None
     weights, rate = alike * masses.sum(axis=1) / total, float(blocks[:, 1].sum() / total)
 
-    sizes = rows.sizes * (rows.labels >= 0)
+    sizes = rows.sizes * (rows.labels >= 0) * (rows.slots != VALIDATING)
     noise = _noise(rows, sizes, sampled, cells)
     effects = _effects(cells[:, TEACHING], noise * _mean_share(lists))
     effects -= np.average(effects, weights=weights + 1e-300)
     is_score = rows.slots >= FIRST_BLOCK
-    of_rows = aggregate(effects, lists, "mean")[is_score]
+    of_rows = aggregate(effects, lists, "mean")
     by_id = float(sampled[:-1, FIRST_BLOCK:].sum(axis=(1, 2)) @ np.square(effects))
     # A mean over a list varies less than its IDs do.
-    dilution = float(sizes[is_score] @ np.square(of_rows)) / by_id if by_id > 0 else 1.0
+    dilution = float(sizes[is_score] @ np.square(of_rows[is_score])) / by_id if by_id > 0 else 1.0
     effects_variance = float(weights @ np.square(effects))
     error, more_rows = (noise / total) ** 0.5, float(total / score_mass)
     untaught = float(weights @ (cells[:-1, TEACHING].sum(axis=1) == 0))
+    of_rows = of_rows[rows.slots != TEACHING]
     if (deviation := (dilution * effects_variance) ** 0.5) < 1e-9:
         return Covariance(0.0, 0.0, 1.0, more_rows, untaught), 0 * of_rows
 
@@ -85,7 +96,21 @@ def covariance_of(
     of_blocks = float(len(by_block) * by_block.var(ddof=1)) ** 0.5 if len(by_block) > 1 else 0.0
     error = max(error, clustered, of_blocks)
     bend = _bend(rate, value * effects / effects_variance**0.5, weights)
-    return Covariance(value, error, bend, more_rows, untaught), of_rows / deviation
+    validated = _validated(cells[:, VALIDATING], alike * effects / deviation, blocks.sum(0), error)
+    return Covariance(value, error, bend, more_rows, untaught, *validated), of_rows / deviation
+
+
+def _validated(cells: Floats, effects: Floats, judged: Floats, error: float) -> tuple[float, float]:
+    """Takes the gap between the positives' and the negatives' mean effect, as a case-control study.
+
+    So it does not matter at what rate each class was drawn. Rows are as clustered as the `judged`.
+    """
+    totals, rate = cells.sum(axis=0), judged[1] / judged.sum()
+    if not totals.all():
+        return np.nan, np.nan
+    of_negatives, of_positives = effects @ cells[:-1] / totals
+    variance_ratio = (1 / totals).sum() / (1 / judged).sum()
+    return rate * (1 - rate) * (of_positives - of_negatives), error * variance_ratio**0.5
 
 
 def _chances(occurrences: Floats, sampled: Floats) -> Floats:

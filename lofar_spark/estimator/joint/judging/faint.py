@@ -8,9 +8,9 @@ from itertools import accumulate
 import numpy as np
 
 from lofar_spark.estimator.joint.correlations import MAX_SKETCHES, EffectCorrelations
-from lofar_spark.estimator.joint.judging.posterior import shares_left, squared_covariances
+from lofar_spark.estimator.joint.judging.posterior import shares_left, true_covariances
 from lofar_spark.estimator.joint.judging.tasks import Explained, Measured
-from lofar_spark.estimator.joint.results import COVERED_SHARE, Entry, JointResult, Signal
+from lofar_spark.estimator.joint.results import COVERED_SHARE, Entry, JointResult, Signal, Validated
 from lofar_spark.estimator.results import has_signal
 from lofar_spark.metrics import Floats
 
@@ -79,37 +79,49 @@ def _beside_clear_features(
 ) -> list[Entry]:
     if not measured:
         return []
-    scores, errors = _gains([(m, m.by_clear_features) for m in measured.values()])
-    alone, _ = _gains([(m, m.by_dense_inputs) for m in measured.values()])
-    figures = zip(measured, scores.tolist(), errors.tolist(), alone.tolist(), strict=True)
-    return [
-        replace(
-            sampled[f], score=score, ne_se=error, alone=own, covered_by=None, judged_on="source"
-        )
-        for f, score, error, own in figures
-    ]
+    scores, errors, *again = _gains([(m, m.by_clear_features) for m in measured.values()])
+    alone = _gains([(m, m.by_dense_inputs) for m in measured.values()])[0]
+    entries = []
+    for at, feature in enumerate(measured):
+        # Without validation counts, what the sample's validation rows said still stands.
+        validated = sampled[feature].validated
+        if validated and np.isfinite(again[0][at]):
+            validated = Validated(again[0][at], again[1][at])
+        entry = replace(sampled[feature], score=scores[at], ne_se=errors[at], alone=alone[at])
+        entries.append(replace(entry, covered_by=None, judged_on="source", validated=validated))
+    return entries
 
 
-def _gains(features: Sequence[tuple[Measured, Explained]]) -> tuple[Floats, Floats]:
-    """Each feature's expected gain in NE beside a model, and the error of that."""
-    values, errors, explained, its_errors, units = np.transpose(
+def _gains(features: Sequence[tuple[Measured, Explained]]) -> list[list[float]]:
+    """Each feature's expected gain in NE beside a model and its error, and both as validated."""
+    values, errors, *validated = np.transpose(
         [
-            (
-                m.covariance.value,
-                m.covariance.error,
-                by.value,
-                by.error,
-                by.unit * m.covariance.bend,
-            )
-            for m, by in features
+            (c.value, c.error, c.validated, c.validated_error)
+            for c in (m.covariance for m, _ in features)
         ]
     )
-    squares, of_squares = squared_covariances(values, errors)
+    explained, its_errors, units = np.transpose(
+        [(by.value, by.error, by.unit * m.covariance.bend) for m, by in features]
+    )
+    posterior = true_covariances(values, errors)
     left, of_left = shares_left(values, errors, explained, its_errors)
-    variances = of_squares * (np.square(left) + of_left) + np.square(squares) * of_left
+    (squares, of_squares), (again, of_again) = (
+        posterior.squares(),
+        posterior.squares_given(*validated),
+    )
+
+    def deviation(variances: Floats) -> Floats:
+        return np.sqrt(variances * (np.square(left) + of_left) + np.square(squares) * of_left)
+
     # The prior may not suit a feature, so two errors reach at least as far as its own rows allow.
     reach = left * (np.square(values.clip(0) + 2 * errors) - squares) / 2
-    return units * squares * left, units * np.maximum(variances**0.5, reach)
+    figures = (
+        squares * left,
+        np.maximum(deviation(of_squares), reach),
+        again * left,
+        deviation(of_again),
+    )
+    return [(units * own).tolist() for own in figures]
 
 
 def _beyond_clear_features(
@@ -136,14 +148,19 @@ def _in_turn(entries: Sequence[Entry], correlations: np.ndarray) -> list[Entry]:
         if share < COVERED_SHARE and has_signal(entry.score, entry.ne_se):
             cover = entries[int((matrix[best] * gains**0.5 * is_placed).argmax())]
             entry = replace(entry, covered_by=cover.feature)
-        error = entry.ne_se * max(share, _RIDGE) ** 0.5
-        ordered.append(replace(entry, score=entry.score * share, ne_se=error))
+        ordered.append(_with_share(entry, share))
         is_placed[best] = True
         if share >= COVERED_SHARE:
             factor[turn] = (matrix[best] - factor[:turn, best] @ factor[:turn]) / deviation
             covariances = covariances - factor[turn] * covariances[best] / deviation
             variances = np.maximum(variances - np.square(factor[turn]), _RIDGE)
     return ordered
+
+
+def _with_share(entry: Entry, share: float) -> Entry:
+    of_error, again = max(share, _RIDGE) ** 0.5, entry.validated
+    again = again and Validated(again.gain * share, again.error * of_error)
+    return replace(entry, score=entry.score * share, ne_se=entry.ne_se * of_error, validated=again)
 
 
 def _without(signals: Sequence[Signal], features: set[str]) -> list[Signal]:

@@ -3,6 +3,8 @@
 Shrinking them together also undoes the winner's curse: the best of many is not taken at its word.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from lofar_spark.metrics import Floats
@@ -15,8 +17,29 @@ _PSEUDO_FEATURES = 2.0
 """Spread evenly over a prior, so that a few features cannot make it rule anything out."""
 
 
-def squared_covariances(values: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """The mean and the variance of each one's square. Effects that reverse count for nothing.
+@dataclass(frozen=True)
+class Posterior:
+    """Each feature's true covariance is one of its `points`, with these `weights`."""
+
+    points: Floats
+    weights: Floats
+
+    def squares(self) -> tuple[Floats, Floats]:
+        """The mean and the variance of each one's square."""
+        return _moments(self.weights, np.square(self.points))
+
+    def squares_given(self, values: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """The same, by a one-step estimator from fresh measurements of the covariances.
+
+        The square is linearised at the posterior mean, so a wrong prior leaves no first-order bias.
+        """
+        means = _moments(self.weights, self.points)[0]
+        rest, of_rest = _moments(self.weights, np.square(self.points - means[:, None]))
+        return means * (2 * values - means) + rest, np.square(2 * means * errors) + of_rest
+
+
+def true_covariances(values: Floats, errors: Floats) -> Posterior:
+    """Effects that reverse count for nothing.
 
     The prior is a point at 0 and a mixture of half-normals (Stephens, Biostatistics 2017).
     """
@@ -31,7 +54,7 @@ def squared_covariances(values: Floats, errors: Floats) -> tuple[Floats, Floats]
     joint = (likelihoods[:, 1:] * step)[:, :, None] * densities
     prior = _mixture(np.column_stack([likelihoods[:, 0], joint.sum(axis=1)]))
     posterior = np.column_stack([likelihoods[:, 0] * prior[0], joint @ prior[1:]])
-    return _moments(posterior, np.square(np.pad(points, [(0, 0), (1, 0)])))
+    return Posterior(np.pad(points, [(0, 0), (1, 0)]), posterior)
 
 
 def shares_left(

@@ -1,4 +1,4 @@
-"""The ranking's estimate of the gain that a selection keeps. Every such figure comes from here."""
+"""The one model of gain. Every choice of features, and every stated cost, comes from here."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import numpy as np
 
 from lofar_spark.decision.blind_spots import blind_spots
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.rise import Lost, Steps
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.shrinking.options import kept_by_precision, kept_by_rows, kept_by_width
 from lofar_spark.decision.signals import Regression, Signals
@@ -17,6 +18,7 @@ from lofar_spark.metrics import Floats
 from lofar_spark.runs.plans import Size
 from lofar_spark.runs.rankings import PER_DIMENSION
 from lofar_spark.runs.searches import JOINT
+from lofar_spark.runs.selection import Cost, Rise
 from lofar_spark.runs.widths import needed_widths
 
 
@@ -34,23 +36,17 @@ class Part:
 
 
 @dataclass(frozen=True)
-class StandIn:
-    """The kept features carry the share `carried` of a signal, and this one alone `own`."""
-
-    feature: str
-    own: float
-    carried: float
-
-
-@dataclass(frozen=True)
 class _Held:
+    """`lost` is the share of the gain that goes with the others, by the rows that choose."""
+
     parts: list[Part]
-    total: float
+    lost: float
+    measured: Lost
     unexplained: Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class GainModel:
     """Under `joint` a signal counts once, whichever features carry it. Other scores are summed.
 
     The gain of one of the `incumbents` counts two standard errors higher.
@@ -68,6 +64,11 @@ class Estimate:
         searches = self.evidence.joint_searches if self.scores.method == JOINT else {}
         labels = filter(searches.__contains__, self.scores.labels)
         return {label: Signals.of(searches[label], self.incumbents) for label in labels}
+
+    @cached_property
+    def steps(self) -> dict[str, Steps]:
+        searches = self.evidence.joint_searches
+        return {x: Steps(searches[x], own, self.incumbents) for x, own in self.signals.items()}
 
     @cached_property
     def row_curves(self) -> dict[str, dict[str, RowCurve]]:
@@ -111,21 +112,43 @@ class Estimate:
         """Small tables are the last to go, so a large one is credited with what it adds to them."""
         return sorted(features, key=self._cheapness.__getitem__)
 
-    def share_kept(
+    def expected_share(
         self, label: str, kept: frozenset[str], resized: Mapping[str, Size]
-    ) -> float | None:
-        """None if the label has no gain to keep."""
-        hot = {
-            t.name: resized[t.name].hot_share(t.rows)
-            for t in self.sizes.tables
-            if t.name in resized
-        }
-        held = self._holding(label, self._in_order(kept, hot))
-        return min(self.gain_left(held.parts, resized) / held.total, 1) if held.total > 0 else None
+    ) -> float:
+        """The share of the gain that a plan keeps, for choosing. It reads no validation row."""
+        held, by_shrinking = self._plan(label, kept, resized)
+        return (1 - held.lost) * by_shrinking
 
-    def gain_left(self, parts: Iterable[Part], resized: Mapping[str, Size]) -> float:
+    def cost(self, label: str, kept: frozenset[str], resized: Mapping[str, Size]) -> Cost:
+        """What a plan costs, as it is stated. Only the scores of `joint` add up to a rise in NE."""
+        held, by_shrinking = self._plan(label, kept, resized)
+        if not (steps := self.steps.get(label)):
+            share = min((1 - held.lost) * by_shrinking, 1)
+            return Cost(score_kept=share if any(self._worth[label].values()) else None)
+        left, lost = steps.total * max(1 - held.lost, 0), held.measured
+        value = lost.mean + left * (1 - by_shrinking)
+        # The cost of a size is assumed, and that of a feature with no score is unknown.
+        has_interval = not resized and kept.issuperset(self._unsearched[label])
+        ends = value - lost.margin, value + lost.margin
+        rise = Rise(
+            value=value / steps.full_ne,
+            interval=(ends[0] / steps.full_ne, ends[1] / steps.full_ne) if has_interval else None,
+            is_validated=steps.is_validated,
+        )
+        whole = left + max(lost.mean, 0)
+        return Cost(score_kept=left * by_shrinking / whole if whole > 0 else None, ne_rise=rise)
+
+    def _plan(
+        self, label: str, kept: frozenset[str], resized: Mapping[str, Size]
+    ) -> tuple[_Held, float]:
+        """With it comes the share of the kept features' gain that shrinking leaves."""
+        tables = (table for table in self.sizes.tables if table.name in resized)
+        hot = {table.name: resized[table.name].hot_share(table.rows) for table in tables}
+        held = self._holding(label, self._in_order(kept, hot))
+        if not (resized and (whole := sum(part.gain for part in held.parts))):
+            return held, 1.0
         shrunk = self._shrunk(resized)
-        return sum(part.gain * (self._left(part, shrunk) if shrunk else 1) for part in parts)
+        return held, sum(part.gain * self._left(part, shrunk) for part in held.parts) / whole
 
     def kept_by_rows(self, kept: frozenset[str], hot: Mapping[str, float]) -> dict[str, float]:
         """For tables with these shares of hot IDs, the share of their gain that those have."""
@@ -147,38 +170,24 @@ class Estimate:
             curves[name] = tuple(map(min, curve, curves[name])) if name in curves else curve
         return curves
 
-    def stand_in(self, label: str, feature: str, kept: frozenset[str]) -> StandIn | None:
-        """The kept feature that carries the most of this one's own signal, under `joint`."""
-        if not (relations := self.scores.relations.get(label)):
-            return None
-        found = self._correlated(label, feature, kept)
-        if (cover := relations.covered_by.get(feature)) in kept and relations.alone[feature] > 0:
-            # The search has measured this on the rows, which beats an estimate.
-            left = max(float(self.scores.scores[label][feature]), 0) / relations.alone[feature]
-            own = found.own if found and found.feature == cover else 0.0
-            return StandIn(str(cover), min(own, 1 - left), 1 - left)
-        return found
-
-    def _correlated(self, label: str, feature: str, kept: frozenset[str]) -> StandIn | None:
-        signals = self.signals.get(label)
-        if not signals or (index := signals.own.get(feature)) is None or not signals.gains[index]:
-            return None
-        others = [i for i in np.flatnonzero(signals.correlations[index] > 0).tolist() if i != index]
-        others = [i for i in others if len(signals.names[i]) == 1 and signals.names[i][0] in kept]
-        if not others:
-            return None
-        own = signals.carried_by(others, index)
+    def unexplained(self, label: str, kept: frozenset[str]) -> Floats:
+        """The share of each of the label's `signals` that these features do not carry."""
         if (label, kept) not in self._unexplained:
             held = self._holding(label, self._in_order(kept, {}))
             self._unexplained[label, kept] = held.unexplained
-        carried = 1 - float(self._unexplained[label, kept][index])
-        best = int(own.argmax())
-        return StandIn(signals.names[others[best]][0], min(float(own[best]), carried), carried)
+        return self._unexplained[label, kept]
 
     @cached_property
     def _worth(self) -> dict[str, dict[str, float]]:
         worth = self.scores.worth(self.incumbents)
         return {x: dict(zip(worth.index, worth[x].tolist(), strict=True)) for x in worth.columns}
+
+    @cached_property
+    def _unsearched(self) -> dict[str, set[str]]:
+        return {
+            label: set(self.sizes.table_of).difference(e.feature for e in steps.search.entries)
+            for label, steps in self.steps.items()
+        }
 
     @cached_property
     def _cheapness(self) -> dict[str, tuple[int, int]]:
@@ -191,19 +200,19 @@ class Estimate:
         return tuple(sorted(cheapest, key=lambda feature: -hot.get(table_of[feature].name, 1)))
 
     def _holding(self, label: str, kept: tuple[str, ...]) -> _Held:
-        """The whole gain is that of the kept features, and of what the others would add to them."""
         if (label, kept) in self._held:
             return self._held[label, kept]
-        if label in self.signals:
-            regression = Regression(self.signals[label])
+        if steps := self.steps.get(label):
+            regression, names = Regression(steps.signals), frozenset(kept)
             parts = self._added(label, regression, kept)
-            unexplained = regression.unexplained()
-            lost = self._added(label, regression, self._cheapness)
-            held = _Held(parts, sum(part.gain for part in (*parts, *lost)), unexplained)
+            unexplained, carried = regression.unexplained(), self.scores.relations[label].carried
+            expected, measured = steps.lost(regression, names, carried(names))
+            held = _Held(parts, expected / (steps.total or 1), measured, unexplained)
         else:
-            worth, carried = self._worth[label], self.scores.carried(dict.fromkeys(kept), label)
-            parts = [self.own_part(label, f, worth.get(f, 0) * s) for f, s in carried.items()]
-            held = _Held(parts, sum(worth.values()), np.empty(0))
+            worth, shares = self._worth[label], self.scores.carried(dict.fromkeys(kept), label)
+            parts = [self.own_part(label, f, worth.get(f, 0) * s) for f, s in shares.items()]
+            lost = 1 - sum(part.gain for part in parts) / (sum(worth.values()) or 1)
+            held = _Held(parts, lost, Lost(), np.empty(0))
         return self._held.setdefault((label, kept), held)
 
     def _added(self, label: str, regression: Regression, order: Iterable[str]) -> list[Part]:

@@ -1,0 +1,104 @@
+"""The rise in NE when some features go, from what each added in its turn of the joint search."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from lofar_spark.decision.scores import SIGNIFICANT
+from lofar_spark.decision.signals import MIN_NEW_SHARE, Regression, Signals
+from lofar_spark.estimator.joint.results import Entry, JointResult
+
+Z_90 = 1.645
+"""So many standard errors on either side make a 90% interval."""
+_ERROR_OF_AN_INTERACTION = 1 / 3
+"""As a share of its gain. The search confirms none that is less sure."""
+_LEAST_NE = 0.05
+
+
+@dataclass(frozen=True)
+class Lost:
+    """A part of the gain, in units of NE."""
+
+    mean: float = 0.0
+    variance: float = 0.0
+
+    def __add__(self, other: "Lost") -> "Lost":
+        return Lost(self.mean + other.mean, self.variance + other.variance)
+
+    @property
+    def margin(self) -> float:
+        return Z_90 * math.sqrt(self.variance)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """One label's search. The score of one of the `incumbents` counts two errors higher.
+
+    If a plan keeps the first features of the ranking, it loses the sum of the others' steps. For
+    any other plan, the regression of `signals` says what share of each step the kept features have.
+    """
+
+    search: JointResult
+    signals: Signals
+    incumbents: Collection[str]
+
+    @cached_property
+    def total(self) -> float:
+        return sum(map(self.expected, self.search.entries))
+
+    @cached_property
+    def full_ne(self) -> float:
+        """The NE of a model with the dense inputs and all the features."""
+        entries = (*self.search.dense_inputs, *self.search.entries)
+        return max(1 - sum(entry.score for entry in entries), _LEAST_NE)
+
+    @property
+    def is_validated(self) -> bool:
+        return all(entry.validated for entry in self.search.entries)
+
+    def expected(self, entry: Entry) -> float:
+        """What is left of a covered feature's gain is noise, unless all rows have judged it."""
+        if entry.covered_by and entry.judged_on == "sample":
+            return 0.0
+        return max(entry.score, 0) + SIGNIFICANT * entry.ne_se * (entry.feature in self.incumbents)
+
+    def lost(
+        self, regression: Regression, kept: Collection[str], carried: Mapping[str, float]
+    ) -> tuple[float, Lost]:
+        """The loss as the rows that choose expect it, and as the validation rows measure it.
+
+        The `regression` holds the `kept` features. `carried` is as `Relations.carried` gives it.
+        """
+        expected, measured = 0.0, Lost()
+        for entry in self.search.entries:
+            if (feature := entry.feature) in kept:
+                continue
+            now, in_turn = self._added(regression, feature), self._in_turn[feature]
+            share = min(now / in_turn, 1) if in_turn else 1.0
+            share, of_pairs = max(share, 1 - carried.get(feature, 1)), max(now - in_turn, 0)
+            expected += share * self.expected(entry) + of_pairs
+
+            found = entry.validated
+            gain, error = (found.gain, found.error) if found else (entry.score, entry.ne_se)
+            # The regression takes a small remainder for none, which is safe only for a true copy.
+            is_guess = carried.get(feature, 0) < 1
+            of_guess = is_guess * (1 - share) * gain * MIN_NEW_SHARE / Z_90
+            errors = math.hypot(share * error, of_guess, _ERROR_OF_AN_INTERACTION * of_pairs)
+            measured += Lost(share * gain + of_pairs, errors**2)
+        return expected, measured
+
+    @cached_property
+    def _in_turn(self) -> dict[str, float]:
+        """What the regression has for each step. A pair that entered together shares its step."""
+        regression, entries = Regression(self.signals), self.search.entries
+        added = {entry.feature: self._added(regression, entry.feature) for entry in entries}
+        for one, other in pairwise(entries):
+            if one.score == other.score and one.feature in other.paired_with:
+                mean = (added[one.feature] + added[other.feature]) / 2
+                added[one.feature] = added[other.feature] = mean
+        return added
+
+    def _added(self, regression: Regression, feature: str) -> float:
+        return self.signals.unit * sum(regression.add([feature]).values())
