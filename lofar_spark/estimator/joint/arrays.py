@@ -1,6 +1,6 @@
 """What the tasks of a search share: the store for their arrays, and the terms and models in it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -47,7 +47,8 @@ class ColumnFacts:
     """`width` counts a term's codes. Copies that only spell IDs differently share a `digest`.
 
     `distinct` counts the IDs of fitted rows. If each row has one ID, `cold_share` is the share of
-    scored rows whose ID was hardly seen. The whole source can judge it for the `judged` labels.
+    scored rows whose ID was hardly seen. `judged` has its covariance with each label
+    for which the whole source can judge it.
     """
 
     space: IdSpace
@@ -56,7 +57,7 @@ class ColumnFacts:
     hot_lookups: RowCurve
     distinct: int
     cold_share: float
-    judged: tuple[str, ...] = ()
+    judged: dict[str, float] = field(default_factory=dict)
 
 
 class Vocabulary(NamedTuple):

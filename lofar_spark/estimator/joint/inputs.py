@@ -82,7 +82,7 @@ def put_column(
         hot_lookups=hot_lookups(depths, in_scored),
         distinct=int(np.count_nonzero(in_fit)),
         cold_share=int(is_cold.sum()) / max(len(is_cold), 1),
-        judged=tuple(judged),
+        judged={label: covariance.value for label, (covariance, _) in judged.items()},
     )
 
 

@@ -58,7 +58,10 @@ class Search:
             segment: self._arrays.vocabulary(feature).is_cold > 0
             for segment, feature in cold_segments(scalars).items()
         }
+        label = self._arrays.label
+        judged = {name: own.judged[label] for name, own in features.items() if label in own.judged}
         training = replace(training, members={**training.members, **cold})
+        training = JudgingTasks(self._arrays).controlled(training, judged)
         base = self._arrays.put_training(training, base_score)
         given = list(map(own, [base_score] if base_score else sorted(dense)))
         start, inputs = rounds.once("fitting the start", partial(tasks.start, base), given)
@@ -97,8 +100,7 @@ class Search:
             interactions=found.interactions(),
             dense_inputs=() if base_score else tuple(inputs),
         )
-        judged = [name for name, column in features.items() if self._arrays.label in column.judged]
-        return self._judged(result, start, found, judged)
+        return self._judged(result, start, found, list(judged))
 
     def _judged(
         self, result: JointResult, start: ModelRef, found: Findings, features: Sequence[str]

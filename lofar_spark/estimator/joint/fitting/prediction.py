@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lofar_spark.estimator.joint.fitting.controls import Controls
 from lofar_spark.estimator.joint.fitting.newton import (
     LogisticLoss,
     sigmoid,
@@ -43,6 +44,7 @@ class Training:
     members: Mapping[str, Bools] = field(default_factory=dict)
     is_by_time: bool = False
     blocks: Ints | None = None
+    controls: Controls | None = None
     validation: "Training | None" = None
 
     @classmethod
@@ -69,10 +71,11 @@ class Training:
         arrays = {name: own for name, own in vars(self).items() if name in _ARRAYS}
         arrays["facts"] = np.array([self.fit_rows, self.weight_error, self.is_by_time])
         arrays |= {_MEMBERS + name: own.view(np.int8) for name, own in self.members.items()}
+        arrays |= self.controls.packed() if self.controls else {}
         return {name: own for name, own in arrays.items() if own is not None}
 
     @classmethod
-    def unpacked(cls, packed: Mapping[str, np.ndarray]) -> "Training":
+    def unpacked(cls, packed: dict[str, np.ndarray]) -> "Training":
         fit_rows, error, is_by_time = packed["facts"].tolist()
         members = {
             name.removeprefix(_MEMBERS): marks.view(np.bool_)
@@ -80,7 +83,18 @@ class Training:
             if name.startswith(_MEMBERS)
         }
         outcomes = packed["labels"], packed["weights"], packed.get("groups")
-        return cls(*outcomes, int(fit_rows), error, members, bool(is_by_time), packed.get("blocks"))
+        training = cls(*outcomes, int(fit_rows), error, members, bool(is_by_time))
+        controls = Controls.unpacked(packed) if "excess" in packed else None
+        return replace(training, blocks=packed.get("blocks"), controls=controls)
+
+    def total_and_error(self, values: Floats) -> tuple[float, float]:
+        """The weighted sum of a value for each scored row, and its standard error."""
+        outcomes = self.outcomes
+        if self.controls:
+            mean, error = self.controls.mean_and_error(outcomes, values)
+        else:
+            mean, error = outcomes.mean(values), outcomes.standard_error(values)
+        return mean * outcomes.total_weight, error * outcomes.total_weight
 
     @property
     def labelled_fit_rows(self) -> int:
@@ -126,13 +140,13 @@ class Training:
 class Prediction:
     """`optimism` is the fall in the scored rows' loss that comes from fitting slopes on them.
 
-    `refused_slopes` counts the background inputs that were tested and left out.
+    `refused_slopes` is the variance, in nats squared, from inputs that were tested and left out.
     """
 
     training: Training
     logits: Singles
     optimism: float = 0.0
-    refused_slopes: int = 0
+    refused_slopes: float = 0.0
 
     def plus(self, change: Singles) -> "Prediction":
         return replace(self, logits=self.logits + change)
@@ -172,14 +186,13 @@ class Prediction:
         last, and they lead as soon as they have the evidence. A slope that was fitted on the
         scored rows implies nothing, so its gain is the measured one, less its optimism.
         """
-        outcomes = self.training.outcomes
         falls = (before.scored_losses - self.scored_losses).astype(np.float64)
         optimism = self.optimism - before.optimism
-        measured = outcomes.mean(falls) * outcomes.total_weight - optimism
+        total, error = self.training.total_and_error(falls)
+        measured = total - optimism
         errors = (
-            outcomes.standard_error(falls) * outcomes.total_weight,
+            error,
             self.training.weight_error * self.training.base_loss,
-            # A refused slope may be worth the 2 nats that its test asks for, which is two errors.
             abs(self.refused_slopes - before.refused_slopes) ** 0.5,
         )
         change = self.scored.logits - before.scored.logits

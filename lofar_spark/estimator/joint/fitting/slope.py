@@ -10,11 +10,12 @@ import numpy as np
 
 from lofar_spark.estimator.joint.fitting.newton import (
     Column,
+    LogisticLoss,
     descend,
     weighted_product,
     with_best_intercept,
 )
-from lofar_spark.estimator.joint.fitting.prediction import Prediction
+from lofar_spark.estimator.joint.fitting.prediction import Prediction, Training
 from lofar_spark.metrics import Singles
 
 _MIN_Z = 2.0
@@ -30,7 +31,9 @@ def admit_slope(inputs: Singles, before: Prediction) -> tuple[float, Prediction]
     """
     z, optimism = score_test(inputs, before)
     if z <= _MIN_Z:
-        return 0.0, replace(before, refused_slopes=before.refused_slopes + 1)
+        # It may be worth all that its test asks for, which is two such errors.
+        error = optimism or 1
+        return 0.0, replace(before, refused_slopes=before.refused_slopes + error**2)
     # A rate also holds the effects of correlated features, which the model may have already.
     partial = _partialled_out(inputs, before)
     if (other := score_test(partial, before))[0] > z:
@@ -45,22 +48,38 @@ def refit_slope(inputs: Singles, before: Prediction, slope: float) -> tuple[floa
     The scored rows have an intercept of their own meanwhile, so that a drifting rate is no slope.
     """
     column = Column(inputs.take(before.training.scored))
-    best = max(float(descend(column, before.scored, np.array([slope]))[0][0]), 0.0)
+    (best,), logits = descend(column, before.scored, np.array([slope]))
+    if before.training.controls:
+        gradient, _, information = _gradient(
+            column, replace(before.scored, logits=logits), before.training
+        )
+        best += gradient / information if information else 0
+    best = max(float(best), 0.0)
     after = before.plus(np.float32(best - slope) * inputs)
     return best, replace(after, logits=with_best_intercept(after.fitted))
 
 
 def score_test(inputs: Singles, before: Prediction) -> tuple[float, float]:
     """The z-score of a slope, and the nats by which fitting it would overstate a gain."""
-    scored, groups = inputs.take(before.training.scored), before.training.outcomes.groups
-    residuals, curvatures = before.scored.derivatives
-    at = Column(scored).derivatives(residuals, curvatures)
+    column = Column(inputs.take(before.training.scored))
+    gradient, variance, information = _gradient(column, before.scored, before.training)
+    return (gradient / variance**0.5, variance / information) if information else (0.0, 0.0)
+
+
+def _gradient(column: Column, loss: LogisticLoss, training: Training) -> tuple[float, float, float]:
+    """The likelihood's gradient in a slope, its variance, and the Fisher information."""
+    at = column.derivatives(*loss.derivatives)
     if (information := float(at.curvatures[0])) <= _MIN_VARIANCE * at.intercept_curvature:
-        return 0.0, 0.0
-    gradients = residuals * (scored - at.means)
-    sums = gradients if groups is None else np.bincount(groups, gradients)
-    variance = max(float(np.square(sums).sum()), information)
-    return float(at.gradients[0]) / variance**0.5, variance / information
+        return 0.0, 0.0, 0.0
+    of_rows = loss.derivatives[0] / loss.weights * (column.values - at.means)
+    gradient, error = training.total_and_error(of_rows)
+    # A few positives can vary less than they should by luck, so the model's variance is a floor.
+    plain = training.outcomes.standard_error(of_rows) * training.outcomes.total_weight
+    return (
+        gradient,
+        error**2 * max(information / plain**2, 1) if plain else information,
+        information,
+    )
 
 
 def _partialled_out(inputs: Singles, before: Prediction) -> Singles:

@@ -1,17 +1,21 @@
 """What an executor measures of a faint feature in the sample, beside its counts in all rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays, Stored
 from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch_of
+from lofar_spark.estimator.joint.fitting.controls import Controls
 from lofar_spark.estimator.joint.fitting.newton import sigmoid
-from lofar_spark.estimator.joint.fitting.prediction import Prediction
+from lofar_spark.estimator.joint.fitting.prediction import Prediction, Training
 from lofar_spark.estimator.joint.judging.covariance import Covariance
 from lofar_spark.estimator.joint.results import own
 from lofar_spark.metrics import Floats
+
+_MAX_CONTROLS = 32
+"""Each makes every gain slower to measure, and a faint feature takes out little noise."""
 
 
 @dataclass(frozen=True)
@@ -44,22 +48,43 @@ class Measured:
 class JudgingTasks:
     arrays: SearchArrays
 
+    def controlled(self, training: Training, covariances: Mapping[str, float]) -> Training:
+        """Makes control variates of the features with the largest `covariances`, on the driver."""
+        best = sorted(covariances, key=lambda feature: (-covariances[feature], feature))
+        stored = [self._stored(feature) for feature in best[:_MAX_CONTROLS]]
+
+        def with_controls(rows: Training, known: list[tuple[float, float]]) -> Training:
+            effects = np.array([own[rows.scored - rows.fit_rows] for _, own in stored], np.float64)
+            return replace(rows, controls=Controls.of(rows.outcomes, effects, *np.transpose(known)))
+
+        if not stored:
+            return training
+        validation = training.validation and with_controls(
+            training.validation, [(own.validated, own.validated_error) for own, _ in stored]
+        )
+        known = [(own.value, own.error) for own, _ in stored]
+        return replace(with_controls(training, known), validation=validation)
+
     def measure(self, start: ModelRef, clear: ModelRef, features: Sequence[str]) -> list[Measured]:
         predictions = [self.arrays.model(model).prediction for model in (start, clear)]
         training, found = predictions[0].training, []
         for feature in features:
-            stored = self.arrays.store.get((Stored.JUDGED, feature, self.arrays.label))
-            effects = stored["effects"][training.scored - training.fit_rows].astype(np.float64)
+            covariance, effects = self._stored(feature)
+            effects = effects[training.scored - training.fit_rows].astype(np.float64)
             sketch = sketch_of(effects, training.outcomes.weights)
             self.arrays.put(("judged sketch", feature), {"sketch": sketch})
             explained = (_explained(effects, prediction) for prediction in predictions)
-            found.append(Measured(Covariance(*stored["covariance"].tolist()), *explained))
+            found.append(Measured(covariance, *explained))
         return found
 
     def correlations(self, features: Sequence[str]) -> EffectCorrelations:
         """It runs on the driver."""
         sketches = {own(f): self.arrays.get(("judged sketch", f))["sketch"] for f in features}
         return EffectCorrelations.of(sketches)
+
+    def _stored(self, feature: str) -> tuple[Covariance, np.ndarray]:
+        stored = self.arrays.store.get((Stored.JUDGED, feature, self.arrays.label))
+        return Covariance(*stored["covariance"].tolist()), stored["effects"]
 
 
 def _explained(effects: Floats, prediction: Prediction) -> Explained:
