@@ -24,6 +24,9 @@ from lofar_spark.runs.record import lack_for_retrain
 from lofar_spark.runs.selection import Selection
 from lofar_spark.runs.shards import Shards
 
+_ROWS_FOR_A_CHECK = 4_000_000
+"""With these come the source's held-out rows, and seeds vary less than on the sample alone."""
+
 
 @dataclass(frozen=True)
 class Planned:
@@ -77,6 +80,9 @@ def _prepare(config: PlanConfig, outcome: Outcome, selection: Selection) -> None
     shards = Evidence.read(run).results.shards
     if shards and shards.manifest.mixed and not settings.rows:
         settings = settings.model_copy(update={"rows": shards.manifest.mixed.wanted})
+    elif outcome.record.config.held_out and outcome.context.background and not settings.rows:
+        enough = max(_ROWS_FOR_A_CHECK, 2 * outcome.record.sample_rows)
+        settings = settings.model_copy(update={"rows": enough})
     log.info("Preparing training shards")
     while True:
         write_shards(settings, nullcontext(outcome.context.store))

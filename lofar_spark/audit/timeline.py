@@ -39,6 +39,7 @@ class Timeline:
     fit_rows: int
     training_rows: int
     residuals: dict[str, Floats]
+    is_refreshed: bool
 
 
 @lru_cache(maxsize=1)
@@ -63,6 +64,7 @@ def timeline_of(sample: Sample) -> Timeline:
         fit_rows=int(np.count_nonzero(sample.roles == Role.FIT)),
         training_rows=training_rows,
         residuals=residuals,
+        is_refreshed=bool(sample.facts.periods),
     )
 
 

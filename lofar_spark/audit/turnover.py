@@ -76,7 +76,7 @@ def turnover_of(
         if (row := _row_of_new_meaning(hourly, line)) is not None:
             yield Doubt(flag=Flag.IDS_CHANGED, time=float(line.times[row]))
             return
-        if _is_short_lived(lists, line, label, hourly, frozen):
+        if not line.is_refreshed and _is_short_lived(lists, line, label, hourly, frozen):
             yield Doubt(flag=Flag.SHORT_LIVED)
             return
 

@@ -25,6 +25,7 @@ COLUMNS = {
 ROWS = {
     "--where SQL": "Which rows to use.",
     "--time COL|none": "Split by this time.  [default: the event's, if it is plain]",
+    "--refresh 1h": "Judge for a model that learns again this often.",
     "--group COL": "Keep rows with one value together.",
     "--split COL": "Take the roles from this column.",
     "--key COL": "Identifies a row, however it is stored.",

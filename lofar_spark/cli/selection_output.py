@@ -71,7 +71,7 @@ def _show_next_steps(selection: Selection, evidence: Evidence, check: Check) -> 
             )
         if (flags := _prepare_flags(evidence, check.needs_tables)) is not None:
             steps.append(f"lofar prepare {run}{flags}")
-        steps.append(f"lofar-train retrain {run} --selection {file} --repeats 3")
+        steps.append(f"lofar-train retrain {run} --selection {file} --repeats auto")
     for step in (*steps, f"lofar explain {run} FEATURE_OR_TABLE", f"lofar report {run}"):
         print(printable(f"  {step}"))
 

@@ -10,8 +10,6 @@ from lofar_spark.config.rank import RankConfig
 from lofar_spark.errors import InputError, suggestion
 
 _KEYS = (*RankConfig.model_fields, *SelectSettings.model_fields, "check")
-_SEEDS = 3
-"""One seed cannot show how much training varies."""
 
 
 class PlanConfig(Section):
@@ -22,7 +20,7 @@ class PlanConfig(Section):
     prepare: PrepareConfig
     prices: Prices
     check: bool = False
-    repeats: int = _SEEDS
+    repeats: int | str = "auto"
     file: str | None = None
 
     @classmethod
@@ -45,5 +43,5 @@ class PlanConfig(Section):
             "prepare": load_section(PrepareConfig, "prepare", file, run=rank.out),
             "prices": load_section(Prices, "costs", file),
         }
-        own = {"check": check, "repeats": retrain.get("repeats") or _SEEDS, "file": file}
+        own = {"check": check, "repeats": retrain.get("repeats") or "auto", "file": file}
         return validated(cls, steps | own, "plan")

@@ -2,9 +2,11 @@
 
 import codecs
 import math
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeInt,
     PlainValidator,
@@ -43,6 +45,20 @@ def count_or(most: int, *words: str) -> PlainValidator:
     return PlainValidator(check)
 
 
+def seconds_in(duration: str) -> float:
+    if not (parts := re.fullmatch(r"(\d+\.?\d*) ?(min|h|d|w)", duration.strip().lower())):
+        raise ValueError(f"{duration!r} is not a span of time. Write it as 30min, 1h, 1d or 1w.")
+    if not float(parts[1]):
+        raise ValueError("should be longer than 0.")
+    return float(parts[1]) * {"min": 60, "h": 3600, "d": 86_400, "w": 604_800}[parts[2]]
+
+
+def _checked_duration(duration: str) -> str:
+    seconds_in(duration)
+    return duration
+
+
+Duration = Annotated[str, AfterValidator(_checked_duration)]
 LearnFrom = Annotated[int | Literal["all", "sample"], count_or(10**15, "all", "sample")]
 
 
@@ -120,6 +136,8 @@ class SampleSettings(Section):
     weight: str | None = None
     time: str | None = None
     time_format: str | None = None
+    refresh: Duration | None = None
+    label_delay: Duration | None = None
     group: str | None = None
     split: str | None = None
     sample: Annotated[int | Literal["all"], count_or(MAX_SAMPLE_ROWS, "all")] = 1_000_000
@@ -147,6 +165,8 @@ class SampleSettings(Section):
     def _one_way_to_split(self) -> Self:
         if sum(column is not None for column in (self.time_column, self.group, self.split)) > 1:
             raise ValueError("give only one of time, group and split")
+        if self.label_delay and not self.refresh:
+            raise ValueError("label_delay needs refresh, such as --refresh 1h")
         return self
 
 

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.decision.rise import Z_90
 from lofar_spark.metrics import Floats
 from lofar_spark.runs.plans import Resize
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
+from lofar_spark.runs.selection import Rise
 
 _ROUNDING = 1e-12
+_T_90 = (0, 1 / 10, 1 / 5, 1 / 3, 1 / 2, 1), (Z_90, 1.812, 2.015, 2.353, 2.920, 6.314)
+"""Student's t for a 90% interval, by one over its degrees of freedom."""
 
 BySeed = dict[int, dict[str, Any]]
 _Model = tuple[str, frozenset[str], tuple[Resize, ...]]
@@ -20,11 +24,21 @@ _Model = tuple[str, frozenset[str], tuple[Resize, ...]]
 
 @dataclass(frozen=True)
 class Loss:
-    """NE lost against the model with all features, out of the `full_gain` that those bring."""
+    """NE lost against the model with all features, out of the `full_gain` that those bring.
+
+    `margin` is half of the 90% interval, over rows and seeds together.
+    """
 
     lost: float
     error: float
     full_gain: float
+    full_ne: float
+    margin: float
+
+    @property
+    def rise(self) -> Rise:
+        low, high = ((self.lost + side * self.margin) / self.full_ne for side in (-1, 1))
+        return Rise(value=self.lost / self.full_ne, interval=(low, high))
 
     @property
     def retained(self) -> float | None:
@@ -145,10 +159,16 @@ def _loss(model: BySeed, dense: BySeed, full: BySeed, column: str) -> Loss | Non
     if not seeds or np.isnan(model_ne + dense_ne + full_ne).any():
         return None
     lost = model_ne - full_ne
+    error = _error(lost, (model[seed][f"{column}_vs_all_se"] for seed in seeds))
+    # Welch and Satterthwaite's degrees of freedom, of which the rows have many.
+    of_seeds = _error(lost, [0]) / (error or 1)
+    t = float(np.interp(of_seeds**4 / max(len(seeds) - 1, 1), *_T_90))
     return Loss(
         lost=float(lost.mean()),
-        error=_error(lost, (model[seed][f"{column}_vs_all_se"] for seed in seeds)),
+        error=error,
         full_gain=float((dense_ne - full_ne).mean()),
+        full_ne=float(full_ne.mean()),
+        margin=t * error,
     )
 
 

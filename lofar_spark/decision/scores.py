@@ -21,6 +21,8 @@ _NEGLIGIBLE = 1e-4
 
 TOGETHER_NEGLIGIBLE = 5e-5
 """A quarter of the least change of NE on which users decide."""
+_NEGLIGIBLE_SHARE = 0.001
+"""Where all features together gain little, that would be too large a part of it."""
 
 
 def chance_level(tests: int) -> float:
@@ -164,7 +166,8 @@ class Scores:
             order = self.tops()[label].drop(related).dropna().sort_values(kind="stable").index
             errors = np.sqrt(np.square(self.errors[label][order]).cumsum())
             tops = self.scores[label][order].clip(lower=0).cumsum() + SIGNIFICANT * errors
-            found &= set(order[tops <= TOGETHER_NEGLIGIBLE])
+            most = min(TOGETHER_NEGLIGIBLE, _NEGLIGIBLE_SHARE * self.tops()[label].sum())
+            found &= set(order[tops <= most])
         return frozenset(found)
 
     def covered(self) -> frozenset[str]:

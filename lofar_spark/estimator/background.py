@@ -19,13 +19,15 @@ class Background:
     `is_by_time`, there are two: of the rows before the late `fit` rows, and of the rest. Their
     arrays have an entry for each of `ids`, and a last one that pools all other IDs. The weighted
     counts use the user's weights, with no scaling. `pooled` has each label's `pooled_counts`,
-    unless an earlier release did the counting.
+    unless an earlier release did the counting. Under `--refresh`, `by_period` has its
+    `period_counts`.
     """
 
     ids: Ints
     counts: Mapping[str, tuple[IdCounts, ...]]
     is_by_time: bool = False
     pooled: Mapping[str, Floats] = field(default_factory=dict)
+    by_period: Mapping[str, Floats] = field(default_factory=dict)
 
     def in_order_of(self, ids: Ints) -> "Background":
         """The same counts for these distinct IDs, which include all of its own. Others count 0."""
@@ -39,7 +41,7 @@ class Background:
 
         counts = {label: tuple(map(moved, parts)) for label, parts in self.counts.items()}
         pooled = {x: np.append(a, 0 * a[:1], axis=0)[places] for x, a in self.pooled.items()}
-        return Background(ids, counts, self.is_by_time, pooled)
+        return Background(ids, counts, self.is_by_time, pooled, self.by_period)
 
     def occurs(self) -> Bools:
         """Whether each of `ids` is in any background row."""

@@ -90,3 +90,11 @@ class PooledRows(NamedTuple):
     labels: Ints
     sizes: Floats
     shares: Floats
+
+
+class Lessons(NamedTuple):
+    """What some rows teach a model that keeps learning, from each one's `first_period` on."""
+
+    first_periods: Ints
+    residuals: Floats
+    curvatures: Floats

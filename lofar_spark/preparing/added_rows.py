@@ -1,5 +1,6 @@
-"""`lofar prepare --rows`: adds shards of background rows to those of the sample."""
+"""`lofar prepare --rows`: adds shards of the source's other rows to those of the sample."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,21 +16,23 @@ from lofar_spark.metrics import Outcomes
 from lofar_spark.preparing.damage import DamageCheck, Files
 from lofar_spark.preparing.encoding import VOCABULARY_BATCHES, Vocabulary, occurrences
 from lofar_spark.preparing.encoding_task import Encoding, EncodingTask, Output, columns_of
-from lofar_spark.preparing.row_choice import WEIGHT, RowChoice, label_key, trials_key
+from lofar_spark.preparing.row_choice import BONDS, STAGE, WEIGHT, RowChoice, label_key, trials_key
 from lofar_spark.preparing.shuffling import Shuffling, Written
 from lofar_spark.progress import log
 from lofar_spark.runs.mixed_rows import (
     Layout,
     MixedRows,
     Totals,
+    bonds_column,
     label_column,
     trials_of,
     weight_column,
 )
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.record import RunRecord
-from lofar_spark.runs.sample import UNLABELLED, Sample
+from lofar_spark.runs.sample import UNLABELLED, Role, Sample
 from lofar_spark.runs.shards import Split, sampled_totals
+from lofar_spark.sampling.background import ROLE
 from lofar_spark.sampling.keys import CONTENT
 from lofar_spark.scan.batches import ROW, Batch, Choose, Reader, Work
 from lofar_spark.scan.runner import Group, run_groups
@@ -111,6 +114,8 @@ class AddedRows:
         """Stores the rows' labels and weights, unless they are there."""
         parts, sample = self.task.run.parts("mixed-rows", MixedRows), self.task.sample.load()
         outputs = {WEIGHT: (weight_column(self.key), pa.float64())}
+        outputs[BONDS] = bonds_column(self.key), pa.float64()
+        outputs[ROLE] = part_key(self.key, ROLE), pa.int8()
         for label in sample.labels:
             kind = pa.float64() if label in sample.values else pa.int8()
             outputs[label_key(label)] = label_column(self.key, label), kind
@@ -121,29 +126,31 @@ class AddedRows:
             return stored
 
         own, others = len(Split.TRAIN.rows(sample)), self._background.totals.any_rows
-        expected = round(others * self._choice.share)
-        layout = Layout.of(-(-expected // self.shard_rows), expected * 8 * len(outputs))
+        shards = self._choice.shards
+        layout = Layout.of(sum(shards), sum(shards) * self.shard_rows * 8 * len(outputs))
         encoder = partial(_of_keys, list(outputs))
         summarize = partial(_totals, list(sample.labels), list(outputs))
         shuffling = Shuffling((), encoder, columns, self.task.run, layout, summarize)
         group = Group(shuffling.write, [(self._reader([]), shuffling)], layout.files)
-        (files,) = run_groups(
-            self.store().spark, f"Adding about {expected:,} training rows", [group]
+        title = "Adding about {:,} training, {:,} validation and {:,} test rows".format(
+            *self._wanted
         )
-        added = sum(file.rows for file in files)
+        (files,) = run_groups(self.store().spark, title, [group])
+        added = sum(file.summary[0] for file in files)
         mixed = MixedRows(
             key=self.key,
             wanted=self.wanted,
             rows=own + added,
-            available=own + (added if self._choice.share == 1 else others),
+            available=own + (added if self._choice.shares[0] == 1 else others),
             labels={
                 label: sum(
-                    (f.summary[label] for f in files), sampled_totals(sample, label, Split.TRAIN)
+                    (f.summary[1][label] for f in files), sampled_totals(sample, label, Split.TRAIN)
                 )
                 for label in sample.labels
             },
             layout=layout.with_digest(file.digest for file in files),
             holds_sample=False,
+            held_out_shards=shards[1:],
         )
         parts.write(self.key, mixed)
         return mixed
@@ -162,7 +169,9 @@ class AddedRows:
 
         for unit, (held, row_bytes) in zip(units, encoding.sizes(units), strict=True):
             self.layouts.file(encoding.key(unit)).delete()
-            layout = Layout.of(mixed.layout.shards, mixed.rows * row_bytes)
+            layout = Layout.of(
+                mixed.layout.shards, mixed.layout.shards * self.shard_rows * row_bytes
+            )
             encoder, outputs = (
                 partial(_of_columns, self.task, encoding, unit),
                 encoding.outputs(unit),
@@ -192,13 +201,38 @@ class AddedRows:
         return self.store().background(reads_all_files=True)
 
     @cached_property
+    def _available(self) -> list[float]:
+        """About how many other rows the source has for training, validation and test."""
+        rows, unsampled = self._background, self.task.sample.load().unsampled_rows
+        held_out = rows.rule.roles.shares[Role.VALIDATION :] * unsampled * bool(rows.rule.held_out)
+        return [rows.totals.any_rows, *held_out.tolist()]
+
+    @cached_property
+    def _wanted(self) -> list[int]:
+        own, held_out = (
+            len(Split.TRAIN.rows(self.task.sample.load())),
+            self._background.rule.held_out,
+        )
+        most = math.inf if self.wanted == "all" else self.wanted - own, held_out or 0, held_out or 0
+        return [round(min(both)) for both in zip(most, self._available, strict=True)]
+
+    @cached_property
     def _choice(self) -> RowChoice:
-        share, rows = 1.0, self._background
-        if self.wanted != "all":
-            to_add = self.wanted - len(Split.TRAIN.rows(self.task.sample.load()))
-            share = min(to_add / max(rows.totals.any_rows, 1), 1.0)
+        rows = self._background
+        train, validation, test = (
+            wanted / max(round(available), 1)
+            for wanted, available in zip(self._wanted, self._available, strict=True)
+        )
+        shards = [-(-wanted // self.shard_rows) for wanted in self._wanted]
         hashed = "fingerprint" if rows.readers().keys.source.is_located else CONTENT
-        return RowChoice(rows.rule, hashed, rows.record.config.seed, share)
+        shares = train if self._available[0] else 1.0, validation, test
+        return RowChoice(
+            rows.rule,
+            hashed,
+            rows.record.config.seed,
+            shares,
+            (max(shards[0], 1), shards[1], shards[2]),
+        )
 
 
 def _of_keys(names: Sequence[str]) -> Callable[[Batch], list[pa.Array]]:
@@ -209,10 +243,14 @@ def _of_columns(
     task: EncodingTask, encoding: Encoding, unit: Unit
 ) -> Callable[[Batch], list[pa.Array]]:
     encode = encoding.encoder(unit)
-    return lambda batch: encode(columns_of(batch, task), np.zeros(len(batch.keys[ROW]), np.int8))
+    return lambda batch: encode(columns_of(batch, task), batch.keys[STAGE])
 
 
-def _totals(labels: Iterable[str], names: Sequence[str], table: pa.Table) -> dict[str, Totals]:
+def _totals(
+    labels: Iterable[str], names: Sequence[str], table: pa.Table
+) -> tuple[int, dict[str, Totals]]:
+    """How many of these rows are for training, and each label's totals in those."""
+    table = table.filter(np.asarray(table[names.index(ROLE)]) <= Role.SCORE)
     columns, totals = dict(zip(names, map(np.asarray, table.columns), strict=True)), {}
     for label in labels:
         values, weights = (
@@ -222,7 +260,7 @@ def _totals(labels: Iterable[str], names: Sequence[str], table: pa.Table) -> dic
         totals[label] = Totals.of(
             Outcomes.of(values[values != UNLABELLED], weights[values != UNLABELLED])
         )
-    return totals
+    return len(table), totals
 
 
 def _occurrences(

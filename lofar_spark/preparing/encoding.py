@@ -13,7 +13,7 @@ from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists, IdLists
 from lofar_spark.metrics import Floats, Ints, Singles
 from lofar_spark.runs.column_files import read_shard, write_column
 from lofar_spark.runs.sample import Role, Sample
-from lofar_spark.runs.shards import RARE_ROW, CountShares, Scaling
+from lofar_spark.runs.shards import RARE_ROW, CountShares, Scaling, Split
 from lofar_spark.storage import Location
 
 ENCODING_VERSION = 1
@@ -39,8 +39,17 @@ class Stage(IntEnum):
 
 @lru_cache(maxsize=1)
 def stages_of(sample: Sample) -> Ints:
+    if sample.facts.periods:
+        return np.full(len(sample), Stage.TRAINING, np.int8)
     is_rehearsal = (sample.roles == Role.SCORE) & (scattered(np.arange(len(sample)), 1) == 0)
     return np.where(sample.roles > Role.SCORE, Stage.HELD_OUT, is_rehearsal).astype(np.int8)
+
+
+def learned_rows(sample: Sample) -> Ints:
+    """Under `--refresh`, a network learns from each row once it has scored it."""
+    return (
+        np.arange(len(sample), dtype=np.int32) if sample.facts.periods else Split.TRAIN.rows(sample)
+    )
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from lofar_spark.preparing.encoding import (
     Vocabulary,
     distinct_ids,
     input_weights,
+    learned_rows,
     scaled,
     scaling_of,
     stages_of,
@@ -170,7 +171,7 @@ class EncodingTask:
         if self.has_added_rows:
             vocabulary = Vocabulary.read(self.vocabulary_file(unit))
         else:
-            vocabulary = Vocabulary.of(coded, train, self.min_count)
+            vocabulary = Vocabulary.of(coded, learned_rows(sample), self.min_count)
             vocabulary.write(self.vocabulary_file(unit))
         newcomers = vocabulary.newcomers(coded, sample.rows(Role.SCORE), self.min_count)
         write_column(self._newcomers_file(unit), pa.int64(), [pa.array(newcomers)])

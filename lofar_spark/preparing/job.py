@@ -56,15 +56,17 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Store]) 
         can_start = key or Snapshot.read(run, record.sample_id)
         damage = DamageCheck((lambda: store().spark) if can_start else None)
         selection = Results(run, record).selection.current
+        # Under --refresh, a row of its own must not tell that an ID is going to come again.
+        min_count = 1 if record.config.refresh else config.min_count
         task = EncodingTask(
             run=run,
             sample=sample,
             order=order,
-            key=ColumnKeys.of(record, ENCODING_VERSION, rows_key(order, key), config.min_count),
+            key=ColumnKeys.of(record, ENCODING_VERSION, rows_key(order, key), min_count),
             dense=frozenset(record.columns.dense),
             weighted=frozenset(record.columns.weighted),
             settings=record.config,
-            min_count=config.min_count,
+            min_count=min_count,
             has_added_rows=key is not None,
             needs_vocabularies=bool(selection and selection.shrink),
         )
@@ -123,6 +125,8 @@ def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder
     for index, split in enumerate(Split):
         # Each split draws for itself: nothing about test rows may move a training row.
         rows = np.random.default_rng([record.config.seed, index]).permutation(split.rows(sample))
+        if sample.facts.periods and sample.times is not None:
+            rows = rows[np.argsort(sample.facts.periods.of(sample.times[rows]), kind="stable")]
         pieces = np.array_split(rows, -(-len(rows) // shard_rows)) if len(rows) else []
         numbers[split] = tuple(range(len(shards), len(shards) + len(pieces)))
         shards += pieces

@@ -1,4 +1,4 @@
-"""Which background rows are trained on, with what weight, and where the shuffle puts them."""
+"""Which of the source's rows join the sample's, with what weight, and in which shard."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -6,10 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from lofar_spark.metrics import Bools, Floats, Ints
+from lofar_spark.preparing.encoding import Stage, learned_rows
 from lofar_spark.runs.arrays import Arrays
-from lofar_spark.runs.sample import UNLABELLED, Sample
-from lofar_spark.runs.shards import Split, largest_weight
+from lofar_spark.runs.sample import UNLABELLED, Role, Sample
+from lofar_spark.runs.shards import largest_weight
 from lofar_spark.sampling.background import (
+    ROLE,
     BackgroundRule,
     Hashes,
     class_column,
@@ -19,7 +21,7 @@ from lofar_spark.sampling.background import (
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.scan.batches import ROW, taken
 
-ORDER, WEIGHT = "order", "weight"
+ORDER, WEIGHT, STAGE, BONDS = "order", "weight", "stage", "bonds"
 
 
 def label_key(label: str) -> str:
@@ -32,7 +34,7 @@ def trials_key(label: str) -> str:
 
 @dataclass(frozen=True)
 class RowChoice:
-    """Takes a Bernoulli `share` of the background rows, by the key `hashed`.
+    """Takes a Bernoulli share of each split's rows, by the key `hashed`, into so many `shards`.
 
     Whole files would be cheaper to take, but are no fair draw from a source that is sorted.
     """
@@ -40,17 +42,23 @@ class RowChoice:
     rule: BackgroundRule
     hashed: str
     seed: int
-    share: float
+    shares: tuple[float, float, float]
+    shards: tuple[int, int, int]
 
     def added(self, keys: Arrays) -> Arrays:
-        """The chosen rows, with their `ORDER`, `WEIGHT` and labels."""
+        """The chosen rows, with their `ORDER`, `WEIGHT`, `STAGE`, `BONDS`, `ROLE` and labels."""
         sample, names = self.rule.sample.load(), tuple(self.rule.strata.labels)
-        classes = self.rule.classify(keys, self.hashed)
+        bonds = next(name for name in ("time", "group", "identity") if name in keys)
+        classes = self.rule.classify(keys, self.hashed, bonds, with_held_out=True)
         classes = taken(classes, self._is_chosen(classes))
         labels = [labels_of(classes[class_column(label)]) for label in names]
         weights = _depletion_weights(sample, names, labels) * classes.get("weight", 1)
         rows = {ROW: classes[ROW], WEIGHT: weights / largest_weight(sample)}
-        rows[ORDER] = (_mixed(self._draws(classes)) >> np.uint64(1)).astype(np.int64)
+        rows |= {ROLE: classes[ROLE], BONDS: classes[bonds].astype(np.float64)}
+        rows[ORDER] = self._order(classes)
+        rows[STAGE] = (classes[ROLE] > Role.SCORE) * np.int8(
+            Stage.HELD_OUT * (not sample.facts.periods)
+        )
         for label, values in zip(names, labels, strict=True):
             rows[label_key(label)] = values.astype(np.int8)
             if fractions := fractions_of(classes, label):
@@ -61,22 +69,53 @@ class RowChoice:
         return rows
 
     def trained_on(self, keys: Arrays) -> Arrays:
-        """The chosen rows, and the sample's training rows."""
-        classes = self.rule.classify(keys, self.hashed, "fingerprint")
-        is_sampled = _training_rows(self.rule.sample.load()).has(classes["fingerprint"])
+        """The chosen and the sampled rows that a network learns from."""
+        sample = self.rule.sample.load()
+        classes = self.rule.classify(
+            keys, self.hashed, "fingerprint", with_held_out=bool(sample.facts.periods)
+        )
+        is_sampled = _training_rows(sample).has(classes["fingerprint"])
         return {ROW: classes[ROW][self._is_chosen(classes) | is_sampled]}
 
     def _is_chosen(self, classes: Arrays) -> Bools:
-        is_background = np.any([classes[class_column(x)] for x in self.rule.strata.labels], axis=0)
-        return np.asarray(is_background & ((self._draws(classes) >> 11) < self.share * 2.0**53))
+        is_allowed = np.any([classes[class_column(x)] for x in self.rule.strata.labels], axis=0)
+        shares = np.take(self.shares, _splits(classes))
+        return np.asarray(is_allowed & ((self._draws(classes) >> 11) < shares * 2.0**53))
+
+    def _order(self, classes: Arrays) -> Ints:
+        """A hash whose remainder is the row's shard. Under `--refresh`, shards follow the time."""
+        hashes = (_mixed(self._draws(classes)) >> np.uint64(2)).astype(np.int64)
+        sample, splits, total = self.rule.sample.load(), _splits(classes), sum(self.shards)
+        shards = hashes % np.take(self.shards, splits)
+        if sample.facts.periods:
+            for split, starts in enumerate(_first_times(sample, self.shards)):
+                shards[splits == split] = np.searchsorted(starts, classes["time"][splits == split])
+        return np.asarray(hashes // total * total + np.cumsum((0, *self.shards))[splits] + shards)
 
     def _draws(self, classes: Arrays) -> np.ndarray:
         return _mixed(classes[self.hashed].view(np.uint64) + np.uint64(self.seed))
 
 
+def _splits(classes: Arrays) -> Ints:
+    """Each row's place among training, validation and test."""
+    return np.asarray(classes[ROLE].clip(Role.SCORE) - Role.SCORE)
+
+
+@lru_cache(maxsize=1)
+def _first_times(sample: Sample, shards: tuple[int, int, int]) -> list[Floats]:
+    """For each split, when each of its shards begins, but for the first."""
+    assert sample.times is not None
+    return [
+        np.quantile(sample.times[sample.roles == role], np.arange(1, count) / count)
+        if count
+        else np.empty(0)
+        for role, count in zip((Role.FIT, Role.VALIDATION, Role.TEST), shards, strict=True)
+    ]
+
+
 @lru_cache(maxsize=1)
 def _training_rows(sample: Sample) -> Hashes:
-    return Hashes(sample.fingerprints[Split.TRAIN.rows(sample)])
+    return Hashes(sample.fingerprints[learned_rows(sample)])
 
 
 def _depletion_weights(sample: Sample, names: tuple[str, ...], labels: list[Ints]) -> Floats:

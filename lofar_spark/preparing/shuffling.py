@@ -30,7 +30,6 @@ Encode = Callable[[Batch], list[pa.Array]]
 class Written:
     """One file of each output. `digest` sums its rows' hashes."""
 
-    rows: int
     digest: int
     summary: Any
 
@@ -86,7 +85,7 @@ class Shuffling(Analyzer[pa.Table]):
         for (key, kind), values in zip(self.outputs, table.columns, strict=False):
             parts = (pa.concat_arrays(values[a:b].chunks) for a, b in pairwise(bounds))
             write_column(self.layout.file(self.run, key, number), kind, parts)
-        return Written(len(table), int(order.sum()), self.summarize(table.drop_columns(ORDER)))
+        return Written(int(order.sum()), self.summarize(table.drop_columns(ORDER)))
 
     def _table(self, columns: Sequence[pa.Array], order: np.ndarray) -> pa.Table:
         outputs = zip(self.outputs, columns, strict=True)

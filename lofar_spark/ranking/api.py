@@ -46,6 +46,8 @@ class RankOptions(TypedDict, total=False):
     weight: str | None
     time: str | None
     time_format: str | None
+    refresh: str | None
+    label_delay: str | None
     group: str | None
     split: str | None
     sample: int | Literal["all"]

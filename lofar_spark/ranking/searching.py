@@ -103,7 +103,8 @@ def _code_columns(
 ) -> dict[str, ColumnFacts]:
     base_scores = frozenset(filter(None, starts.values()))
     dense = frozenset(context.record.columns.dense if None in starts.values() else ())
-    largest = context.background.rule.largest_weight if context.background else None
+    is_counted = context.background or context.record.config.refresh
+    largest = context.store.background().rule.largest_weight if is_counted else None
     task = with_cpu_seconds(CodingTask(context.store.sample, arrays, dense, base_scores, largest))
     names = [*features, *sorted(dense | base_scores)]
     results = context.store.map("Preparing the search", task, list(zip(names)), context.background)

@@ -81,6 +81,8 @@ class MixedRows(Record):
 
     `rows` and `labels` count the sample's training rows too. `layout` is that of the labels and
     the weights. Format 2 wrote those rows again among the others, and so `holds_sample`.
+    The layout's last shards have the source's validation rows and then its test rows, as many of
+    each as `held_out_shards` says.
     """
 
     format_version: int = FORMAT_VERSION
@@ -91,6 +93,7 @@ class MixedRows(Record):
     labels: dict[str, Totals]
     layout: Layout
     holds_sample: bool = True
+    held_out_shards: tuple[int, int] = (0, 0)
 
 
 def label_column(rows_key: str, label: str) -> str:
@@ -103,3 +106,8 @@ def weight_column(rows_key: str) -> str:
 
 def trials_of(rows_key: str, label: str) -> str:
     return part_key(rows_key, "trials", label)
+
+
+def bonds_column(rows_key: str) -> str:
+    """Each row's time or hash, by which errors allow for rows that are not independent."""
+    return part_key(rows_key, "bonds")

@@ -55,6 +55,19 @@ class RowGroups(Record):
         return sum(map(len, self.spans.values()))
 
 
+class Periods(Record):
+    """Those of `--refresh`. Each but the first begins at one of `starts`, in the time's own unit.
+
+    A period's labels are known once `lag` more periods have ended.
+    """
+
+    starts: tuple[float, ...]
+    lag: int
+
+    def of(self, times: Floats) -> Ints:
+        return np.searchsorted(self.starts, times, "right").astype(np.int32)
+
+
 class SampleFacts(Record):
     """What the draw learned about the input.
 
@@ -73,6 +86,7 @@ class SampleFacts(Record):
     times_are_dates: bool = False
     timeless_rows: int = 0
     row_groups: RowGroups | None = None
+    periods: Periods | None = None
 
 
 @dataclass(frozen=True, eq=False)

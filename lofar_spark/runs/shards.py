@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -33,6 +34,7 @@ from lofar_spark.runs.mixed_rows import (
     Layout,
     MixedRows,
     Totals,
+    bonds_column,
     label_column,
     trials_of,
     weight_column,
@@ -254,12 +256,20 @@ class Shards:
         return tables
 
     def numbers(self, split: Split) -> list[int]:
-        """A split's shards. Those of added rows are numbered after all of the sample's."""
-        order, mixed = self.manifest.order, self.manifest.mixed
+        """The shards to train on or, of a held-out split, those to stop early by."""
+        sampled, mixed = self.manifest.order.shards[split], self.manifest.mixed
         if not (mixed and split is Split.TRAIN):
-            return list(order.shards[split])
-        added = range(order.count, order.count + mixed.layout.shards)
-        return [*(() if mixed.holds_sample else order.shards[split]), *added]
+            return list(sampled)
+        return [*(() if mixed.holds_sample else sampled), *self.added(split)]
+
+    def added(self, split: Split) -> range:
+        """The shards of `lofar prepare --rows`, which are numbered after all of the sample's."""
+        if not (mixed := self.manifest.mixed):
+            return range(0)
+        counts = mixed.layout.shards - sum(mixed.held_out_shards), *mixed.held_out_shards
+        place = list(Split).index(split)
+        first = self.manifest.order.count + sum(counts[:place])
+        return range(first, first + counts[place])
 
     def read(self, column: str, shard: int) -> pa.Array:
         if (added := shard - self.manifest.order.count) < 0:
@@ -270,7 +280,7 @@ class Shards:
         return self._read(layout.file(self.run, column, file), place)
 
     def rows(self, label: str, shard: int) -> tuple[Ints, np.ndarray, Floats]:
-        """Each row's place in the sample, or else in its shard, with its label and its weight."""
+        """Each row's number, label and weight. Added held-out rows come after the sample's."""
         sample, mixed = self.sample, self.manifest.mixed
         if shard < self.manifest.order.count or not mixed:
             rows = self.read(self.manifest.order.key, shard).to_numpy()
@@ -283,7 +293,26 @@ class Shards:
         if label in sample.values:
             weights = weights * self.read(trials_of(mixed.key, label), shard).to_numpy()
         labels = self.read(label_column(mixed.key, label), shard).to_numpy()
-        return np.arange(len(labels)), labels, weights
+        return self.first_rows.get(shard, 0) + np.arange(len(labels)), labels, weights
+
+    def bonds(self, shard: int) -> np.ndarray | None:
+        """As `Sample.bonds` has them, for the rows of one shard."""
+        if shard >= self.manifest.order.count and self.manifest.mixed:
+            return np.asarray(self.read(bonds_column(self.manifest.mixed.key), shard))
+        bonds = self.sample.bonds
+        return (
+            None if bonds is None else bonds[self.read(self.manifest.order.key, shard).to_numpy()]
+        )
+
+    @cached_property
+    def first_rows(self) -> dict[int, int]:
+        """The number of each added held-out shard's first row, and under -1 that of all rows."""
+        shards, mixed = (
+            [*self.added(Split.VALIDATION), *self.added(Split.TEST)],
+            self.manifest.mixed,
+        )
+        lengths = (len(self.read(weight_column(mixed.key), shard)) for shard in shards if mixed)
+        return dict(zip([*shards, -1], accumulate(lengths, initial=len(self.sample)), strict=True))
 
     def totals(self, label: str, split: Split) -> Totals:
         mixed = self.manifest.mixed if split is Split.TRAIN else None

@@ -17,7 +17,7 @@ class TrainingData(Record):
 
     `available` is how many `lofar prepare --rows all` would give, or an upper bound of that.
     `epochs` is below 1 if training was not allowed one whole pass. The network had inputs for
-    the `matches`.
+    the `matches`. Earlier releases stored no `test_rows`, and had only the sample's.
     """
 
     format_version: int = FORMAT_VERSION
@@ -28,6 +28,7 @@ class TrainingData(Record):
     epochs: float = 1.0
     seen: dict[str, CountShares] = Field(default_factory=dict)
     matches: tuple[tuple[str, str], ...] = ()
+    test_rows: dict[str, int] = Field(default_factory=dict)
 
     @classmethod
     def of_sample(cls, run: RunFolder, record: RunRecord) -> Self:

@@ -24,6 +24,7 @@ from lofar_spark.runs.sample import (
     value_column,
 )
 from lofar_spark.sampling.keys import CHECKS, RowKeys
+from lofar_spark.sampling.periods import periods_of
 from lofar_spark.sampling.quotas import Quotas, favouring_positives, proportional
 from lofar_spark.sampling.readers import Readers
 from lofar_spark.sampling.row_groups import draw_row_groups
@@ -219,6 +220,7 @@ def _as_sample(
             repeated_share=np.count_nonzero(identities[1:] == identities[:-1]) / len(identities),
             times_are_dates=counts.times_are_dates,
             timeless_rows=counts.timeless_rows,
+            periods=periods_of(arrays.get("time"), counts.times_are_dates, settings),
         ),
         labels=keys.strata.decode(strata),
         roles=assign_roles(split_keys, settings.shares),

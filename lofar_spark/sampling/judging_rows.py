@@ -13,21 +13,24 @@ from lofar_spark.estimator.rows import (
     TEACHING,
     UNUSED,
     VALIDATING,
+    Lessons,
     PooledRows,
 )
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.arrays import Arrays
 from lofar_spark.runs.sample import Role, Sample, trials_column, value_column
 from lofar_spark.sampling.background import BARRED, ROLE, BackgroundRule, class_column
+from lofar_spark.sampling.periods import lessons_of
 from lofar_spark.scan.batches import taken
 
 
 def with_pooled_rows(rule: BackgroundRule, keys: Arrays) -> Arrays:
-    """What `rule.classify` gives, and each label's `PooledRows`."""
+    """What `rule.classify` gives, and each label's `PooledRows` and any `Lessons`."""
     found = rule.classify(keys | {"place": np.arange(len(keys["identity"]))}, "place")
     if len(places := found.pop("place")) < len(keys["identity"]):
         keys = taken(keys, places)
-    slots = _slots(rule.sample.load(), found[ROLE], keys)
+    sample = rule.sample.load()
+    slots = _slots(sample, found[ROLE], keys)
     weights = _relative(keys.get("weight"), rule.largest_weight, len(slots))
     for label, values in rule.strata.decode(keys["stratum"]).items():
         is_barred = (slots == TEACHING) & (found[class_column(label)] == BARRED)
@@ -37,12 +40,19 @@ def with_pooled_rows(rule: BackgroundRule, keys: Arrays) -> Arrays:
             sizes=weights * keys.get(trials_column(label), 1),
             shares=found.get(value_column(label), values).astype(np.float64),
         )
-        found |= {f"{name}:{label}": own for name, own in rows._asdict().items()}
+        arrays = rows._asdict()
+        if sample.facts.periods:
+            arrays |= lessons_of(sample, label, rows, keys["time"], found[ROLE] >= 0)._asdict()
+        found |= {f"{name}:{label}": own for name, own in arrays.items()}
     return found
 
 
 def pooled_rows_in(keys: Arrays, label: str) -> PooledRows:
     return PooledRows(*(keys[f"{name}:{label}"] for name in PooledRows._fields))
+
+
+def lessons_in(keys: Arrays, label: str) -> Lessons:
+    return Lessons(*(keys[f"{name}:{label}"] for name in Lessons._fields))
 
 
 @lru_cache(maxsize=1)

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lofar_spark.config.columns import ListFormat
-from lofar_spark.metrics import Ints
+from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.arrays import Arrays, narrowed, read_arrays, write_arrays
 from lofar_spark.sampling.background import BackgroundRule, class_column, fractions_of
-from lofar_spark.sampling.judging_rows import pooled_rows_in
+from lofar_spark.sampling.judging_rows import lessons_in, pooled_rows_in
 from lofar_spark.scan.analyzers import Analyzer, Piece
 from lofar_spark.scan.batches import Batch, Block
 from lofar_spark.storage import Location
 from lofar_spark.store.column import Column
 
 if TYPE_CHECKING:
+    from lofar_spark.estimator.period_counts import Cells
     from lofar_spark.store.id_counter import IdCounter
 
 
@@ -35,6 +36,7 @@ class Counting(Analyzer[Arrays]):
     file: Location | None
     held_bytes: float
     counter: "IdCounter | None" = None
+    by_period: "tuple[Cells, list[Floats]] | None" = None
 
     def __post_init__(self) -> None:
         self.end_bytes = self.held_bytes
@@ -44,20 +46,28 @@ class Counting(Analyzer[Arrays]):
         from lofar_spark.store.id_counter import IdCounter
 
         cells = len(self.rule.strata.labels), 1 + 2 * self.rule.parts
-        return replace(self, counter=IdCounter(self._ids(), *cells, self.rule.largest_weight))
+        counter = IdCounter(self._ids(), *cells, self.rule.largest_weight)
+        periods = self._periods()
+        by_period = (periods, [periods.no_sums() for _ in range(cells[0])]) if periods else None
+        return replace(self, counter=counter, by_period=by_period)
 
     def add(self, batch: Batch) -> tuple[()]:
         from lofar_spark.columns.id_lists import id_lists
 
         assert self.counter
         keys, labels = batch.keys, self.rule.strata.labels
-        self.counter.add(
-            id_lists(batch.column(*self.columns), self.format),
+        lists = id_lists(batch.column(*self.columns), self.format)
+        codes = self.counter.add(
+            lists,
             [keys[class_column(label)] for label in labels],
             keys.get("weight"),
             dict(enumerate(fractions_of(keys, label) for label in labels)),
             [pooled_rows_in(keys, label) for label in labels],
         )
+        if self.by_period:
+            cells, by_label = self.by_period
+            for label, sums in zip(labels, by_label, strict=True):
+                cells.add(sums, lists.offsets, codes, lists.weights, lessons_in(keys, label))
         return ()
 
     def end(self) -> Iterator[Piece]:
@@ -71,6 +81,7 @@ class Counting(Analyzer[Arrays]):
         }
         arrays = {name: own[:, :, 1:].ravel() for name, own in cells.items() if own is not None}
         arrays |= {"pooled": np.ravel(counter.pooled)} if counter.pooled else {}
+        arrays |= {"by_period": np.ravel(self.by_period[1])} if self.by_period else {}
         yield 0, arrays | {"counts": narrowed(arrays["counts"]), "registers": counter.registers}
 
     def merge(self, pieces: Iterator[Arrays]) -> Arrays:
@@ -85,6 +96,24 @@ class Counting(Analyzer[Arrays]):
         if self.file:
             write_arrays(self.file, totals)
         return totals
+
+    def _periods(self) -> "Cells | None":
+        """Only a search reads these, and it has a stored column."""
+        from lofar_spark.estimator.lists import places_of
+        from lofar_spark.estimator.period_counts import Cells
+
+        sample = self.rule.sample.load()
+        if not (sample.facts.periods and isinstance(self.ids, Location)):
+            return None
+        assert sample.times is not None
+        coded, ids, rows = (
+            Column(read_arrays(self.ids)).lists.coded,
+            self._ids(),
+            sample.searched_rows,
+        )
+        lists = coded.explode(rows)
+        lists = replace(lists, codes=places_of(coded.ids, ids)[lists.codes], code_count=len(ids))
+        return Cells.of(lists, sample.facts.periods.of(sample.times[rows]))[0]
 
     def _ids(self) -> Ints:
         if isinstance(self.ids, Location):
@@ -123,9 +152,11 @@ def with_counts(column: Column, arrays: Arrays, rule: BackgroundRule) -> Column:
         for label, *both in zip(labels, counts, weighted, strict=True)
     }
     vocabulary = len(ids) - 1 + distinct_count(arrays["registers"])
-    pooled = {}
+    pooled, by_period = {}, {}
     if "pooled" in arrays:
         cells = arrays["pooled"].reshape(len(labels), len(ids) + 1, -1, 2)
         pooled = dict(zip(labels, cells, strict=True))
-    background = Background(ids, by_label, rule.is_by_time, pooled)
+    if "by_period" in arrays:
+        by_period = dict(zip(labels, arrays["by_period"].reshape(len(labels), -1, 2), strict=True))
+    background = Background(ids, by_label, rule.is_by_time, pooled, by_period)
     return replace(column, background=background, vocabulary=vocabulary)

@@ -45,8 +45,8 @@ class IdCounter:
         weights: Floats | None,
         fractions: Mapping[int, Fractions | None] | None = None,
         pooled_rows: Sequence[PooledRows] = (),
-    ) -> None:
-        """`classes` has, for each label, the class of each row. The last two are by label too."""
+    ) -> Ints:
+        """Returns the IDs' codes. `classes` and the last two arguments are by label."""
         codes = self._table.codes_of(lists.ids)
         _sketch(lists.ids, codes, self.counts.shape[1] - 1, self.registers)
         offsets, limbs, exploded = lists.offsets, None, None
@@ -68,6 +68,7 @@ class IdCounter:
                 _count(offsets, codes, of_rows, self.counts[label])
             if self.weights is not None and limbs is not None:
                 _weigh(offsets, codes, of_rows, limbs, self.weights[label])
+        return codes
 
     def _add_fractions(
         self,

@@ -45,7 +45,7 @@ _Source = Location | Analyzer[Any] | Callable[[], Column | Arrays] | Failure
 STORE_VERSION = 3
 """Raise it when a change would alter a stored column."""
 
-_TABLE_BYTES, _CELL_BYTES, _POOLED_BYTES = 56, 8, 112
+_TABLE_BYTES, _CELL_BYTES, _POOLED_BYTES, _PERIOD_BYTES = 56, 8, 112, 16
 
 
 @dataclass(frozen=True)
@@ -182,6 +182,9 @@ class Store:
                 counts[name] = own
                 continue
             size, format = each * self._id_counts.get(name, len(own)), extraction.format
+            if self.record.config.refresh:
+                occurrences = len(self.sample.load()) * max(self.readers().mean_length(name), 1)
+                size += _PERIOD_BYTES * (1 + len(self.record.labels)) * round(occurrences)
             counts[name] = Counting(
                 (name,), format, rows.rule, extraction.file or own, files[name], size
             )

@@ -13,7 +13,7 @@ from torch import Tensor
 from torchrec import KeyedJaggedTensor
 
 from lofar_spark.estimator.matches import match_cells
-from lofar_spark.metrics import Bools, Ints, Outcomes
+from lofar_spark.metrics import Ints, Outcomes
 from lofar_spark.runs.sample import UNLABELLED
 from lofar_spark.runs.shards import EncodedMatch, Split, column_key, weights_key
 from lofar_training.task import Task
@@ -24,10 +24,7 @@ _READERS = 16  # An object store answers slowly, but answers many requests at on
 
 @dataclass(frozen=True)
 class Batch:
-    """One worker's B rows. `rows` are their places in the sample, or `PADDING` with weight 0.
-
-    Rows that `lofar prepare --rows` added have their places in their shard instead.
-    """
+    """One worker's B rows. `rows` are as `Shards.rows` numbers them, or `PADDING` with weight 0."""
 
     rows: Tensor  # [B], always on the CPU
     labels: Tensor  # [B]
@@ -76,9 +73,19 @@ class Batches:
     def dense_width(self) -> int:
         return max(1, sum(1 + column.has_missing for column in self._task.shards.manifest.dense))
 
-    def one_pass(self, size: int) -> Iterator[Batch]:
-        """Every row once, in the order that it was stored in."""
-        return map(self._batch, _cut(self._read_ahead(self._shards), size))
+    def one_pass(self, size: int, more: Iterable[int] = ()) -> Iterator[Batch]:
+        """Every row once, in the order that it was stored in, and then those of `more` shards."""
+        return self.cut(self._read_ahead([*self._shards, *more]), size)
+
+    def cut(self, rows: Iterable["Rows"], size: int) -> Iterator[Batch]:
+        return map(self._batch, _cut(rows, size))
+
+    def by_period(self, numbers: Iterable[int]) -> Iterator[tuple[int, "Rows"]]:
+        """The rows of shards that follow each other in time, with their period of `--refresh`."""
+        for shard in self._read_ahead(numbers):
+            periods, starts = np.unique(shard.periods, return_index=True)
+            for period, span in zip(periods.tolist(), pairwise([*starts, len(shard)]), strict=True):
+                yield period, shard.between(*span)
 
     def endless(self, size: int) -> Iterator[Batch]:
         """Full batches without end. Each pass shuffles the shards, and the batches within each."""
@@ -86,30 +93,33 @@ class Batches:
         visits = (shard for _ in count() for shard in random.permutation(self._shards).tolist())
         return map(self._batch, _cut(self._read_ahead(visits), min(size, len(self)), random))
 
-    def _read_ahead(self, numbers: Iterable[int]) -> Iterator["_Rows"]:
+    def _read_ahead(self, numbers: Iterable[int]) -> Iterator["Rows"]:
         with ThreadPoolExecutor(1) as background:
             loads = (background.submit(self._load, number) for number in numbers)
             for current, _ in pairwise(chain(loads, [None])):
                 if current is not None:
                     yield current.result()
 
-    def _load(self, shard: int) -> "_Rows":
+    def _load(self, shard: int) -> "Rows":
         stored, labels, weights = self._task.shards.rows(self._task.label, shard)
-        labelled = labels != UNLABELLED
+        labelled, periods = np.flatnonzero(labels != UNLABELLED), np.empty(0, np.int32)
+        if refreshed := self._task.shards.sample.facts.periods:
+            periods = refreshed.of(np.asarray(self._task.shards.bonds(shard)))
+            labelled = labelled[np.argsort(periods[labelled], kind="stable")]
+            periods = periods[labelled]
         rows = stored[labelled]
         with ThreadPoolExecutor(1 if self._task.shards.run.root.is_local else _READERS) as readers:
             keys = [*self._columns, *self._weight_columns.values()]
             columns = list(readers.map(self._task.shards.read, keys, repeat(shard)))
-        if not labelled.all():
-            places = pa.array(np.flatnonzero(labelled))
-            columns = [column.take(places) for column in columns]
+        if refreshed or len(labelled) < len(labels):
+            columns = [column.take(labelled) for column in columns]
         columns, of_weights = columns[: len(self._columns)], columns[len(self._columns) :]
 
         lists, maps = dict(zip(self._task.features, columns, strict=True)), self._task.row_maps
         cells = [self._cells(match, shard, labelled, lists) for match in self._task.matches]
         values = {feature: column.values.to_numpy() for feature, column in lists.items()}
         offsets = np.array([column.offsets.to_numpy() for column in columns], np.int32)
-        return _Rows(
+        return Rows(
             rows=rows.astype(np.int64),
             labels=labels[labelled].astype(np.float32),
             weights=(weights[labelled] * self._weight_scale).astype(np.float32),
@@ -121,10 +131,11 @@ class Batches:
                 feature: column.values.to_numpy()
                 for feature, column in zip(self._weight_columns, of_weights, strict=True)
             },
+            periods=periods,
         )
 
     def _cells(
-        self, match: EncodedMatch, shard: int, labelled: Bools, lists: Mapping[str, pa.Array]
+        self, match: EncodedMatch, shard: int, labelled: Ints, lists: Mapping[str, pa.Array]
     ) -> Ints:
         """Matches are found again after hashing, or a table of one row would keep their gain."""
         pair, task = (match.history, match.candidate), self._task
@@ -143,7 +154,7 @@ class Batches:
                 inputs.append(np.isnan(values))
         return np.stack(inputs or [np.ones(length)], axis=1, dtype=np.float32)
 
-    def _batch(self, stretches: list["_Rows"]) -> Batch:
+    def _batch(self, stretches: list["Rows"]) -> Batch:
         workers = self._task.workers
         own = [stretch.share(workers.rank, workers.count) for stretch in stretches]
 
@@ -173,7 +184,7 @@ class Batches:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class Rows:
     """N consecutive rows of a shard. `offsets` [F, N + 1] point into each feature's `values`.
 
     Rows were shuffled when they were stored. Picking them one by one again would take a third
@@ -188,17 +199,28 @@ class _Rows:
     offsets: Ints
     values: list[Ints]
     id_weights: dict[int, np.ndarray]
+    periods: Ints
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def between(self, start: int, end: int) -> "_Rows":
+    def between(self, start: int, end: int) -> "Rows":
         by_row = self.rows, self.labels, self.weights, self.dense, self.matches
         rows, labels, weights, dense, matches = (array[start:end] for array in by_row)
         offsets = self.offsets[:, start : end + 1]
-        return _Rows(rows, labels, weights, dense, matches, offsets, self.values, self.id_weights)
+        return Rows(
+            rows,
+            labels,
+            weights,
+            dense,
+            matches,
+            offsets,
+            self.values,
+            self.id_weights,
+            self.periods[start:end],
+        )
 
-    def share(self, worker: int, workers: int) -> "_Rows":
+    def share(self, worker: int, workers: int) -> "Rows":
         """Each worker's share has the same length, and rows that repeat are marked as padding."""
         length = -(-len(self) // workers)
         start = min(worker * length, len(self) - length)
@@ -219,10 +241,10 @@ class _Rows:
 
 
 def _cut(
-    shards: Iterable[_Rows], size: int, random: np.random.Generator | None = None
-) -> Iterator[list[_Rows]]:
+    shards: Iterable[Rows], size: int, random: np.random.Generator | None = None
+) -> Iterator[list[Rows]]:
     """The ranges of rows in each batch. A shard's last batch is filled from the next shard."""
-    unfilled: list[_Rows] = []
+    unfilled: list[Rows] = []
     for shard in filter(len, shards):
         first = size - sum(map(len, unfilled))
         edges = [0, *range(first, len(shard), size), len(shard)]

@@ -17,7 +17,7 @@ from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RANDOM, SELECTIO
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.runs.selection import KeptNames, read_kept_names, selection_file
 from lofar_spark.runs.shards import Shards
-from lofar_training.config import RetrainConfig
+from lofar_training.config import FEWEST_SEEDS, RetrainConfig
 
 _NAME_DIGITS = 6
 
@@ -54,7 +54,8 @@ def choices(shards: Shards, config: RetrainConfig) -> list[Choice]:
     selected = [_selected(file, results) for file in config.selection]
 
     wanted: list[Choice] = []
-    for seed in range(config.seed, config.seed + config.repeats):
+    repeats = FEWEST_SEEDS if config.repeats == "auto" else config.repeats
+    for seed in range(config.seed, config.seed + repeats):
         for label in shards.record.label_names:
             sets = list(fixed.items())
             for method in methods:

@@ -15,7 +15,7 @@ from lofar_spark.progress import log, printable, show_progress
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.shards import Shards
 from lofar_training.choices import choices
-from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
+from lofar_training.config import FEWEST_SEEDS, ModelConfig, RetrainConfig, TrainRankConfig
 from lofar_training.installation import require_torchrec, require_usable_gpus
 from lofar_training.summary import show_ranking, show_retrains
 
@@ -35,7 +35,7 @@ _RETRAIN = {
     "--budgets 100,50%": "Counts or shares of the features.",
     "--selection FILE ...": "A selection.json, or a list of names. May be repeated.",
     "--methods A,B": "Rankings to retrain.  [default: all, and random]",
-    "--repeats N": "The number of seeds.  [default: 1]",
+    "--repeats N|auto": "The number of seeds. auto takes 3 to 10, as they vary.  [default: 1]",
 }
 
 
@@ -64,7 +64,14 @@ def retrain(config: str | None, **flags: object) -> None:
         from lofar_training.retraining import Sweep
 
         wanted = workers.once(lambda: choices(shards, settings))
-        retrains = Sweep(shards, workers, model.for_run(shards.run)).run(wanted)
+        sweep = Sweep(shards, workers, model.for_run(shards.run))
+        if settings.repeats == "auto":
+            sweep.train(wanted)
+            if (seeds := workers.once(lambda: sweep.seeds_needed(wanted))) > FEWEST_SEEDS:
+                log.info("The seeds differ on the validation rows, so %d are trained", seeds)
+                settings = settings.model_copy(update={"repeats": seeds})
+                wanted = workers.once(lambda: choices(shards, settings))
+        retrains = sweep.run(wanted)
         if workers.rank == 0:
             show_retrains(retrains)
             if proposal := bring_up_to_date(shards.run, prices):

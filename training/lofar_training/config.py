@@ -18,10 +18,13 @@ from pydantic import (
 )
 
 from lofar_spark.config.file import CommaSeparated, Entries, Section
+from lofar_spark.config.rank import count_or
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.migrations.format_1 import model_defaults
 
 MATCH_NETWORK = "match"
+FEWEST_SEEDS = 3
+"""`--repeats auto` starts with so many, to see how much training varies."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +147,7 @@ class RetrainConfig(Section):
     budgets: Budgets = ()
     selection: Entries = ()
     methods: Methods = ()
-    repeats: PositiveInt = 1
+    repeats: Annotated[int | Literal["auto"], count_or(1000, "auto")] = 1
     seed: Seed = 0
 
     @model_validator(mode="after")

@@ -8,6 +8,7 @@ import numpy as np
 
 from lofar_spark.estimator.segments import Segment, cold_segments, segments_of
 from lofar_spark.metrics import Bools, Floats, Outcomes, evaluate, ne_difference
+from lofar_spark.runs.held_out import MeasuredRows
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
 from lofar_spark.runs.shards import Shards, Split, column_key
 from lofar_training.task import outcomes_of
@@ -17,7 +18,7 @@ Predictions = Mapping[Split, Floats]
 
 @dataclass(frozen=True)
 class HeldOut:
-    """One label's validation and test rows, and the segments of the second."""
+    """One label's validation and test rows, and the segments of the sample's test rows."""
 
     validation: Outcomes
     test: Outcomes
@@ -25,10 +26,11 @@ class HeldOut:
 
     @classmethod
     def of(cls, shards: Shards, label: str, cold: Mapping[str, Bools]) -> "HeldOut":
-        validation, test = (outcomes_of(shards, label, s) for s in (Split.VALIDATION, Split.TEST))
+        splits = Split.VALIDATION, Split.TEST
+        validation, test = (MeasuredRows.of(shards, label, split).outcomes for split in splits)
         rows = Split.TEST.rows(shards.sample, label)
         members = shards.sample.members(rows) | {name: marks[rows] for name, marks in cold.items()}
-        return cls(validation, test, segments_of(test, members))
+        return cls(validation, test, segments_of(outcomes_of(shards, label, Split.TEST), members))
 
     def figures(self, own: Predictions, references: Mapping[str, Predictions]) -> dict[str, Any]:
         """A row's measured columns. Those whose reference is not trained yet are left null."""

@@ -1,32 +1,44 @@
 """`lofar-train retrain`: trains each chosen set from scratch, once, and tabulates the results."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import fmean, variance
 
 import pyarrow as pa
 
-from lofar_spark.metrics import Floats
+from lofar_spark.metrics import Floats, ne_difference
 from lofar_spark.progress import log
 from lofar_spark.runs.column_files import is_whole, read_shard, write_column
 from lofar_spark.runs.current import Results
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS
+from lofar_spark.runs.held_out import MeasuredRows
 from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.rankings import estimated_rows
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record
-from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, RETRAIN_COLUMNS, with_fingerprint
+from lofar_spark.runs.retrains import (
+    ALL_FEATURES,
+    DENSE_ONLY,
+    RANDOM,
+    RETRAIN_COLUMNS,
+    with_fingerprint,
+)
 from lofar_spark.runs.shards import Shards, Split
 from lofar_spark.runs.training_data import TrainingData
 from lofar_spark.storage import Location
 from lofar_spark.timing import Stopwatch, Timing, format_duration
 from lofar_training.choices import Choice, still_true
-from lofar_training.config import ModelConfig
+from lofar_training.config import FEWEST_SEEDS, ModelConfig
 from lofar_training.figures import HeldOut, cold_rows
+from lofar_training.progressive import progressive_predictions
 from lofar_training.task import TRAINER_VERSION, Task, outcomes_of
 from lofar_training.trainer import Trainer
 from lofar_training.workers import Workers
 
 _HELD_OUT = (Split.VALIDATION, Split.TEST)
+_MOST_SEEDS, _SMALL_ERROR = 10, 1e-4
+"""In NE. Users decide on twice that, so a smaller error is worth no more training."""
 
 
 class Retrain(Record):
@@ -44,6 +56,16 @@ class Sweep:
 
     def run(self, wanted: Sequence[Choice]) -> pa.Table:
         """Trains what is not stored. Returns `retrains.parquet`, with earlier sweeps' rows."""
+        try:
+            self.train(wanted)
+        finally:
+            # After an error the other workers may be gone, so this waits for none of them.
+            if self.workers.rank == 0:
+                self._tabulate(wanted)
+        return self.workers.once(self.shards.run.read_retrains)
+
+    def train(self, wanted: Sequence[Choice]) -> None:
+        """Trains what is not stored, and reads no figure."""
         for label in self.shards.record.label_names:
             for split in Split:
                 outcomes_of(self.shards, label, split)
@@ -55,16 +77,27 @@ class Sweep:
         log.info("%d sets to train, %d already trained", len(missing), len(distinct) - len(missing))
 
         seconds: dict[tuple[str, int], float] = {}
-        try:
-            for done, choice in enumerate(missing):
-                at, left = f"{done + 1}/{len(missing)}", _time_left(missing[done:], seconds)
-                log.info("retrain %s: %s, %s, %d features, seed %d%s", at, *choice.slot[:4], left)
-                seconds[choice.method, len(choice.features)] = self._train(self._task(choice))
-        finally:
-            # After an error the other workers may be gone, so this waits for none of them.
-            if self.workers.rank == 0:
-                self._tabulate(wanted)
-        return self.workers.once(self.shards.run.read_retrains)
+        for done, choice in enumerate(missing):
+            at, left = f"{done + 1}/{len(missing)}", _time_left(missing[done:], seconds)
+            log.info("retrain %s: %s, %s, %d features, seed %d%s", at, *choice.slot[:4], left)
+            seconds[choice.method, len(choice.features)] = self._train(self._task(choice))
+
+    def seeds_needed(self, trained: Sequence[Choice]) -> int:
+        """Stein's two-stage rule: enough seeds to vary no more than the validation rows do."""
+        by_set: dict[tuple[object, ...], list[tuple[float, float]]] = {}
+        for (label, _), alike in groupby(trained, key=lambda c: (c.label, c.seed)):
+            outcomes = MeasuredRows.of(self.shards, label, Split.VALIDATION).outcomes
+            losses = {c: outcomes.losses(self.predictions(c)[Split.VALIDATION]) for c in alike}
+            full = next(own for choice, own in losses.items() if choice.method == ALL_FEATURES)
+            for choice, own in losses.items():
+                if choice.method not in (DENSE_ONLY, RANDOM):
+                    name = choice.label, choice.features, choice.resizes, choice.method
+                    by_set.setdefault(name, []).append(ne_difference(own, full, outcomes))
+        ratios = (
+            variance(lost for lost, _ in own) / max(fmean(e for _, e in own), _SMALL_ERROR) ** 2
+            for own in by_set.values()
+        )
+        return min(max(math.ceil(max(ratios)), FEWEST_SEEDS), _MOST_SEEDS)
 
     def predictions(self, choice: Choice) -> dict[Split, Floats]:
         """Those of a trained set, on the held-out rows."""
@@ -96,12 +129,16 @@ class Sweep:
         """Returns the seconds that it took."""
         stopwatch = Stopwatch()
         trainer = Trainer(task)
-        trainer.fit()
-        predictions = [pa.array(trainer.predict(split)) for split in _HELD_OUT]
+        measured = [MeasuredRows.of(self.shards, task.label, split) for split in _HELD_OUT]
+        if self.shards.record.config.refresh:
+            predictions = progressive_predictions(trainer, measured)
+        else:
+            trainer.fit()
+            predictions = list(map(trainer.predict, _HELD_OUT, measured))
         result = Retrain(timing=self.workers.elapsed(stopwatch))
 
         def store() -> None:
-            write_column(self._predictions_file(task.key), pa.float64(), predictions)
+            write_column(self._predictions_file(task.key), pa.float64(), map(pa.array, predictions))
             self._parts.write(task.key, result)
 
         self.workers.once(store)
@@ -123,8 +160,8 @@ class Sweep:
         rankings = Results(self.shards.run, self.shards.record).rankings.current.values()
         table_rows = estimated_rows(rankings, self.shards.features)
         rows, cold = [], cold_rows(self.shards) if trained else {}
+        by_label = {x: HeldOut.of(self.shards, x, cold) for x in {c.label for c in trained}}
         for (label, _), alike in groupby(trained, key=lambda c: (c.label, c.seed)):
-            held_out = HeldOut.of(self.shards, label, cold)
             choices = list(alike)
             references = {
                 choice.method: self.predictions(choice)
@@ -137,7 +174,7 @@ class Sweep:
                 tables = self.shards.tables_of(choice.features, table_rows)
                 rows.append(
                     choice.model_dump()
-                    | held_out.figures(self.predictions(choice), references)
+                    | by_label[label].figures(self.predictions(choice), references)
                     | {
                         "budget": len(choice.features),
                         "embedding_bytes": size or sum(table.bytes for _, table in tables),
@@ -153,6 +190,8 @@ class Sweep:
             table = pa.Table.from_pylist(rows, RETRAIN_COLUMNS)
             training_data = TrainingData.of(
                 self.shards, self.model.max_epochs, self.model.sees_matches
+            ).model_copy(
+                update={"test_rows": {x: len(own.test.positive) for x, own in by_label.items()}}
             )
             self.shards.run.write_retrains(
                 with_fingerprint(training_data.attached_to(table), fingerprint)

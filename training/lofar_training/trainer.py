@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,6 +14,7 @@ from lofar_spark.errors import InputError, LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.metrics import Floats
 from lofar_spark.progress import steps
+from lofar_spark.runs.held_out import MeasuredRows
 from lofar_spark.runs.shards import Split
 from lofar_training.adam_embeddings import AdamEmbeddings
 from lofar_training.batches import PADDING, Batch, Batches
@@ -164,16 +165,27 @@ class Trainer:
             for parameter in learning:
                 parameter.requires_grad_(True)
 
-    def predict(self, split: Split) -> Floats:
-        """Probabilities for the rows of `task.outcomes(split)`, the same on every worker."""
-        sample = self.task.shards.sample
+    def predict(self, split: Split, measured: MeasuredRows | None = None) -> Floats:
+        """Probabilities for the rows of `task.outcomes(split)`, or else for the `measured` ones."""
+        shards = self.task.shards
         batches = self.validation if split is Split.VALIDATION else Batches(self.task, split)
-        logits = torch.zeros(len(sample))
+        logits = torch.zeros(shards.first_rows[-1] if measured else len(shards.sample))
+        self.score(
+            batches.one_pass(self.evaluation_batch, shards.added(split) if measured else ()), logits
+        )
+        rows = measured.numbers if measured else split.rows(shards.sample, self.task.label)
+        return self.probabilities(logits[rows])
+
+    def score(self, batches: Iterable[Batch], logits: Tensor) -> None:
+        """Writes this worker's logits at the numbers of their rows."""
         with self.frozen(), torch.no_grad():
-            for batch in batches.one_pass(self.evaluation_batch):
+            for batch in batches:
                 is_real = batch.rows != PADDING
                 logits[batch.rows[is_real]] = self.model(batch).cpu()[is_real]
-        logits = self.task.workers.sum(logits[split.rows(sample, self.task.label)])
+
+    def probabilities(self, logits: Tensor) -> Floats:
+        """From what each worker has scored, the same on all of them."""
+        logits = self.task.workers.sum(logits)
         self._require_finite(logits)
         return np.asarray(logits.double().clamp(-_MAX_LOGIT, _MAX_LOGIT).sigmoid())
 

@@ -112,13 +112,14 @@ class Planner:
     def _doubts(self) -> dict[str, float]:
         """What a feature might gain counts for a little, so it goes only for lack of room.
 
-        Copies and their covers are left out, since one of them is enough.
+        Of a copy and its cover one is enough, and of a pair one is no use, so those are left out.
         """
         scores = self._model.scores
         totals = scores.scores.clip(lower=0).sum() + scores.errors.max()
         doubts = (_DOUBT_SHARE * scores.errors / totals).sum(axis=1)
-        covers = {f for own in scores.relations.values() for f in own.covered_by.values()}
-        return dict(doubts.drop([*covers, *scores.covered()]))
+        relations = scores.relations.values()
+        related = {f for own in relations for f in (*own.covered_by.values(), *own.paired)}
+        return dict(doubts.drop([*related, *scores.covered()]))
 
     def _knapsack(self, parts: Sequence[Part]) -> MultipleChoice:
         """A pair counts in full for both its tables, since either can lose it.

@@ -15,6 +15,7 @@ from lofar_spark.estimator.joint.fitting.effects import empirical_bayes_ridge
 from lofar_spark.estimator.joint.fitting.terms import MIN_OCCURRENCES, Term, frequent_codes
 from lofar_spark.estimator.joint.hot_rows import depths_of, hot_lookups, pooling_changes
 from lofar_spark.estimator.joint.judging.covariance import covariance_of
+from lofar_spark.estimator.joint.refreshed import Refresh
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, IdLists, count_codes
 from lofar_spark.estimator.lofar.aggregate import aggregate
 from lofar_spark.estimator.rows import PooledRows
@@ -30,6 +31,7 @@ def put_column(
     background: Background | None = None,
     is_late: Bools | None = None,
     pooled_rows: Mapping[str, PooledRows] | None = None,
+    refresh: Refresh | None = None,
 ) -> ColumnFacts:
     """`rows` are the sample's `fit` rows, of which there are `fit_rows`, and then held-out ones.
 
@@ -42,7 +44,7 @@ def put_column(
     in_fit, in_scored = (count_codes(codes, len(ids)) for codes in parts)
     frequent = frequent_codes(exploded, fit_rows)
     term = Term.of(exploded if is_late is None else _with_new_ids(exploded, is_late), frequent)
-    marked = {"has_background": np.ones(1, np.int8)} if background else {}
+    marked = {"has_background": np.ones(1, np.int8)} if background or refresh else {}
     store.put((Stored.TERM, name), term.packed() | marked)
 
     background = background and background.in_order_of(ids)
@@ -54,23 +56,25 @@ def put_column(
     vocabulary = Vocabulary(*own, ids[depths > 0], depths[depths > 0], is_cold.view(np.int8))
     store.put((Stored.VOCABULARY, name), vocabulary._asdict())
 
-    if background is not None:
-        scored = Term.of(coded.explode(rows[fit_rows:]), np.arange(len(ids)))
-        for label in background.counts:
-            inputs, odds = _row_inputs(exploded, fit_rows, in_fit > 0, background.of(label))
-            store.put((Stored.INPUTS, name, label), {"inputs": inputs.astype(np.float16)})
-            if len(inputs):
-                changes = pooling_changes(scored, depths, odds).astype(np.float16)
-                store.put((Stored.INPUT_CHANGES, name, label), {"changes": changes.ravel()})
+    if refresh:
+        cells, by_cell, effects = refresh.effects(
+            exploded, fit_rows, background.by_period if background else {}
+        )
+        _put_inputs(store, name, by_cell, fit_rows, depths[cells.codes], effects)
+    elif background:
+        odds = {
+            x: _log_odds(background.of(x), np.append(in_fit > 0, False)) for x in background.counts
+        }
+        _put_inputs(store, name, exploded, fit_rows, depths, odds)
     judged = {
         label: found
         for label, counted in (background.pooled if background else {}).items()
         if pooled_rows and (found := covariance_of(exploded, pooled_rows[label], counted))
     }
-    for label, (covariance, effects) in judged.items():
+    for label, (covariance, of_rows) in judged.items():
         arrays = {
             "covariance": np.array(astuple(covariance)),
-            "effects": effects.astype(np.float16),
+            "effects": of_rows.astype(np.float16),
         }
         store.put((Stored.JUDGED, name, label), arrays)
     digest = hashlib.sha256(term.marks.data)
@@ -122,30 +126,38 @@ def _totals(in_fit: Ints, background: Background | None) -> tuple[Ints, float]:
     return in_fit + counts[:-1], float(in_fit.sum() / (in_fit.sum() + counts.sum()))
 
 
-def _row_inputs(
-    lists: Exploded, fit_rows: int, in_fit: Bools, counts: IdCounts | None
-) -> tuple[Floats, Floats]:
-    """Each row's mean background log odds, standardised, and each ID's on the same scale.
+def _put_inputs(
+    store: ArrayStore,
+    name: str,
+    lists: Exploded,
+    fit_rows: int,
+    depths: Ints,
+    by_label: Mapping[str, Floats | None],
+) -> None:
+    """Stores each row's mean effect, standardised, or nothing if no slope could be fitted to it."""
+    held_out = np.arange(fit_rows, len(lists.offsets) - 1, dtype=np.int32)
+    scored = Term.of(lists.take(held_out), np.arange(lists.code_count))
+    for label, effects in by_label.items():
+        inputs = np.zeros(fit_rows + 1) if effects is None else aggregate(effects, lists, "mean")
+        # Less variance than this is the rounding of a mean over equal values.
+        if effects is None or inputs[fit_rows:].var() < 1e-20:
+            store.put((Stored.INPUTS, name, label), {"inputs": np.empty(0, np.float16)})
+            continue
+        deviation = float(inputs.std())
+        inputs = (inputs - float(inputs.mean())) / deviation
+        store.put((Stored.INPUTS, name, label), {"inputs": inputs.astype(np.float16)})
+        changes = pooling_changes(scored, depths, effects / deviation).astype(np.float16)
+        store.put((Stored.INPUT_CHANGES, name, label), {"changes": changes.ravel()})
 
-    Both are empty if no slope can be fitted.
-    """
-    if counts is None or not 0 < counts.p.sum() < counts.n.sum():
-        return np.empty(0), np.empty(0)
-    odds = _log_odds(counts, np.append(in_fit, False))
-    inputs = aggregate(odds, lists, "mean")
-    # Less variance than this is the rounding of a mean over equal values.
-    if inputs[fit_rows:].var() < 1e-20:
-        return np.empty(0), np.empty(0)
-    deviation = float(inputs.std())
-    return (inputs - float(inputs.mean())) / deviation, odds / deviation
 
-
-def _log_odds(counts: IdCounts, in_fit: Bools) -> Floats:
+def _log_odds(counts: IdCounts | None, in_fit: Bools) -> Floats | None:
     """Each ID's log odds ratio to all IDs, shrunk by a beta prior whose strength is fitted.
 
     Each class is scaled to its plain count, which leaves odds ratios as they are and makes a unit
     of weight about one row's evidence.
     """
+    if counts is None or not 0 < counts.p.sum() < counts.n.sum():
+        return None
     counts = counts.over(float(counts.weighted_n.max()) / int(counts.n.max()))
     positives = _with_total(counts.weighted_p, counts.p)
     negatives = _with_total((counts.weighted_n - counts.weighted_p).clip(0), counts.n - counts.p)

@@ -2,10 +2,11 @@
 
 import math
 
+from lofar_spark.config.decision import share_in
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
 from lofar_spark.decision.scores import SIGNIFICANT
-from lofar_spark.decision.units import format_gain, format_share
+from lofar_spark.decision.units import format_gain, format_rise, format_share
 from lofar_spark.runs.record import LabelSummary
 from lofar_spark.runs.searches import JOINT
 
@@ -17,7 +18,11 @@ _SHARE_GAP = 0.25
 
 
 def why_no_check(
-    evidence: Evidence, label: LabelSummary, plan: RetrainedSet, estimate: float | None
+    evidence: Evidence,
+    label: LabelSummary,
+    plan: RetrainedSet,
+    estimate: float | None,
+    max_loss: str | None = None,
 ) -> str | None:
     """`estimate` is the share of the gain that the ranking expects the `plan` to keep."""
     full, dense = (evidence.retrains.exactly(f, label.name) for f in (evidence.trainable, ()))
@@ -41,6 +46,12 @@ def why_no_check(
     if (found := _disagreeing_gain(evidence, label.name, gain, error)) is not None:
         gains = format_gain(gain, error), format_gain(found)
         return f"{model} gains {gains[0]}, where the ranking found {gains[1]}. Trust neither yet"
+    loss, limit = plan.test, share_in(max_loss) if max_loss else math.inf
+    if loss and loss.lost - loss.margin > limit * loss.full_ne:
+        return (
+            f"NE rises by {format_rise(loss.rise.value)}, which is clearly over --max-loss "
+            f"{max_loss}. Do not apply the plan, but give a lower limit"
+        )
     if estimate is not None and plan.test and plan.test.retained is not None:
         margin = _SHARE_GAP + SIGNIFICANT * (plan.test.retained_error or 0)
         if plan.test.retained < estimate - margin:

@@ -19,6 +19,8 @@ def how_it_was_read(record: RunRecord) -> Iterator[str]:
     config, audit = record.config, record.audit
     if audit.found_time:
         yield f"The rows are split by the time in {config.time!r}. --time none splits at random."
+    if config.refresh:
+        yield f"Features are judged for a model that learns again every {config.refresh}."
     if not (config.time or config.group or config.split):
         way = "If the log has a time, give it with --time."
         if audit.other_times:
@@ -76,7 +78,8 @@ def cause_of(name: str, doubt: Doubt) -> str:
         case Flag.SHORT_LIVED:
             return (
                 "has IDs that come and go, so a model that learns each hour would gain far more "
-                f"from it than this run can measure. If yours is seldom retrained, {_TRUST}."
+                "from it than this run can measure. To judge it, rank into a new folder with how "
+                f"often your model learns, as --refresh 1h. If it seldom does, {_TRUST}."
             )
         case Flag.UNSEEN_IDS:
             return (

@@ -67,10 +67,12 @@ def check(selection: Selection, evidence: Evidence) -> Check:
             start += f", without {listed(leaks)}, which may leak and which the plan still holds"
         estimate = selection.labels[name].score_kept if name in selection.labels else None
         is_gain = evidence.scores(selection.method).provenance.interaction_aware
-        if cause := why_no_check(evidence, label, retrained, estimate if is_gain else None):
+        if cause := why_no_check(
+            evidence, label, retrained, estimate if is_gain else None, selection.goal.max_loss
+        ):
             unchecked.append(name)
             failures.append(f"The choice is inconclusive: in the retrain for {name!r}, {cause}.")
-            start = f"For {name!r}, the retrain that failed as a check gave"
+            start = f"For {name!r}, in the retrain that failed as a check"
         elif unlike or too_rare or unseen:
             unchecked.append(name)
             how = "on too few rows" if too_rare else "with no input for a match"
@@ -157,13 +159,16 @@ def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> Ret
 
 def _result(retrained: RetrainedSet, label: LabelSummary, training_data: TrainingData) -> str:
     result, loss = f"an NE gain of {retrained.gain:.2%}", retrained.test
+    if loss is not None:
+        result = rise_in_words(loss.rise)
     if loss is not None and loss.retained is not None:
         error = f" ± {loss.retained_error:.1%}" if loss.error else ""
-        result += f", which is {loss.retained:.1%}{error} of the gain with all features,"
+        result += f", and {loss.retained:.1%}{error} of the gain is kept,"
+    test_rows = training_data.test_rows.get(label.name) or label.rows.get("test", 0)
     training_rows = round(training_data.label_rows.get(label.name, 0) * training_data.epochs)
     seeds = len(retrained.gains)
     caveat = " One seed cannot show how much training varies." if seeds == 1 else ""
     return (
-        f"{result} on {label.rows.get('test', 0):,} test rows "
+        f"{result} on {test_rows:,} test rows "
         f"({training_rows:,} training rows, {counted(seeds, 'seed')}).{caveat}"
     )
