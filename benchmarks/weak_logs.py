@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lofar_spark.metrics import Floats, Ints
 
@@ -97,6 +99,15 @@ class WeakLogs:
     def tables(self) -> Iterator[pa.Table]:
         for start in range(0, self.rows, _ROWS_IN_A_TABLE):
             yield self._table(start, min(_ROWS_IN_A_TABLE, self.rows - start))[0]
+
+    def written(self, folder: Path) -> str:
+        """Writes them as Parquet, unless they are there."""
+        if not (folder / "_SUCCESS").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            for number, table in enumerate(self.tables()):
+                pq.write_table(table, folder / f"{number}.parquet")
+            (folder / "_SUCCESS").touch()
+        return str(folder)
 
     def learned_from(self, rows: pa.Table) -> "WeakLogs":
         """Each weak feature's effects as four fifths of these rows teach them, ideally shrunk."""

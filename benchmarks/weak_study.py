@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 import typer
 
 from benchmarks.weak_logs import WeakLogs
@@ -30,16 +29,11 @@ class Case:
 
     def ranked(self, work: Path) -> Evidence:
         """A case that was stopped goes on."""
-        if not (work / "logs" / "_SUCCESS").exists():
-            (work / "logs").mkdir(parents=True, exist_ok=True)
-            for number, table in enumerate(self.logs.tables()):
-                pq.write_table(table, work / "logs" / f"{number}.parquet")
-            (work / "logs" / "_SUCCESS").touch()
         settings = {
             "label": "click",
             "features": [feature.name for feature in self.logs.features],
             "sample": self.logs.rows // self.one_in,
-            "input": str(work / "logs"),
+            "input": self.logs.written(work / "logs"),
             "out": str(work / "run"),
         }
         rank(RankConfig.model_validate(settings | _SPLITS[self.split]))

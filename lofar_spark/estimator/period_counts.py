@@ -75,6 +75,7 @@ def _add(
                 code = np.int64(codes[at])
                 share *= 1.0 if weights is None else weights[at]
             first, end = starts[code], starts[code + 1]
-            if (cell := first + np.searchsorted(periods[first:end], first_periods[row])) < end:
+            cell = first + np.searchsorted(periods[first:end], first_periods[row])
+            if cell < end:
                 sums[cell, 0] += np.rint(_STEPS * share * residuals[row]) / _STEPS
                 sums[cell, 1] += np.rint(_STEPS * share**2 * curvatures[row]) / _STEPS
