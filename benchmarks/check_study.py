@@ -15,8 +15,10 @@ from lofar_spark.runs.folder import RunFolder
 LOGS = WeakLogs(6_000_000, weak=12, noise=4, repeats=0, seed=7)
 
 
-def main(budget: int = 15, config: str | None = None, work: Path = Path("runs/check")) -> None:
-    """`config` may hold a `model` section. A study that is stopped goes on."""
+def main(
+    budget: int = 15, config: str = "conf/study-check.yaml", work: Path = Path("runs/check")
+) -> None:
+    """A study that is stopped goes on."""
     features, logs = [feature.name for feature in LOGS.features], LOGS.written(work / "logs")
     settings = {"features": features, "time": "none", "budget": budget, "config": config}
     run = Run.plan(logs, "click", check=True, out=work / "run", **settings)

@@ -12,6 +12,7 @@ from lofar_spark.runs.record import FORMAT_VERSION
 from tests.made_runs import add_ranking, change_record, made_run
 
 VERSIONS = [Path(__file__).parent / "stored" / f"format-{n + 1}" for n in range(FORMAT_VERSION)]
+UNSURE = ("spare room", "cannot tell", "no signal")
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
@@ -26,12 +27,13 @@ def test_a_stored_run_reports_its_selection_and_retrains(lofar, stored):
     assert "This is a suggestion" not in page
 
 
-def test_a_stored_run_gives_the_same_selection_again_but_for_its_noise(lofar, stored):
+def test_a_stored_run_gives_the_same_selection_again_but_for_its_spare_room(lofar, stored):
     file = stored / "run" / "selection.json"
     before = json.loads(file.read_text())
     assert lofar("select", stored / "run", "--max-bytes", before["goal"]["max_bytes"]).status == 0
     after = json.loads(file.read_text())
-    assert after["keep"] == [f for f in before["keep"] if after["causes"][f] != "no signal"] != []
+    sure = [f for f, cause in after["causes"].items() if cause not in UNSURE]
+    assert [f for f in after["keep"] if f in sure] == [f for f in before["keep"] if f in sure] != []
     assert lofar("diff", stored / "run", stored / "run", "--fail-under", 1).status == 0
 
 

@@ -72,10 +72,14 @@ class GainModel:
 
     @cached_property
     def row_curves(self) -> dict[str, dict[str, RowCurve]]:
-        """By label and feature. A run with no joint search of this release has none."""
+        """By label and feature. A run with no joint search of this release has none.
+
+        Nor has one with `--refresh`, since a fixed list of hot IDs would shut out the new ones.
+        """
+        searches = {} if self.evidence.record.config.refresh else self.evidence.joint_searches
         return {
             label: {entry.feature: entry.row_curve for entry in search.entries if entry.row_curve}
-            for label, search in self.evidence.joint_searches.items()
+            for label, search in searches.items()
         }
 
     @cached_property

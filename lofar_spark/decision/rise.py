@@ -82,6 +82,8 @@ class Steps:
 
             found = entry.validated
             gain, error = (found.gain, found.error) if found else (entry.score, entry.ne_se)
+            # A feature that seems to do harm must not pay for the loss of others.
+            gain = max(gain, -SIGNIFICANT * error)
             # The regression takes a small remainder for none, which is safe only for a true copy.
             is_guess = carried.get(feature, 0) < 1
             of_guess = is_guess * (1 - share) * gain * MIN_NEW_SHARE / Z_90

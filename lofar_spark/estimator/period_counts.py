@@ -46,10 +46,20 @@ class Cells:
     ) -> None:
         _add(sums, self.periods, self.starts, offsets, codes, weights, *rows)
 
-    def running(self, sums: Floats) -> Floats:
-        """Each cell with all the earlier ones of its code."""
-        totals = sums.cumsum(axis=0)
-        return np.asarray(totals - (totals - sums)[self.starts[self.codes]])
+    def running(self, sums: Floats, half_life: float = np.inf) -> Floats:
+        """Each cell with the earlier ones of its code, which fade over so many periods."""
+        return _running(sums, self.codes, self.periods, half_life)
+
+
+@compiled
+def _running(sums: Floats, codes: Ints, periods: Ints, half_life: float) -> Floats:
+    totals = sums.copy()
+    for cell in range(1, len(codes)):
+        if codes[cell] == codes[cell - 1]:
+            left = 0.5 ** ((periods[cell] - periods[cell - 1]) / half_life)
+            totals[cell, 0] += left * totals[cell - 1, 0]
+            totals[cell, 1] += left * totals[cell - 1, 1]
+    return totals
 
 
 @compiled

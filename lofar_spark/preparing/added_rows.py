@@ -125,7 +125,7 @@ class AddedRows:
         if stored and not self.damage.broken({self.key: self._files(stored.layout, columns)}):
             return stored
 
-        own, others = len(Split.TRAIN.rows(sample)), self._background.totals.any_rows
+        own, others = len(Split.TRAIN.rows(sample)), round(self._available[0])
         shards = self._choice.shards
         layout = Layout.of(sum(shards), sum(shards) * self.shard_rows * 8 * len(outputs))
         encoder = partial(_of_keys, list(outputs))
@@ -203,9 +203,11 @@ class AddedRows:
     @cached_property
     def _available(self) -> list[float]:
         """About how many other rows the source has for training, validation and test."""
-        rows, unsampled = self._background, self.task.sample.load().unsampled_rows
-        held_out = rows.rule.roles.shares[Role.VALIDATION :] * unsampled * bool(rows.rule.held_out)
-        return [rows.totals.any_rows, *held_out.tolist()]
+        rows, sample = self._background, self.task.sample.load()
+        _, score, *held_out = (
+            rows.rule.roles.shares * sample.unsampled_rows * bool(rows.rule.held_out)
+        )
+        return [rows.totals.any_rows + score * bool(sample.facts.periods), *held_out]
 
     @cached_property
     def _wanted(self) -> list[int]:

@@ -9,7 +9,7 @@ from lofar_spark.metrics import Bools, Floats, Ints
 from lofar_spark.preparing.encoding import Stage, learned_rows
 from lofar_spark.runs.arrays import Arrays
 from lofar_spark.runs.sample import UNLABELLED, Role, Sample
-from lofar_spark.runs.shards import largest_weight
+from lofar_spark.runs.shards import Split, largest_weight
 from lofar_spark.sampling.background import (
     ROLE,
     BackgroundRule,
@@ -106,10 +106,10 @@ def _first_times(sample: Sample, shards: tuple[int, int, int]) -> list[Floats]:
     """For each split, when each of its shards begins, but for the first."""
     assert sample.times is not None
     return [
-        np.quantile(sample.times[sample.roles == role], np.arange(1, count) / count)
+        np.quantile(sample.times[split.rows(sample)], np.arange(1, count) / count)
         if count
         else np.empty(0)
-        for role, count in zip((Role.FIT, Role.VALIDATION, Role.TEST), shards, strict=True)
+        for split, count in zip(Split, shards, strict=True)
     ]
 
 

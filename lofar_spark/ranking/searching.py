@@ -128,8 +128,13 @@ def _scored_on(role: Role, sample: Sample, label: str) -> Training:
     if bonds is not None and groups is None:
         blocks = np.zeros(len(rows), np.int8)
         blocks[is_scored] = blocks_of(bonds[rows[is_scored]])
+    fit_rows = int(is_fitted.sum())
+    if (periods := sample.facts.periods) and sample.times is not None:
+        # The labels of these last periods would not be known yet when the scored rows begin.
+        own = periods.of(sample.times[rows])
+        is_fitted &= own < own[fit_rows:].min() - periods.lag
     labels = np.where(is_scored | is_fitted, sample.truth(label, rows), UNLABELLED)
-    training = Training.of(labels, sample.loss_weights(label, rows), groups, int(is_fitted.sum()))
+    training = Training.of(labels, sample.loss_weights(label, rows), groups, fit_rows)
     return replace(training, is_by_time=sample.times is not None, blocks=blocks)
 
 

@@ -67,7 +67,8 @@ class BackgroundRule:
     def classify(self, keys: Arrays, *kept: str, with_held_out: bool = False) -> Arrays:
         """The usable rows, with their class or share for each label, weight, and `kept` keys.
 
-        `ROLE` is -1 for a sampled row. `with_held_out` lifts the bar on validation and test rows.
+        `ROLE` is -1 for a sampled row. `with_held_out` lifts the bar on validation and test rows,
+        and under `--refresh` on the `score` rows too.
         """
         labels = self.strata.decode(keys["stratum"])
         is_usable = np.logical_or.reduce([values != UNLABELLED for values in labels.values()])
@@ -86,7 +87,7 @@ class BackgroundRule:
             allowed &= keys["time"] < held_out.first_time
             part = (keys["time"] >= held_out.first_late_time).view(np.int8)
         if with_held_out and self.held_out:
-            allowed |= roles > Role.SCORE
+            allowed |= roles >= (Role.SCORE if sample.facts.periods else Role.VALIDATION)
         found = {name: keys[name] for name in (ROW, *kept, *map(trials_column, sample.trials))}
         found[ROLE] = roles
         if "weight" in keys:

@@ -35,10 +35,10 @@ def periods_of(times: Floats | None, are_dates: bool, settings: SampleSettings) 
     length = seconds_in(settings.refresh)
     lag = math.ceil(seconds_in(settings.label_delay) / length) if settings.label_delay else 0
     first, last = (int(own // length) for own in seconds[[0, -1]])
-    if not _MIN_PERIODS + lag <= last - first + 1 <= _MAX_PERIODS:
+    if not (least := _MIN_PERIODS * (1 + lag)) <= last - first + 1 <= _MAX_PERIODS:
         raise InputError(
             f"--refresh {settings.refresh} cuts the log into {last - first + 1:,} periods, and "
-            f"needs from {_MIN_PERIODS + lag:,} to {_MAX_PERIODS:,}.\n"
+            f"needs from {least:,} to {_MAX_PERIODS:,}.\n"
             "Give another --refresh, or another span of the log."
         )
     starts = np.interp(np.arange(first + 1, last + 1) * length, seconds, distinct)

@@ -10,7 +10,8 @@ from lofar_spark.runs.searches import searches
 from tests.made_runs import AWKWARD_NAMES, searched_run, select, table, written
 from tests.searches import drawn, searched, signs
 
-SIZES = {"item": 1000, "item_copy": 600, "category": 10, "weak": 100, "left": 30, "right": 30}
+SIZES = {"noise": 10_000}
+SIZES |= {"item": 1000, "item_copy": 600, "category": 10, "weak": 100, "left": 30, "right": 30}
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +65,9 @@ def test_a_byte_limit_buys_each_signal_once_from_its_cheapest_source(run, limit,
     assert selection.bytes_kept <= limit
 
 
-def test_a_byte_limit_does_not_buy_what_a_kept_feature_carries(run):
+def test_spare_room_goes_to_what_may_help_but_not_to_what_a_kept_feature_carries(run):
     keep = set(select(run, max_bytes="100%", keep=("item", "left")).keep)
-    assert keep == {"item", "left", "right", "weak"}
+    assert keep == {"item", "left", "right", "weak", "noise"}
 
 
 def test_a_shared_table_is_paid_for_once(run, tmp_path):
@@ -115,7 +116,7 @@ def test_a_copy_does_not_displace_its_twin_from_the_previous_selection(tmp_path,
     run = joint_run(tmp_path / "run", {"click": result}, SIZES | {"item": 600})
     previous = written(tmp_path / "last.json", ["item_copy", "left", "right", "weak"])
     selection = select(run, previous=previous, **goal)
-    assert (selection.entered, selection.left) == ((), ())
+    assert (set(selection.entered) - {"noise"}, selection.left) == (set(), ())
 
 
 def test_a_clearly_better_feature_does_displace_one_that_it_covers(run, tmp_path):

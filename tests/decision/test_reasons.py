@@ -11,7 +11,7 @@ import pytest
 
 from lofar_spark.config.decision import bytes_in
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.units import format_bytes, format_gain, format_share
+from lofar_spark.decision.units import format_bytes, format_gain, format_rise, format_share
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.selection import Cause, Selection, selection_file
 from tests.made_runs import add_references, add_retrain_of, made_run, select, written
@@ -56,6 +56,7 @@ def assert_true_of_the_figures(feature, selection, evidence, flags):
     table = next(table for table in selection.tables if feature in table.features)
     plan = next(plan for plan in selection.plan if plan.name == table.name)
     is_clear = (scores.scores.loc[feature] > 2 * scores.errors.loc[feature] + 1e-9).any()
+    top = (scores.scores.loc[feature].clip(lower=0) + 2 * scores.errors.loc[feature]).max()
     pairs = [i for x in scores.labels for i in interactions_of(scores.provenance, x)]
     partners = {f for i in pairs if feature in i.features for f in i.features} - {feature}
     named = set(re.findall(r"'(\w+)'", reason.split(". ", 1)[1])).intersection(selection.reasons)
@@ -88,7 +89,8 @@ def assert_true_of_the_figures(feature, selection, evidence, flags):
         Cause.REPLACED: lambda: (
             named <= kept and {feature, *named} <= {"item", "item_copy", "category"}
         ),
-        Cause.NO_SIGNAL: lambda: not is_clear and not partners,
+        Cause.NO_SIGNAL: lambda: not partners and top <= 5e-5 and f"{top + 5e-7:.6f}" in reason,
+        Cause.CANNOT_TELL: lambda: not is_clear and not partners and f"{top + 5e-7:.6f}" in reason,
         Cause.TOO_LARGE: lambda: table.bytes > limit - paid and plan.after is None,
         Cause.LOST_PARTNER: lambda: named & partners,
         Cause.OUTRANKED: lambda: (
@@ -97,7 +99,7 @@ def assert_true_of_the_figures(feature, selection, evidence, flags):
     }[cause](), reason
     if limit and is_clear and plan.after and feature != "same" and cause != Cause.PINNED:
         assert feature in kept
-    if limit and feature in ("noise", "same") and cause != Cause.PINNED and not is_clear:
+    if limit and feature == "same" and cause != Cause.PINNED and not is_clear:
         assert feature not in kept or cause in (Cause.UNDECIDED, Cause.PREVIOUS)
     assert not (is_clear and "no_signal" in evidence.flags[feature] and scores.method == "joint")
 
@@ -131,9 +133,12 @@ def test_reasons_are_true_and_figures_agree_everywhere(lofar, tmp_path, seed, mo
     figures = [ended.out.splitlines()[0], f"features, in {format_bytes(kept)}."]
     figures += [f"frees {format_bytes(total - kept)} of {format_bytes(total)}"] * (kept < total)
     figures += [
-        f"For {label!r}, an estimated {format_share(share.score_kept)} of the gain is kept."
-        for label, share in selection.labels.items()
+        f"{format_share(share.score_kept)} of the gain is kept."
+        for share in selection.labels.values()
     ]
+    rises = [share.ne_rise for share in selection.labels.values() if share.ne_rise]
+    figures += [f" {format_rise(abs(rise.value))}" for rise in rises]
+    assert bool(rises) == (selection.method == "joint")
     for figure in figures:
         assert figure in ended.out
         assert figure in words
@@ -187,7 +192,9 @@ def test_the_measured_cost_comes_before_the_estimate_and_names_a_segment(lofar, 
         run, select(run, budget=6), 0.905, calibration=1.02, segments=[{"name": "new", **lost}]
     )
     ended = lofar("select", run, "--budget", 6)
-    assert re.search(r"95.0% of the gain with all features.*The ranking's estimate is", ended.out)
+    assert re.search(
+        r"NE rises by 0.56% .*95.0% of the gain is kept.*By the ranking, NE", ended.out
+    )
     assert "is 1.020, against 1.000 with all features" in ended.out
     assert "the segment 'new' (5.0% of the rows) lost more than the whole" in ended.err
 
@@ -200,10 +207,14 @@ def test_a_choice_among_noise_is_inconclusive(tmp_path, goal):
     assert "clear of chance" in selection.warnings[0]
 
 
-def test_the_previous_selection_lets_no_noise_in(tmp_path):
-    scores = {"good": 0.1, **{f"noise{n}": 0.0015 for n in range(6)}, "old noise": 0.0005}
-    previous = written(tmp_path / "last.json", ["good", "old noise"])
-    assert select(made_run(tmp_path, scores), max_bytes="100%", previous=previous).keep == ("good",)
+def test_a_feature_goes_for_lack_of_room_or_if_it_is_shown_to_add_next_to_nothing(tmp_path):
+    scores = {"good": 0.1, "unsure": -0.0005, "nothing": 0.00001}
+    run = made_run(tmp_path, scores, facts={"nothing": {"ne_se": 0.00001}})
+    roomy, tight = select(run, max_bytes="100%"), select(run, max_bytes="40%")
+    assert (roomy.keep, tight.keep) == (("good", "unsure"), ("good",))
+    assert (tight.causes["unsure"], tight.causes["nothing"]) == ("cannot tell", "no signal")
+    assert "it may lower NE by up to 0.00200" in tight.reasons["unsure"]
+    assert "shown to lower NE by under 0.00003" in tight.reasons["nothing"]
 
 
 def test_explain_gives_a_table_with_its_features_and_refuses_an_unknown_name(lofar, tmp_path):

@@ -30,8 +30,9 @@ def test_retain_gain_chooses_on_validation_rows_and_reports_on_test_rows(run):
     assert (selection.keep, selection.inconclusive) == (AB, False)
     assert "rests on one seed" in selection.warnings[0]
     assert checked(run, selection).sentences[0] == (
-        "Checked by a retrain for 'click': an NE gain of 8.00%, which is 80.0% ± 1.0% of the gain "
-        "with all features, on 10,000 test rows (80,000 training rows, 1 seed). "
+        "Checked by a retrain for 'click': NE rises by 2.22% (90% interval of the rise: 2.04% to "
+        "2.41%), and 80.0% ± 1.0% of the gain is kept, on 10,000 test rows (80,000 training rows, "
+        "1 seed). "
         "One seed cannot show how much training varies."
     )
 
@@ -121,3 +122,13 @@ def test_a_selection_is_checked_by_its_exact_features_whatever_the_method(run):
     assert (before.is_complete, after.is_complete) == (False, True)
     assert before.caveats[0] == "Not checked by a retrain."
     assert before.sentences[-1] == after.sentences[-1] == LAST_WORD
+
+
+def test_few_seeds_that_vary_widen_the_interval_as_students_t_does(tmp_path):
+    run = made_run(tmp_path, {"a": 0.1, "b": 0.1})
+    add_references(run, 0.9, seeds=(0, 1, 2))
+    for seed, ne in enumerate([0.901, 0.902, 0.903]):
+        add_retrains(run, "lofar", {("a",): ne}, seeds=(seed,))
+    rise = Evidence.read(run).retrains.exactly(["a"], "click").test.rise
+    margin = 2.92 * 0.001 / 3**0.5
+    assert rise.interval == pytest.approx(((0.002 - margin) / 0.9, (0.002 + margin) / 0.9))

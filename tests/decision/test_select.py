@@ -183,4 +183,4 @@ def test_a_limit_under_the_smallest_table_is_refused(tmp_path):
 
 def test_a_byte_limit_with_no_positive_score_to_buy_is_refused(tmp_path):
     with pytest.raises(InputError, match="Select with --budget"):
-        select(made_run(tmp_path, {"a": -0.1, "b": 0.0}), max_bytes="50%")
+        select(made_run(tmp_path, {"a": -0.1, "b": 0.0}, method="bsn"), max_bytes="50%")

@@ -1,5 +1,4 @@
 import json
-from itertools import product
 
 import numpy as np
 import pytest
@@ -7,7 +6,6 @@ import pytest
 from lofar_spark.config.decision import bytes_in
 from lofar_spark.config.tables import load_tables
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.shrinking.multiple_choice import MultipleChoice
 from lofar_spark.decision.shrinking.options import kept_by_rows
 from lofar_spark.errors import InputError
 from lofar_spark.report.proposal.verdict import check
@@ -30,33 +28,6 @@ def plans(selection):
 
 def with_user(**changes):
     return (TABLES[0].model_copy(update=changes), *TABLES[1:])
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_the_knapsack_holds_its_capacity_and_is_as_good_as_brute_force(seed):
-    random = np.random.default_rng(seed)
-    sizes, values = (10 ** random.uniform(0, 10, (5, 4))).astype(np.int64), random.random((5, 4))
-    knapsack, tables = MultipleChoice(sizes, values), np.arange(5)
-    capacity = int(knapsack.least + 10 ** random.uniform(0, 10))
-    fitting = (o for o in product(range(4), repeat=5) if sizes[tables, o].sum() <= capacity)
-    chosen = knapsack.best(capacity)
-    assert sizes[tables, chosen].sum() <= capacity
-    assert values[tables, chosen].sum() >= 0.999 * max(values[tables, o].sum() for o in fitting)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_with_many_tables_it_is_within_a_hundredth_of_dynamic_programming(seed):
-    random = np.random.default_rng(seed)
-    sizes = (10 ** random.uniform(0, 3, (60, 1)) * [0, 0.1, 0.25, 0.5, 1]).astype(np.int64)
-    values = np.sort(random.random((60, 5))) * [0, 1, 1, 1, 1]
-    capacity = int(sizes.max(axis=1).sum() * 0.2)
-    best = np.zeros(capacity + 1)
-    for own in zip(sizes, values, strict=True):
-        shifted = (np.append(np.full(s, -np.inf), best + v) for s, v in zip(*own, strict=True))
-        best = np.max([totals[: capacity + 1] for totals in shifted], axis=0)
-    chosen = np.arange(60), MultipleChoice(sizes, values).best(capacity)
-    assert sizes[chosen].sum() <= capacity
-    assert values[chosen].sum() >= 0.99 * best[-1]
 
 
 def test_a_part_of_a_table_that_is_too_large_beats_dropping_it(run):

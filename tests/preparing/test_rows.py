@@ -12,6 +12,7 @@ from lofar_spark.errors import InputError
 from lofar_spark.preparing import job
 from lofar_spark.preparing.encoding import Stage, stages_of
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.held_out import MeasuredRows
 from lofar_spark.runs.sample import Role
 from lofar_spark.runs.shards import Shards, Split, column_key
 from tests.background_logs import LOGS, ROWS, SPLITS, background_by_definition, events, store
@@ -146,3 +147,37 @@ def test_rows_are_refused_for_a_dataframe_and_ignored_if_the_sample_is_everythin
     run = Run.rank(frame, label="click", key="event", sample=600, out=tmp_path / "frame")
     with pytest.raises(InputError, match="DataFrame that it ranked"):
         prepare(run)
+
+
+@pytest.mark.parametrize("split", [{}, {"group": "user"}, {"time": "serial"}])
+@pytest.mark.slow
+def test_the_source_gives_held_out_rows_that_nothing_learns_from(spark, tmp_path, split):
+    rows = np.arange(20_000)
+    table = pa.table(
+        {
+            "click": rows % 50 == 0,
+            "user": rows // 7,
+            "serial": rows,
+            "id": rows,
+            "price": rows + 0.5,
+        }
+    )
+    settings = {"features": "id", "dense": "price", "sample": 1000, "held_out": 1000} | split
+    shards = prepare(rank_into(tmp_path / "run", in_files(table, tmp_path / "logs", 2), **settings))
+    (ids,), (price,) = shards.manifest.tables, shards.manifest.dense
+
+    def column(unit, name, numbers):
+        return pa.chunked_array(
+            shards.read(column_key(unit.key, name), n) for n in numbers
+        ).to_pylist()
+
+    seen = column(price, "price", shards.numbers(Split.TRAIN))
+    for role in (Split.VALIDATION, Split.TEST):
+        outcomes = MeasuredRows.of(shards, "click", role).outcomes
+        assert len(outcomes.weights) == pytest.approx(1_100, rel=0.15)
+        assert outcomes.positive_rate == pytest.approx(0.02, abs=0.012)
+        assert set(np.ravel(column(ids, "id", shards.added(role)))) == {ids.unseen_row}
+        seen += column(price, "price", shards.added(role))
+    # Prices are scaled and clipped, and only the lowest come out alike.
+    unclipped = [value for value in seen if value > min(seen)]
+    assert len(set(unclipped)) == len(unclipped)

@@ -21,19 +21,12 @@ def words_of(run):
     return " ".join(html.unescape(re.sub(r"(?s)<script.*?</script>|<[^>]*>", " ", body)).split())
 
 
-def test_with_no_selection_the_page_opens_with_what_clears_the_noise_floor(tmp_path):
-    words = words_of(made_run(tmp_path, SCORES))
+def test_with_no_selection_the_page_opens_with_all_that_may_help(tmp_path):
+    words = words_of(made_run(tmp_path, SCORES, facts={"d": {"ne_se": 0.00001}}))
 
-    assert words.startswith("Drop 2 of 4 tables, which frees 12.8 kB of an estimated 25.6 kB")
+    assert words.startswith("Drop 1 of 4 tables, which frees 6.4 kB of an estimated 25.6 kB")
     assert "This is a suggestion" in words
     assert not (tmp_path / "selection.json").exists()
-
-
-def test_a_suggestion_that_drops_much_of_the_score_is_called_inconclusive(tmp_path):
-    run = made_run(tmp_path, SCORES, facts={"b": {"ne_se": 0.2}})
-
-    assert words_of(run).startswith("The choice is inconclusive: much of the gain lies under")
-    assert "Inconclusive, but the best guess is to drop 3 of 4" in words_of(run)
 
 
 def test_conclusive_retrains_decide_the_suggestion(tmp_path):
@@ -63,7 +56,7 @@ def test_a_retrain_after_the_selection_shows_as_its_check(tmp_path):
 
     add_references(run, 0.9)
     add_retrains(run, "selection", {("a", "b", "c"): 0.905})
-    assert "95.0% of the gain with all features, on 10,000 test rows" in words_of(run)
+    assert "95.0% of the gain is kept, on 10,000 test rows" in words_of(run)
 
 
 def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
@@ -74,7 +67,7 @@ def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
     words = words_of(run)
 
     assert words.startswith("selection.json was made from an earlier ranking")
-    assert "That keeps 2 of 4" in words
+    assert "That keeps 4 of 4" in words
 
 
 def test_a_damaged_selection_does_not_stop_the_report(tmp_path):

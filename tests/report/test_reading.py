@@ -72,7 +72,7 @@ def test_the_first_screen_says_what_goes_what_it_costs_who_is_hurt_and_how_sure(
     with opened(browser, runs["shrunk_run"]) as (page, _):
         for part, words in {
             "#changes": f"shrink {LONG}, 12.8 GB to",
-            "#cost": "95.0% of the gain with all features",
+            "#cost": "95.0% of the gain is kept",
             "#hurt": "Dropping 'niche' hurts the segment 'new'",
             "#undecided": "'noise' is undecided",
         }.items():

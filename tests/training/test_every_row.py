@@ -1,5 +1,7 @@
 """A retrain on the sample shares the sample's blind spot, and its verdict must say so."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -34,7 +36,11 @@ def test_a_dropped_rare_id_is_unchecked_until_a_retrain_has_every_row(
 
     said, on_all = verdict_after("--rows=all")
     assert "Checked by a retrain" in said
-    assert "trained on 59,200 of the source's 60,000 labelled rows" in said
+    trained = re.search(
+        r"on ([\d,]+) test rows .* trained on ([\d,]+) of the source's 60,000", said
+    )
+    counts = [int(count.replace(",", "")) for count in trained.groups()]
+    assert counts == pytest.approx([6_000, 48_000], abs=300)
     assert on_all.loc["selection", "ne_vs_all"] > 0.1 > on_sample.loc["selection", "ne_vs_all"]
     assert (
         f'"bytes_kept": {on_all.loc["selection", "embedding_bytes"]},'

@@ -62,7 +62,9 @@ class ByBytes:
                 "copies of one signal and drop a large table that nothing replaces. Rank with "
                 "--methods joint, or retrain to check."
             )
-        if self.shrink and not any(model.row_curves.values()):
+        if self.shrink and not (
+            any(model.row_curves.values()) or model.evidence.record.config.refresh
+        ):
             yield (
                 "No table loses rows, since only joint measures what they are worth. For that, run "
                 "lofar rank again with --methods joint."

@@ -5,8 +5,7 @@ rows can only cut that list short, as in fixed-sequence testing, so their interv
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,10 +18,12 @@ from lofar_spark.decision.rise import Z_90, Steps
 from lofar_spark.decision.selection.candidates import Candidates, Choice
 from lofar_spark.decision.units import format_bytes, format_rise
 from lofar_spark.errors import InputError
+from lofar_spark.estimator.joint.results import Entry
 from lofar_spark.metrics import Floats
 
 _ERROR_SHARES = (0.03, 0.1, 0.3, 0.6)
 """Guesses at a plan's error, as a share of the limit. Each gives variance a price."""
+_STRIDES = 8
 _MUCH_MORE = 0.05
 """More rows are worth a mention if they could free this share of the bytes that a plan keeps."""
 
@@ -38,16 +39,15 @@ class ByLoss:
 
     def choose(self) -> Choice:
         self._check()
-        means, variances = self._prices
+        means, variances = self._prices(lambda entry: entry.ne_se)
         drafts = (self._draft(means, variances, share) for share in _ERROR_SHARES)
         draft = max(drafts, key=_bytes)
-        over = bisect_left(range(len(draft) + 1), True, key=lambda n: not self._fits(draft[:n]))
-        if not over:
+        if not self._fits(()):
             raise InputError(
                 f"the features that --drop names may cost more than --max-loss {self.max_loss}.\n"
                 "Raise the limit, or drop fewer."
             )
-        dropped = draft[: over - 1]
+        dropped = self._up_to_the_first_failure(draft)
         advice = self._rows_needed(dropped)
         taken = self.candidates.free.intersection(self._kept(dropped))
         if advice and not dropped:
@@ -74,6 +74,14 @@ class ByLoss:
                 draft.append(self._tables[at])
         return draft
 
+    def _up_to_the_first_failure(self, draft: list[Table]) -> list[Table]:
+        """A long list is tested in strides, since each test takes a regression."""
+        passed, end = 0, len(draft)
+        while passed < end:
+            reach = passed + max((end - passed) // _STRIDES, 1)
+            passed, end = (reach, end) if self._fits(draft[:reach]) else (passed, reach - 1)
+        return draft[:passed]
+
     def _fits(self, dropped: Iterable[Table]) -> bool:
         kept = self._kept(dropped)
         rises = (self.stated.cost(label, kept, {}).ne_rise for label in self.model.steps)
@@ -85,7 +93,9 @@ class ByLoss:
 
     def _rows_needed(self, dropped: Sequence[Table]) -> str | None:
         """Half of the limit goes to the expected cost of more tables, and half to their error."""
-        means, variances = self._prices
+        means, variances = self._prices(
+            lambda entry: entry.validated.error if entry.validated else 0
+        )
         if not (ideal := self._draft(2 * means, 0 * variances, 1)):
             return None
         more, names = _bytes(ideal) - _bytes(dropped), {table.name for table in ideal}
@@ -112,23 +122,22 @@ class ByLoss:
         needed = {sizes.table_of[feature].name for feature in fixed}
         return [table for table in sizes.pruned(self.candidates.free) if table.name not in needed]
 
-    @cached_property
-    def _prices(self) -> tuple[Floats, Floats]:
+    def _prices(self, error_of: Callable[[Entry], float]) -> tuple[Floats, Floats]:
         """[table, label]: the expected cost of a drop and its variance, in units of the limit."""
         means, variances = np.zeros((2, len(self._tables), len(self.model.steps)))
         for column, steps in enumerate(self.model.steps.values()):
-            prices, unit = self._of_features(steps), self._limit * steps.full_ne
+            prices, unit = self._of_features(steps, error_of), self._limit * steps.full_ne
             for row, table in enumerate(self._tables):
                 own = np.array([prices[feature] for feature in table.features]) / unit
                 means[row, column], variances[row, column] = own[:, 0].sum(), own[:, 1] @ own[:, 1]
         return means, variances
 
-    def _of_features(self, steps: Steps) -> dict[str, tuple[float, float]]:
+    def _of_features(
+        self, steps: Steps, error_of: Callable[[Entry], float]
+    ) -> dict[str, tuple[float, float]]:
         """Either feature of a pair would take the pair along. Of exact copies, the largest go."""
         entries = {entry.feature: entry for entry in steps.search.entries}
-        prices = {
-            f: (steps.expected(e), e.validated.error) for f, e in entries.items() if e.validated
-        }
+        prices = {name: (steps.expected(own), error_of(own)) for name, own in entries.items()}
         for pair in steps.search.interactions:
             for feature in pair.features:
                 prices[feature] = max(prices[feature][0], pair.score), prices[feature][1]

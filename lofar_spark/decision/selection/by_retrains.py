@@ -70,7 +70,7 @@ def _smallest_plan(
         raise InputError(
             "--retain-gain with --shrink chooses among retrained plans, and the run has none.\n"
             "For each of a few limits, run: lofar select RUN --max-bytes 10% --shrink\n"
-            "and then: lofar-train retrain RUN --selection RUN --repeats 3"
+            "and then: lofar-train retrain RUN --selection RUN --repeats auto"
         )
     plans.sort(key=lambda sets: sizes.bytes_of(sets[0].features, sizes.resized_by(sets[0].resizes)))
     for sets in plans:
@@ -132,7 +132,7 @@ def _add_caveats(choice: Choice, chosen: RetrainedSet, loss: Loss, share: float)
     if len(chosen.gains) == 1:
         choice.warnings.append(
             f"The choice for {chosen.label!r} rests on one seed, so its error leaves out how much "
-            "training varies. Retrain with --repeats 3."
+            "training varies. Retrain with --repeats auto."
         )
     start = f"The choice for {chosen.label!r} is inconclusive:"
     if loss.full_gain <= 0:

@@ -58,6 +58,7 @@ class ColumnFacts:
     distinct: int
     cold_share: float
     judged: dict[str, float] = field(default_factory=dict)
+    is_refreshed: bool = False
 
 
 class Vocabulary(NamedTuple):

@@ -87,6 +87,7 @@ def put_column(
         distinct=int(np.count_nonzero(in_fit)),
         cold_share=int(is_cold.sum()) / max(len(is_cold), 1),
         judged={label: covariance.value for label, (covariance, _) in judged.items()},
+        is_refreshed=bool(refresh),
     )
 
 

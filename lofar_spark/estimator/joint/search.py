@@ -100,7 +100,9 @@ class Search:
             interactions=found.interactions(),
             dense_inputs=() if base_score else tuple(inputs),
         )
-        return self._judged(result, start, found, list(judged))
+        # The judging rows are counted for a model that never learns again.
+        is_refreshed = any(own.is_refreshed for own in features.values())
+        return result if is_refreshed else self._judged(result, start, found, list(judged))
 
     def _judged(
         self, result: JointResult, start: ModelRef, found: Findings, features: Sequence[str]

@@ -26,7 +26,8 @@ class Covariance:
 
     `bend` is the gain in log loss over its quadratic approximation. There were `more_rows` judging
     rows for each `score` row, and the share `untaught` of them had IDs that no teaching row had.
-    The last two are the same covariance in the validation rows, or NaN if there are none.
+    The last two are the covariance in the validation rows, as it would be at the judging rows'
+    positive `rate`, or NaN if there are none.
     """
 
     value: float
@@ -34,6 +35,7 @@ class Covariance:
     bend: float
     more_rows: float
     untaught: float
+    rate: float
     validated: float = np.nan
     validated_error: float = np.nan
 
@@ -82,7 +84,7 @@ def covariance_of(
     untaught = float(weights @ (cells[:-1, TEACHING].sum(axis=1) == 0))
     of_rows = of_rows[rows.slots != TEACHING]
     if (deviation := (dilution * effects_variance) ** 0.5) < 1e-9:
-        return Covariance(0.0, 0.0, 1.0, more_rows, untaught), 0 * of_rows
+        return Covariance(0.0, 0.0, 1.0, more_rows, untaught, rate), 0 * of_rows
 
     scale = (alike * effects / deviation / total)[:, None]
     value = float((scale * residuals).sum())
@@ -97,7 +99,9 @@ def covariance_of(
     error = max(error, clustered, of_blocks)
     bend = _bend(rate, value * effects / effects_variance**0.5, weights)
     validated = _validated(cells[:, VALIDATING], alike * effects / deviation, blocks.sum(0), error)
-    return Covariance(value, error, bend, more_rows, untaught, *validated), of_rows / deviation
+    return Covariance(
+        value, error, bend, more_rows, untaught, rate, *validated
+    ), of_rows / deviation
 
 
 def _validated(cells: Floats, effects: Floats, judged: Floats, error: float) -> tuple[float, float]:

@@ -55,7 +55,10 @@ class JudgingTasks:
 
         def with_controls(rows: Training, known: list[tuple[float, float]]) -> Training:
             effects = np.array([own[rows.scored - rows.fit_rows] for _, own in stored], np.float64)
-            return replace(rows, controls=Controls.of(rows.outcomes, effects, *np.transpose(known)))
+            # A covariance grows with the label's variance, and these rows have their own rate.
+            rate, counted = rows.outcomes.positive_rate, np.array([own.rate for own, _ in stored])
+            scaled = np.transpose(known) * rate * (1 - rate) / (counted * (1 - counted))
+            return replace(rows, controls=Controls.of(rows.outcomes, effects, *scaled))
 
         if not stored:
             return training
