@@ -33,6 +33,9 @@ rank:
   # sample_by: row               # or row_group, which reads only a part of a huge source
   # learn_from: all              # or sample, or a number of rows; where IDs are counted
   # seed: 0
+  # held_out: 5000000   # the most rows that the source gives to validation, and to test
+  # refresh: 1h         # how often your model learns again
+  # label_delay: 2d     # how long a label takes to arrive, under refresh
   # shares: {fit: 0.64, score: 0.16, validation: 0.1, test: 0.1}
 
   # k: auto                      # an ID with fewer occurrences than this backs off

@@ -66,7 +66,7 @@ def periods(times, **settings):
 
 @pytest.mark.parametrize("spelling", ["%s", "%s000", "%Y%m%d%H%M"])
 def test_a_period_begins_on_the_hour_however_the_time_is_written(spelling):
-    seconds = START + np.arange(1_200, 5 * 3_600, 600)
+    seconds = START + np.arange(1_200, 9 * 3_600, 600)
     dates = pd.to_datetime(seconds, unit="s")
     times = [
         float(date.strftime(spelling.replace("%s", str(s))))

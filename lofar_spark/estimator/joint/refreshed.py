@@ -51,7 +51,7 @@ class Refresh:
 
 
 def _merit(lists: Exploded, residuals: Floats, effects: Floats) -> float:
-    """The z-score of a slope for these effects in the first rows. Within chance, all memories tie."""
+    """The z-score of a slope for the effects in the first rows. Within chance, all tie."""
     inputs = aggregate(effects, lists, "mean")[: len(residuals)]
     products = (inputs - inputs.mean()) * residuals
     return max(float(products.sum() / (np.square(products).sum() + 1e-300) ** 0.5), _CHANCE_Z)
