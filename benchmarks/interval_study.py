@@ -26,7 +26,7 @@ from tests.made_runs import searched_run, select, table
 
 _ROWS, _SAMPLE_ROWS = 2_000_000, 100_000
 _LIMITS = {"--max-loss 0.05%": 0.0005, "--max-loss 0.02%": 0.0002}
-_STEPS_IN_A_LIMIT = 2000
+_STEPS_IN_A_LIMIT, _MORE_BYTES = 2000, 1.25
 
 
 class Plan(BaseModel):
@@ -119,10 +119,9 @@ def _line(name: str, plans: list[Plan]) -> list[str]:
     line = [name, str(within), str(below), str(above)]
     if name not in _LIMITS:
         return [*line, "", "", ""]
-    ratios = [own.bytes_over_best for own in plans if not own.wants_rows] or [np.nan]
     exceeded = sum(own.truth > _LIMITS[name] for own in plans)
-    wanting = sum(own.wants_rows for own in plans)
-    return [*line, str(exceeded), str(wanting), f"{np.median(ratios):.2f}, {max(ratios):.2f}"]
+    large = [own for own in plans if own.bytes_over_best > _MORE_BYTES]
+    return [*line, *map(str, (exceeded, len(large), sum(own.wants_rows for own in large)))]
 
 
 def main(cases: int = 105, first: int = 0, work: Path = Path("runs/intervals")) -> None:
@@ -133,7 +132,7 @@ def main(cases: int = 105, first: int = 0, work: Path = Path("runs/intervals")) 
     print_table(
         [
             *(f"Of {cases}", ">truth within", ">below", ">above", ">over the limit"),
-            *(">asks for rows", ">else bytes over best: median, most"),
+            *(f">over {_MORE_BYTES} times the fewest bytes", ">of those, asks for rows"),
         ],
         [_line(name, [own.plans[name] for own in outcomes]) for name in outcomes[0].plans],
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow.dataset as ds
 import typer
 
 from benchmarks.weak_logs import WeakLogs
@@ -17,6 +18,7 @@ from lofar_spark.spark.session import Needs, spark_session
 from lofar_spark.terminal import print_table
 
 _SPLITS = {"random": {"time": "none"}, "group": {"group": "session"}, "time": {"time": "second"}}
+_ROWS_TO_LEARN_FROM = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,14 @@ class Case:
 class Verdict:
     """Shares of the true gain that are kept, and the worst miss of the share that was stated.
 
+    `learnable_miss` is that miss against a model that has to learn the effects from the log.
     `weak_share` is the sum of the weak features' scores, over what they truly add.
     """
 
     with_room: float
     at_the_budget: float
     largest_miss: float
+    learnable_miss: float
     weak_share: float
     clear_weak: int
     clear_noise: int
@@ -58,9 +62,14 @@ class Verdict:
     def of(cls, logs: WeakLogs, evidence: Evidence) -> "Verdict":
         whole, scores = logs.gain_of(logs.useful), evidence.scores()
 
-        def kept_and_stated(**goal: object) -> tuple[float, float]:
+        source = ds.dataset(evidence.record.input.location.removeprefix("file://"))
+        learner = logs.learned_from(source.head(_ROWS_TO_LEARN_FROM, ["click", *logs.useful]))
+
+        def kept_and_stated(**goal: object) -> tuple[float, float, float]:
             selection = select_features(evidence, SelectSettings.model_validate(goal))
-            return logs.gain_of(selection.keep) / whole, selection.labels["click"].score_kept or 0
+            learnable = learner.gain_of(selection.keep) / learner.gain_of(logs.useful)
+            stated = selection.labels["click"].score_kept or 0
+            return logs.gain_of(selection.keep) / whole, learnable, stated
 
         budgets = np.linspace(2, len(logs.useful), 6).astype(int).tolist()
         by_budget = [kept_and_stated(budget=budget) for budget in budgets]
@@ -70,7 +79,8 @@ class Verdict:
         return cls(
             with_room=kept_and_stated(max_bytes="100%")[0],
             at_the_budget=by_budget[-1][0],
-            largest_miss=max(abs(stated - kept) for kept, stated in by_budget),
+            largest_miss=max(abs(stated - kept) for kept, _, stated in by_budget),
+            learnable_miss=max(abs(stated - kept) for _, kept, stated in by_budget),
             weak_share=sum(scores.scores["click"][own.name] for own in weak) / of_weak,
             clear_weak=len({own.original or own.name for own in weak if own.name in clear}),
             clear_noise=sum(name.startswith("noise") for name in clear),
@@ -94,10 +104,22 @@ def main(only: list[str] | None = None, work: Path = Path("runs/weak")) -> None:
         for name in only or CASES:
             logs = CASES[name].logs
             found = Verdict.of(logs, CASES[name].ranked(work / name))
-            shares = found.with_room, found.at_the_budget, found.largest_miss, found.weak_share
+            shares = (
+                found.with_room,
+                found.at_the_budget,
+                found.largest_miss,
+                found.learnable_miss,
+                found.weak_share,
+            )
             counts = f"{found.clear_weak} of {logs.weak}", f"{found.clear_noise} of {logs.noise}"
             lines.append([name, *(f"{share:.1%}" for share in shares), *counts])
-    kept = [">kept with room", ">kept at the budget", ">largest miss", ">weak scores over truth"]
+    kept = [
+        ">kept with room",
+        ">kept at the budget",
+        ">largest miss",
+        ">against a learner",
+        ">weak scores over truth",
+    ]
     print_table(["", *kept, ">clear weak", ">clear noise"], lines)
 
 

@@ -83,10 +83,16 @@ class Findings:
         return tuple(sorted(found, key=lambda interaction: -interaction.score))
 
     def clear(self, errors: float) -> set[str]:
-        """The features that interact, or gain so many errors alone or in turn, and their copies."""
+        """The features that interact, or gain so many errors alone or in turn, and their copies.
+
+        The error of g nats is √(2g) before control variates, which do not make a feature strong.
+        """
         gains = [(name.features, gain) for name, gain in self.alone.items()]
         gains += [*self.rest.items(), *((step.features, step.gain) for step in self.steps)]
-        clear = {f for features, gain in gains if gain.exceeds(errors) for f in features}
+        strong = (
+            own for own, gain in gains if gain.exceeds(errors) and gain.measured > 2 * errors**2
+        )
+        clear = {feature for features in strong for feature in features}
         clear.update(*(name.features for name in self.confirmed))
         return clear.union(*map(self._copies_of, clear))
 
