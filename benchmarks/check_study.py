@@ -1,4 +1,4 @@
-"""How sharply `lofar plan --check` measures a small cost. docs/training.md has the result."""
+"""How sharply `lofar plan --check` measures a small cost. docs/cost.md has the result."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ LOGS = WeakLogs(6_000_000, weak=12, noise=4, repeats=0, seed=7)
 
 
 def main(
-    budget: int = 15, config: str = "conf/study-check.yaml", work: Path = Path("runs/check")
+    budget: int = 14, config: str = "benchmarks/check_study.yaml", work: Path = Path("runs/check")
 ) -> None:
     """A study that is stopped goes on."""
     features, logs = [feature.name for feature in LOGS.features], LOGS.written(work / "logs")

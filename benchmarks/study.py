@@ -83,8 +83,7 @@ def ranked(
 
 
 def prepared(file: str, run: RunFolder) -> Shards:
-    for warning in prepare(load_section(PrepareConfig, "prepare", file, run=str(run))).warnings:
-        log.warning("%s", warning)
+    prepare(load_section(PrepareConfig, "prepare", file, run=str(run)))
     return Shards.of(run)
 
 

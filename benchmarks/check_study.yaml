@@ -1,5 +1,4 @@
 # One pass in large batches, so that a CPU can train ten seeds on four million rows.
-#   python -m benchmarks.check_study
 
 model:
   batch_size: 4096
