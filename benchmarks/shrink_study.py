@@ -47,7 +47,9 @@ def alike(sizes: TableSizes, limit: int) -> Plan:
     """The best plan that needs no ranking: 2 bytes a value, then less width, then fewer rows."""
     for width, rows in [(2, 1), *product([4], np.arange(1, 0, -0.005))]:
         resized = {
-            t.name: Size.of(min(int(t.rows * rows) + HASHED_ROWS, t.rows), t.dim // width, 2)
+            t.name: Size.cut_from(
+                t, min(int(t.rows * rows) + HASHED_ROWS, t.rows), t.dim // width, 2
+            )
             for t in sizes.tables
         }
         if sizes.bytes_of(sizes.table_of, resized) <= limit:

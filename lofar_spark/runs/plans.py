@@ -1,20 +1,28 @@
 """A plan: each table's size before and after a selection."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Literal, Self
+from typing import Any, Literal, Self
+
+import numpy as np
 
 from lofar_spark.config.tables import Table
 from lofar_spark.runs.record import Record
 
 HASHED_ROWS = 8
 """A table that loses rows keeps its hottest IDs, and hashes all others into its last 8 rows."""
+MAP_WORD_ROWS, _MAP_WORD_BYTES = 64, 12
+"""The map to a table's new rows has a bit for each old row, and a running count for each 64."""
+_SERVED_ALIGNMENT, _SCALE_AND_BIAS_BYTES = 16, 4
 
 
 class Size(Record):
+    """If rows were cut, the last `shared_rows` serve all the IDs that have none of their own."""
+
     rows: int
     dim: int
     bytes_per_value: float
     bytes: int
+    shared_rows: int = HASHED_ROWS
 
     @classmethod
     def of(cls, rows: int, dim: int, bytes_per_value: float) -> Self:
@@ -25,9 +33,30 @@ class Size(Record):
     def of_table(cls, table: Table) -> Self:
         return cls.of(table.rows, table.dim, table.bytes_per_value)
 
+    @classmethod
+    def cut_from(cls, table: Table, rows: int, dim: int, bytes_per_value: float) -> Self:
+        """Its bytes are those of a pruned checkpoint."""
+        size = cls.of(rows, dim, bytes_per_value)
+        more = added_bytes(table.rows, table.dim, rows < table.rows, dim)
+        return size.model_copy(update={"bytes": size.bytes + more})
+
     def hot_share(self, rows_before: int) -> float:
         """The share of the IDs that keep a row of their own."""
-        return (self.rows - HASHED_ROWS) / rows_before if self.rows < rows_before else 1.0
+        return (self.rows - self.shared_rows) / rows_before if self.rows < rows_before else 1.0
+
+
+def row_bytes(dims: Any, bytes_per_value: Any, serving: bool = False) -> Any:
+    """For serving, TorchRec gives a row of integers a scale and a bias, and pads every row."""
+    if not serving:
+        return dims * bytes_per_value
+    packed = dims * bytes_per_value + _SCALE_AND_BIAS_BYTES * (bytes_per_value < 2)
+    return np.ceil(packed / _SERVED_ALIGNMENT) * _SERVED_ALIGNMENT
+
+
+def added_bytes(rows_before: Any, dim_before: Any, has_map: Any, dims: Any) -> Any:
+    """The map of a table that lost rows, and the projection of one that is narrower."""
+    of_map = has_map * -(-rows_before // MAP_WORD_ROWS) * _MAP_WORD_BYTES
+    return of_map + (dims < dim_before) * dims * dim_before * 4
 
 
 class Resize(Record):
@@ -40,7 +69,8 @@ class Resize(Record):
 
     def size_of(self, table: Table) -> Size:
         rows = min(round(table.rows * self.hot_share) + HASHED_ROWS, table.rows)
-        return Size.of(rows, max(round(table.dim * self.width_share), 1), self.bytes_per_value)
+        dim = max(round(table.dim * self.width_share), 1)
+        return Size.cut_from(table, rows, dim, self.bytes_per_value)
 
 
 class TablePlan(Record):

@@ -64,7 +64,10 @@ def test_a_table_that_could_not_be_judged_keeps_its_rows(tmp_path, keep):
 def test_without_joint_no_rows_go_and_a_warning_says_why(tmp_path):
     run = made_run(tmp_path, {"user": 0.1}, tables=TABLES[:1])
     selection = select(run, max_bytes="13%", shrink=True)
-    assert (selection.plan[0].hot_share, selection.bytes_kept) == (1, TABLES[0].bytes // 8)
+    assert (selection.plan[0].hot_share, selection.bytes_kept) == (
+        1,
+        TABLES[0].bytes // 8 + 16 * 64 * 4,
+    )
     assert any("--methods joint" in warning for warning in selection.warnings)
 
 
@@ -93,7 +96,9 @@ def test_the_export_has_the_planned_sizes_and_serves_as_a_tables_file(run, tmp_p
     selection = select(run, max_bytes="2%", shrink=True)
     export_selection(Evidence.read(run), selection)
     file = tmp_path / "export/torchrec_tables.json"
-    assert sum(table.bytes for table in load_tables(str(file))) == selection.bytes_kept
+    sizes = {own.name: (own.rows, own.dim, own.bytes_per_value) for own in load_tables(str(file))}
+    planned = {own.name: own.after for own in selection.plan if own.after}
+    assert sizes == {name: (s.rows, s.dim, s.bytes_per_value) for name, s in planned.items()}
     assert json.loads(file.read_text())["hashed_rows"]["user"] == 8
 
 

@@ -19,8 +19,9 @@ WEIGHTS = {"user": 1.2, "item": 0.8, "query": 0.4, "seen": 0.2}
 
 
 class Recommender(nn.Module):
-    def __init__(self):
+    def __init__(self, unused_users=0):
         super().__init__()
+        rows = IDS | {"user": IDS["user"] + unused_users}
         bags = {
             "users": ["user"],
             "goods": ["item", "seen"],
@@ -29,7 +30,7 @@ class Recommender(nn.Module):
         }
         self.bags = EmbeddingBagCollection(
             [
-                EmbeddingBagConfig(IDS[features[0]], 16, name, feature_names=features)
+                EmbeddingBagConfig(rows[features[0]], 16, name, feature_names=features)
                 for name, features in bags.items()
             ]
         )
@@ -72,9 +73,21 @@ def log_loss(model, batch):
     return nn.functional.binary_cross_entropy_with_logits(model(batch[0]), batch[1])
 
 
-def trained(batches):
+def loss_of(model, batches):
+    with torch.no_grad():
+        return float(np.mean([log_loss(model, batch) for batch in batches]))
+
+
+def stored_bytes(model):
+    """Those of its checkpoint, but for the layers above the tables."""
+    return sum(
+        own.nbytes for name, own in model.state_dict().items() if not name.startswith("top.")
+    )
+
+
+def trained(batches, unused_users=0):
     torch.manual_seed(0)
-    model = Recommender()
+    model = Recommender(unused_users)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for batch in batches:
         optimizer.zero_grad()

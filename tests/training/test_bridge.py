@@ -10,6 +10,15 @@ import torch
 from torch import nn
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.models.dlrm import DLRM
+from torchrec.modules.feature_processor_ import PositionWeightedModuleCollection
+from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
+from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
+from torchrec.modules.mc_modules import (
+    DistanceLFU_EvictionPolicy,
+    ManagedCollisionCollection,
+    MCHManagedCollisionModule,
+)
 
 from lofar_spark import InputError, Run
 from lofar_spark.cli.app import main as lofar_main
@@ -21,7 +30,15 @@ from lofar_training.cli import main
 from tests.histories import as_lists
 from tests.made_runs import made_run, select
 from tests.ranked_runs import written
-from tests.training.own_model import WEIGHTS, Recommender, batches_of, log_loss, own_logs, trained
+from tests.training.own_model import (
+    WEIGHTS,
+    Recommender,
+    batches_of,
+    log_loss,
+    loss_of,
+    own_logs,
+    trained,
+)
 
 SCORES = WEIGHTS | {"noise": 0.0, "noise_list": 0.0}
 
@@ -46,14 +63,12 @@ def run(tmp_path, model):
     return made_run(tmp_path, SCORES, tables=tables_of(model))
 
 
-def loss_of(model, batches):
-    with torch.no_grad():
-        return float(np.mean([log_loss(model, batch) for batch in batches]))
-
-
 def table_bytes(model):
-    tables = (m for m in model.modules() if isinstance(m, nn.EmbeddingBag | nn.Embedding))
-    return sum(table.weight.numel() * table.weight.element_size() for table in tables)
+    """Those of the checkpoint's tables, with their maps and projections."""
+    parts = r"embedding_bags|embeddings|maps|projections"
+    return sum(
+        own.nbytes for name, own in model.state_dict().items() if re.search(rf"\b({parts})\.", name)
+    )
 
 
 def bags(*tables, **options):
@@ -126,12 +141,12 @@ def test_torchrecs_dlrm_runs_with_narrow_tables_and_learns_on(tmp_path):
     for table in model.sparse_arch.embedding_bag_collection.embedding_bags.values():
         table.weight.data = torch.randn(50, 4) @ torch.randn(4, 16) / 10
     run = made_run(tmp_path, {"a": 0.1, "b": 0.1}, tables=tables_of(model))
-    pruned = prune(model, select(run, max_bytes="12.5%", shrink=True))
+    pruned = prune(model, selection := select(run, max_bytes="21%", shrink=True))
     inputs = (
         torch.ones(2, 2),
         KeyedJaggedTensor(["b", "a"], torch.arange(5), lengths=torch.tensor([1, 2, 0, 2])),
     )
-    assert table_bytes(pruned) == table_bytes(model) / 8
+    assert table_bytes(pruned) == selection.bytes_kept == table_bytes(model) / 8 + 2 * 4 * 16 * 4
     assert torch.allclose(pruned(*inputs), model(*inputs), atol=1e-3)
     pruned(*inputs).sum().backward()
     assert all(weights.grad is not None for weights in pruned.parameters())
@@ -142,8 +157,78 @@ def test_weights_on_ids_still_count_at_half_precision(tmp_path):
     run = made_run(tmp_path, {"a": 0.1}, tables=tables_of(model))
     pruned = prune(model, select(run, max_bytes="50%", shrink=True))
     sparse = KeyedJaggedTensor(["a"], torch.arange(2), torch.tensor([3.0, 0.5]), torch.tensor([2]))
-    assert pruned.tables["a"].collection.embedding_bag_configs()[0].data_type is DataType.FP16
+    assert pruned.collections[0].embedding_bag_configs()[0].data_type is DataType.FP16
     assert torch.allclose(pruned(sparse).values(), model(sparse).values(), atol=1e-3)
+
+
+class Hashing(nn.Module):
+    """It reverses the IDs, as a hash would scatter them, and takes a second input."""
+
+    def __init__(self):
+        super().__init__()
+        self.bags = bags((1000, 4, "a", ["a"]))
+
+    def forward(self, sparse, scale=1.0):
+        hashed = KeyedJaggedTensor(["a"], 999 - sparse.values() % 1000, lengths=sparse.lengths())
+        return scale * self.bags(hashed).values()
+
+
+def ids_of(*ids, weights=None):
+    return KeyedJaggedTensor(
+        ["a"], torch.tensor(ids), weights, torch.ones(len(ids), dtype=torch.int64)
+    )
+
+
+def with_rows(model, rows, tmp_path):
+    """A selection in which the model's one table keeps so many rows, and nothing else changes."""
+    selection = select(made_run(tmp_path, {"a": 0.1}, tables=tables_of(model)), budget=1)
+    (plan,) = selection.plan
+    after = plan.before.model_copy(update={"rows": rows})
+    return selection.model_copy(update={"plan": (plan.model_copy(update={"after": after}),)})
+
+
+@pytest.mark.parametrize("loss", [None, lambda model, batch: model(batch, 2.0).sum()])
+def test_the_rows_that_are_kept_are_those_that_reach_the_table(tmp_path, loss):
+    model, sparse = Hashing(), ids_of(1, 2, 10**9 + 3)
+    pruned = prune(model, with_rows(model, 11, tmp_path), [sparse], loss)
+    assert hot_ids(pruned)["a"].tolist() == [996, 997, 998]
+    assert torch.equal(pruned(sparse), model(sparse))
+
+
+def test_ids_are_counted_after_managed_collision_modules(tmp_path):
+    inner = bags((100, 4, "a", ["a"]))
+    policy = DistanceLFU_EvictionPolicy()
+    modules = {
+        "a": MCHManagedCollisionModule(100, torch.device("cpu"), policy, eviction_interval=1)
+    }
+    collisions = ManagedCollisionCollection(modules, inner.embedding_bag_configs())
+    model, sparse = (
+        ManagedCollisionEmbeddingBagCollection(inner, collisions),
+        ids_of(10**12, 10**9, 77_777),
+    )
+    model(sparse)
+    pruned = prune(model.eval(), with_rows(model, 11, tmp_path), [sparse])
+    assert torch.equal(pruned(sparse)[0].values(), model(sparse)[0].values())
+    with pytest.raises(InputError, match="inside managed collision modules"):
+        ManagedCollisionEmbeddingBagCollection(pruned._embedding_module, collisions)
+
+
+def test_a_dropped_feature_gives_its_mean_under_position_weights(tmp_path):
+    weights = PositionWeightedModuleCollection({"a": 2, "b": 2})
+    weights.position_weights["b"].data = torch.tensor([3.0, -1.0])
+    inner = bags((9, 4, "a", ["a"]), (9, 4, "b", ["b"]), is_weighted=True)
+    model = FeatureProcessedEmbeddingBagCollection(inner, weights)
+    sparse = KeyedJaggedTensor(["a", "b"], torch.arange(8), lengths=torch.full((4,), 2))
+    run = made_run(tmp_path, {"a": 0.1, "b": 0.01}, tables=tables_of(model))
+    pruned = prune(model, select(run, budget=1), [sparse])
+    assert torch.allclose(pruned(sparse)["b"][0], model(sparse)["b"].mean(0))
+
+
+def test_fused_tables_are_refused_by_name():
+    configs = [EmbeddingBagConfig(9, 4, "f", feature_names=["f"])]
+    fused = FusedEmbeddingBagCollection(configs, torch.optim.SGD, {"lr": 0.1})
+    with pytest.raises(InputError, match="fast is a FusedEmbeddingBagCollection"):
+        tables_of(nn.ModuleDict({"plain": bags((9, 4, "a", ["a"])), "fast": fused}))
 
 
 @pytest.mark.slow

@@ -4,14 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lofar_training.bridge.compressed_plan import CompressedPlan
+    from lofar_training.bridge.compression import compress
     from lofar_training.bridge.importance import shuffle_importance
     from lofar_training.bridge.pruning import hot_ids, prune
     from lofar_training.bridge.tables import tables_of
 
-__all__ = ["hot_ids", "prune", "shuffle_importance", "tables_of"]
+__all__ = ["CompressedPlan", "compress", "hot_ids", "prune", "shuffle_importance", "tables_of"]
 
 # Loaded on first use, so that the command's help needs no torch.
 _MODULE_OF = {
+    "CompressedPlan": "compressed_plan",
+    "compress": "compression",
     "hot_ids": "pruning",
     "prune": "pruning",
     "shuffle_importance": "importance",

@@ -100,6 +100,8 @@ def started() -> Iterator[Workers]:
         torch.cuda.set_device(device)
     # Closed gates and idle Adam moments decay into denormals, which slow a CPU severalfold.
     torch.set_flush_denormal(True)
+    # Steps are short, and on a busy host several threads spend nearly all of one waiting.
+    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))
 
     is_outermost = not dist.is_initialized()
     backend = "nccl" if device.type == "cuda" else "gloo"

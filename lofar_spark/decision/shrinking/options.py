@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from lofar_spark.config.tables import Table
 from lofar_spark.estimator.joint.results import ROW_SHARES, RowCurve
 from lofar_spark.metrics import Floats, Ints
-from lofar_spark.runs.plans import HASHED_ROWS, Size
+from lofar_spark.runs.plans import HASHED_ROWS, Size, added_bytes
 
 _ROW_OPTIONS = np.array([1, 3 / 4, 1 / 2, 3 / 8, 1 / 4, 3 / 16, 1 / 8, 1 / 16, 1 / 32, 1 / 64])
 _MIN_ROWS = 4 * HASHED_ROWS
@@ -100,10 +101,13 @@ class Options:
         before = self.rows[:, :1]
         return np.where(self.rows < before, (self.rows - HASHED_ROWS) / before, 1.0)
 
-    @property
+    @cached_property
     def bytes(self) -> Ints:
         """[T, R × W × P]."""
-        return np.rint(_outer(self.rows, self.dims, self.value_bytes)).astype(np.int64)
+        rows, dims = self.rows[:, :, None, None], self.dims[:, None, :, None]
+        more = added_bytes(rows[:, :1], dims[:, :, :1], rows < rows[:, :1], dims)
+        sizes = np.rint(rows * dims * self.value_bytes[:, None, None, :]).astype(np.int64) + more
+        return np.asarray(sizes.reshape(len(rows), -1))
 
     def values(self, of_vectors: Floats, of_matches: Floats) -> Floats:
         """[T, R × W × P], from each table's two kinds of gain at each number of rows."""
@@ -116,7 +120,11 @@ class Options:
         measures = self.rows, self.dims, self.value_bytes
         places = np.unravel_index(options, [measure.shape[1] for measure in measures])
         chosen = (m[tables, own].tolist() for m, own in zip(measures, places, strict=True))
-        return list(map(Size.of, *chosen))
+        totals = self.bytes[tables, options].tolist()
+        return [
+            Size(rows=rows, dim=dim, bytes_per_value=size, bytes=total)
+            for rows, dim, size, total in zip(*chosen, totals, strict=True)
+        ]
 
 
 def _outer(rows: np.ndarray, widths: np.ndarray, precisions: np.ndarray) -> Floats:

@@ -89,7 +89,7 @@ def _torchrec_tables(selection: Selection) -> str:
     left_out = set(selection.estimated_tables if is_partial else ())
     remaining = TableSizes(selection.tables).pruned(selection.keep)
     tables = [
-        table.model_copy(update=resized[table.name].model_dump(exclude={"bytes"}))
+        table.model_copy(update=resized[table.name].model_dump(exclude={"bytes", "shared_rows"}))
         if table.name in resized
         else table
         for table in remaining
@@ -128,11 +128,15 @@ def _torchrec_tables(selection: Selection) -> str:
 
 
 def _plan_table(selection: Selection) -> pa.Table:
-    nothing = dict.fromkeys(Size.model_fields, 0)
+
+    def measures(size: Size | None, when: str) -> dict[str, float]:
+        names = ("rows", "dim", "bytes_per_value", "bytes")
+        return {f"{name}_{when}": getattr(size, name, 0) for name in names}
+
     rows = (
         {"table": table.name, "decision": table.action, "kept_features": list(table.features)}
-        | {f"{name}_before": value for name, value in vars(table.before).items()}
-        | {f"{n}_after": v for n, v in (vars(table.after) if table.after else nothing).items()}
+        | measures(table.before, "before")
+        | measures(table.after, "after")
         | {"why": table.why}
         for table in selection.plan
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,10 @@ from lofar_spark.runs.current import current_rankings
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import MODEL_SHUFFLE, Provenance, Ranking
 from lofar_spark.timing import Stopwatch, Timing
+from lofar_training.bridge.lookups import Output, evaluating, rows_in
 from lofar_training.bridge.tables import Collection, collections_of, held_tables
 
 B = TypeVar("B")
-Output: TypeAlias = KeyedTensor | dict[str, JaggedTensor]
 Lookups = dict[tuple[int, int], Output]
 """Each collection's outputs for one batch, by its place in the model and the number of the call."""
 
@@ -51,7 +51,7 @@ def shuffle_importance(
     folder = None if run is None else RunFolder.at(run)
     stored_as = _label_in(folder, label) if folder else None
     stopwatch, shuffler = Stopwatch(), _Shuffler(collections_of(model), seed)
-    with _evaluating(model), shuffler.installed(), torch.no_grad():
+    with evaluating(model), shuffler.installed(), torch.no_grad():
         losses = np.array(list(shuffler.losses(batches, lambda batch: loss(model, batch))))
     if not len(losses):
         raise InputError("shuffle_importance got no batches.")
@@ -68,17 +68,6 @@ def shuffle_importance(
     if folder and stored_as:
         _store(folder, stored_as, found, stopwatch.read())
     return found
-
-
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
 
 
 class _Shuffler:
@@ -121,7 +110,7 @@ class _Shuffler:
     ) -> list[float]:
         if not own:
             raise InputError("loss(model, batch) must run the model, and it looked nothing up.")
-        losses = [float(_rows_in(next(iter(own.values())))), intact]
+        losses = [float(rows_in(next(iter(own.values())))), intact]
         for keys in self._keys.values():
             seed, lookups = int(torch.randint(2**62, (), generator=self._random)), dict(own)
             for call in own.keys() & donors.keys():
@@ -141,16 +130,10 @@ class _Shuffler:
         return self._lookups[call]
 
 
-def _rows_in(output: Output) -> int:
-    if isinstance(output, KeyedTensor):
-        return len(output.values())
-    return len(next(iter(output.values())).lengths())
-
-
 def _replaced(output: Output, donor: Output, key: str, seed: int) -> Output:
     """Gives each row this key's value in a row of the donor, which the seed picks."""
-    order = torch.randperm(_rows_in(donor), generator=torch.Generator().manual_seed(seed))
-    rows = order[torch.arange(_rows_in(output)) % len(order)]
+    order = torch.randperm(rows_in(donor), generator=torch.Generator().manual_seed(seed))
+    rows = order[torch.arange(rows_in(output)) % len(order)]
     if isinstance(output, KeyedTensor):
         result = KeyedTensor(output.keys(), output.length_per_key(), output.values().clone())
         result[key].copy_(donor[key][rows.to(donor[key].device)])

@@ -1,7 +1,12 @@
-"""The modules of a pruned model. They give the layers above the shapes that those had before."""
+"""What stands in for a collection in a pruned model. The layers above get the shapes that they had.
+
+The tables lie in TorchRec's own collections, so that it can shard and quantise them. All else is
+in functions that FX does not look into.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -15,120 +20,170 @@ from torchrec import (
 )
 
 from lofar_spark.errors import InputError
-from lofar_spark.runs.plans import HASHED_ROWS, TablePlan
+from lofar_spark.runs.plans import TablePlan
+from lofar_training.bridge.lookups import Output
+from lofar_training.bridge.row_maps import RowMap, RowMapping
 from lofar_training.bridge.tables import Collection, HeldTable, held_tables
 
-_UNKNOWN = -1
-
-
-class PrunedTable(nn.Module):
-    """One table at its planned size, in a TorchRec collection of its own.
-
-    If it lost rows, `hot` lists in ascending order the old rows that have one here. If it is
-    narrower, `projection` takes its vectors back to their old width.
-    """
-
-    hot: Tensor | None
-    projection: nn.Parameter | None
-
-    def __init__(self, source: Collection, table: HeldTable, plan: TablePlan | None) -> None:
-        super().__init__()
-        config, device = table.config, table.weight.device
-        self.outputs = {
-            f: key for f, key in table.outputs.items() if not plan or f in plan.features
-        }
-        config = replace(config, feature_names=list(self.outputs))
-        if plan and plan.after and plan.action == "shrink":
-            is_halved = plan.after.bytes_per_value < plan.before.bytes_per_value
-            config = replace(
-                config,
-                num_embeddings=plan.after.rows,
-                embedding_dim=min(plan.after.dim, config.embedding_dim),
-                data_type=DataType.FP16 if is_halved else config.data_type,
-            )
-        if isinstance(source, EmbeddingBagCollection):
-            self.collection = EmbeddingBagCollection([config], source.is_weighted(), device)
-        else:
-            self.collection = EmbeddingCollection([config], device)
-
-        self.name, hot, self.projection = config.name, None, None
-        if config.num_embeddings < table.config.num_embeddings:
-            hot = torch.full((config.num_embeddings - HASHED_ROWS,), _UNKNOWN, device=device)
-        self.register_buffer("hot", hot)
-        if config.embedding_dim < table.config.embedding_dim:
-            shape = config.embedding_dim, table.config.embedding_dim
-            self.projection = nn.Parameter(torch.zeros(shape, device=device))
-
-    @property
-    def weight(self) -> Tensor:
-        return next(held_tables(self.collection)).weight
-
-    def forward(self, inputs: Mapping[str, JaggedTensor]) -> dict[str, Tensor]:
-        """By output key, [B, D] for bags and [IDs, D] for sequences."""
-        lists = [inputs[feature] for feature in self.outputs]
-        has_weights = lists[0].weights_or_none() is not None
-        found = self.collection(
-            KeyedJaggedTensor(
-                keys=list(self.outputs),
-                values=self.new_rows(torch.cat([own.values() for own in lists])),
-                lengths=torch.cat([own.lengths() for own in lists]),
-                weights=torch.cat([own.weights() for own in lists]).to(self.weight.dtype)
-                if has_weights
-                else None,
-            )
-        )
-        vectors = {key: found[feature] for feature, key in self.outputs.items()}
-        vectors = {k: v.values() if isinstance(v, JaggedTensor) else v for k, v in vectors.items()}
-        if self.projection is None:
-            return vectors
-        return {key: own @ self.projection for key, own in vectors.items()}
-
-    def new_rows(self, rows: Tensor) -> Tensor:
-        if self.hot is None:
-            return rows
-        if self.hot[0] == _UNKNOWN:
-            raise InputError(
-                f"the table {self.name!r} lost rows, and does not know its hot IDs.\n"
-                "Give prune some training inputs, or load a checkpoint of the pruned model."
-            )
-        places = torch.searchsorted(self.hot, rows.long()).clamp(max=len(self.hot) - 1)
-        hashed = len(self.hot) + rows % HASHED_ROWS
-        return torch.where(self.hot[places] == rows, places, hashed).to(rows.dtype)
+_Slot = tuple[str, str, str, str, int]
+"""An output's key and feature, its key inside and its table unless it is dropped, and its width."""
 
 
 class PrunedCollection(nn.Module):
-    """Stands in for a collection. A dropped feature gives a constant, and needs no input."""
+    """A dropped feature gives a constant, and needs no input.
+
+    A narrower table has one of the `projections`, which takes its vectors back to their old width.
+    """
 
     constants: Tensor
 
-    def __init__(self, source: Collection, tables: Sequence[PrunedTable]) -> None:
+    def __init__(self, tables: Sequence[HeldTable], plans: Mapping[str, TablePlan]) -> None:
         super().__init__()
-        self.tables = nn.ModuleDict({table.name: table for table in tables})
+        source, device = tables[0].collection, tables[0].weight.device
         self._is_pooled = isinstance(source, EmbeddingBagCollection)
         self._needs_indices = not self._is_pooled and source.need_indices()
-        held = list(held_tables(source))
-        self._features = {key: f for table in held for f, key in table.outputs.items()}
-        self._widths = [table.config.embedding_dim for table in held for _ in table.outputs]
-        self.register_buffer(
-            "constants", torch.zeros(sum(self._widths), device=held[0].weight.device)
-        )
+        self._slots: list[_Slot] = []
+        self.projections = nn.ParameterDict()
+        groups: dict[int, list[HeldTable]] = {}
+        for table in tables:
+            plan, width = plans[table.name], table.config.embedding_dim
+            for feature, key in table.outputs.items():
+                inner = (_inner_key(key), table.name) if feature in plan.features else ("", "")
+                self._slots.append((key, feature, *inner, width))
+            if plan.after:
+                # A collection of sequences takes only tables of one width.
+                groups.setdefault(0 if self._is_pooled else plan.after.dim, []).append(table)
+            if plan.after and plan.after.dim < width:
+                self.projections[table.name] = torch.zeros(plan.after.dim, width, device=device)
+        # A train pipeline runs a module early only if it is a direct child.
+        for number, own in enumerate(groups.values()):
+            self.add_module(f"mapping_{number}", _mapping(own, plans))
+        self.collections = nn.ModuleList(_collection(own, plans) for own in groups.values())
+        dropped = sum(width for _, _, inner, _, width in self._slots if not inner)
+        self.register_buffer("constants", torch.zeros(dropped, device=device))
 
     def constant_of(self) -> dict[str, Tensor]:
         """Views of `constants`, by output key."""
-        return dict(zip(self._features, self.constants.split(self._widths), strict=True))
+        return _constants(self.constants, self._slots)
 
-    def forward(self, features: KeyedJaggedTensor) -> KeyedTensor | dict[str, JaggedTensor]:
-        inputs, rows, constants = features.to_dict(), features.stride(), self.constant_of()
-        found = {key: own for table in self.tables.values() for key, own in table(inputs).items()}
-        if self._is_pooled:
-            values = [found.get(key, own.expand(rows, -1)) for key, own in constants.items()]
-            return KeyedTensor(list(constants), self._widths, torch.cat(values, dim=1))
+    def forward(self, features: KeyedJaggedTensor) -> Output:
+        found = [
+            collection(getattr(self, f"mapping_{number}")(features))
+            for number, collection in enumerate(self.collections)
+        ]
+        parts = features, found, self.projections, self.constants, self._slots
+        return _bags(*parts) if self._is_pooled else _sequences(*parts, self._needs_indices)
 
-        ones = torch.ones(rows, dtype=torch.int32, device=self.constants.device)
-        sequences = {}
-        for key, feature in self._features.items():
-            lists = inputs.get(feature, JaggedTensor(ones.new_zeros(rows), lengths=ones))
-            vectors = found.get(key, constants[key].expand(len(lists.values()), -1))
-            indices = lists.values() if self._needs_indices else None
-            sequences[key] = JaggedTensor(vectors, indices, lists.lengths())
-        return sequences
+    def embedding_bag_configs(self) -> NoReturn:
+        """Only the sharder or the quantiser of a module around the collection asks for these."""
+        raise InputError(
+            "a pruned collection inside managed collision modules or feature processors cannot "
+            "be sharded or quantised.\nRun those modules first, and then a plain collection."
+        )
+
+    embedding_configs = embedding_bag_configs
+
+
+def _inner_key(key: str) -> str:
+    """Two tables of one feature may map it to different rows, and TorchRec splits a key at `@`."""
+    return key.replace("@", "_in_")
+
+
+def _mapping(tables: Sequence[HeldTable], plans: Mapping[str, TablePlan]) -> RowMapping:
+    sources, maps = dict[str, tuple[str, str]](), {}
+    for table in tables:
+        plan, rows = plans[table.name], len(table.weight)
+        sources |= {_inner_key(table.outputs[f]): (f, table.name) for f in plan.features}
+        if plan.after and plan.after.rows < rows:
+            maps[table.name] = RowMap(table.name, rows, plan.after, table.weight.device)
+    return RowMapping(sources, maps)
+
+
+def _collection(tables: Sequence[HeldTable], plans: Mapping[str, TablePlan]) -> Collection:
+    """Adam's and Adagrad's state would underflow in FP16, so only the checkpoint has that type.
+
+    A sharded table is truly FP16, and its fused optimizer keeps the state in FP32.
+    """
+    configs, source, device = [], tables[0].collection, tables[0].weight.device
+    for table in tables:
+        plan = plans[table.name]
+        assert plan.after
+        is_halved = plan.after.bytes_per_value < plan.before.bytes_per_value == 4
+        config = replace(
+            table.config,
+            name=table.name,
+            num_embeddings=plan.after.rows,
+            embedding_dim=plan.after.dim,
+            feature_names=[_inner_key(table.outputs[feature]) for feature in plan.features],
+            data_type=DataType.FP16 if is_halved else table.config.data_type,
+        )
+        configs.append(config)
+    if isinstance(source, EmbeddingBagCollection):
+        collection = EmbeddingBagCollection(configs, source.is_weighted(), device)
+    else:
+        collection = EmbeddingCollection(configs, device)
+    for old, new in zip(tables, held_tables(collection), strict=True):
+        new.module.sparse = old.module.sparse
+        if new.weight.dtype == torch.float16:
+            new.module.float().register_state_dict_post_hook(_halve)  # type: ignore[no-untyped-call]
+    return collection
+
+
+def _halve(module: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
+    state[f"{prefix}weight"] = state[f"{prefix}weight"].half()
+
+
+def _constants(constants: Tensor, slots: Sequence[_Slot]) -> dict[str, Tensor]:
+    widths = {key: width for key, _, inner, _, width in slots if not inner}
+    return dict(zip(widths, constants.split(list(widths.values())), strict=True))
+
+
+def _widened(vectors: Tensor, table: str, projections: nn.ParameterDict) -> Tensor:
+    return vectors @ projections[table] if table in projections else vectors
+
+
+def _examples(features: KeyedJaggedTensor) -> int:
+    inverse = features.inverse_indices_or_none()
+    return int(inverse[1].shape[1] if inverse else features.stride())
+
+
+@torch.fx.wrap
+def _bags(
+    features: KeyedJaggedTensor,
+    found: list[KeyedTensor],
+    projections: nn.ParameterDict,
+    constants: Tensor,
+    slots: list[_Slot],
+) -> KeyedTensor:
+    pooled, fixed = found[0].to_dict() if found else {}, _constants(constants, slots)
+    values = [
+        _widened(pooled[inner], table, projections)
+        if inner
+        else fixed[key].expand(_examples(features), -1)
+        for key, _, inner, table, _ in slots
+    ]
+    return KeyedTensor([s[0] for s in slots], [s[-1] for s in slots], torch.cat(values, dim=1))
+
+
+@torch.fx.wrap
+def _sequences(
+    features: KeyedJaggedTensor,
+    found: list[dict[str, JaggedTensor]],
+    projections: nn.ParameterDict,
+    constants: Tensor,
+    slots: list[_Slot],
+    needs_indices: bool,
+) -> dict[str, JaggedTensor]:
+    inputs, fixed, sequences = features.to_dict(), _constants(constants, slots), {}
+    looked_up = {key: own for output in found for key, own in output.items()}
+    ones = torch.ones(_examples(features), dtype=torch.int32, device=constants.device)
+    for key, feature, inner, table, _ in slots:
+        lists = inputs.get(feature, JaggedTensor(0 * ones, lengths=ones))
+        if inner:
+            vectors = _widened(looked_up[inner].values(), table, projections)
+        else:
+            vectors = fixed[key].expand(len(lists.values()), -1)
+        sequences[key] = JaggedTensor(
+            vectors, lists.values() if needs_indices else None, lists.lengths()
+        )
+    return sequences

@@ -4,7 +4,7 @@ import inspect
 import os
 import pkgutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -17,21 +17,38 @@ from torchrec import (
     EmbeddingConfig,
 )
 from torchrec.distributed import DistributedModelParallel
-from torchrec.modules.embedding_modules import get_embedding_names_by_table
+from torchrec.modules.embedding_modules import (
+    EmbeddingBagCollectionInterface,
+    EmbeddingCollectionInterface,
+    get_embedding_names_by_table,
+)
 
 from lofar_spark.config.tables import DATA_TYPES, Table
+from lofar_spark.decision.sizes import unused_name
 from lofar_spark.errors import InputError, listed
+from lofar_spark.runs.plans import Size
 
 Collection: TypeAlias = EmbeddingBagCollection | EmbeddingCollection
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HeldTable:
-    """`outputs` has each feature's key in its collection's output."""
+    """`outputs` has each feature's key in its collection's output. The `name` is unique."""
 
+    name: str
+    collection: Collection
     config: EmbeddingBagConfig | EmbeddingConfig
-    weight: Tensor
+    module: nn.Embedding | nn.EmbeddingBag
     outputs: dict[str, str]
+
+    @property
+    def weight(self) -> Tensor:
+        return self.module.weight.detach()
+
+    @property
+    def size(self) -> Size:
+        rows, dim = self.weight.shape
+        return Size.of(rows, dim, DATA_TYPES[self.config.data_type.value])
 
 
 def collections_of(model: nn.Module) -> list[Collection]:
@@ -40,6 +57,14 @@ def collections_of(model: nn.Module) -> list[Collection]:
             "this model is sharded, so no process holds all its tables.\n"
             "Build it without DistributedModelParallel, and load the checkpoint into that."
         )
+    kinds = EmbeddingBagCollectionInterface | EmbeddingCollectionInterface
+    for name, module in model.named_modules():
+        if isinstance(module, kinds) and not isinstance(module, Collection):
+            raise InputError(
+                f"{name or 'the model'} is a {type(module).__name__}, whose tables cannot be read."
+                "\nBuild it with a plain EmbeddingBagCollection or EmbeddingCollection, and load "
+                "the checkpoint into that."
+            )
     if found := [module for module in model.modules() if isinstance(module, Collection)]:
         return found
     raise InputError(
@@ -47,14 +72,18 @@ def collections_of(model: nn.Module) -> list[Collection]:
     )
 
 
-def held_tables(collection: Collection) -> Iterator[HeldTable]:
-    if isinstance(collection, EmbeddingBagCollection):
-        configs, modules = collection.embedding_bag_configs(), collection.embedding_bags
-    else:
-        configs, modules = collection.embedding_configs(), collection.embeddings
-    for config, keys in zip(configs, get_embedding_names_by_table(configs), strict=True):
-        outputs = dict(zip(config.feature_names, keys, strict=True))
-        yield HeldTable(config, modules[config.name].weight, outputs)
+def held_tables(model: nn.Module) -> list[HeldTable]:
+    tables, names = [], set[str]()
+    for collection in collections_of(model):
+        if isinstance(collection, EmbeddingBagCollection):
+            configs, modules = collection.embedding_bag_configs(), collection.embedding_bags
+        else:
+            configs, modules = collection.embedding_configs(), collection.embeddings
+        for config, keys in zip(configs, get_embedding_names_by_table(configs), strict=True):
+            outputs = dict(zip(config.feature_names, keys, strict=True))
+            name = unused_name(config.name, names)
+            tables.append(HeldTable(name, collection, config, modules[config.name], outputs))
+    return tables
 
 
 def tables_of(model: nn.Module) -> tuple[Table, ...]:
@@ -65,7 +94,7 @@ def tables_of(model: nn.Module) -> tuple[Table, ...]:
     """
     groups: list[list[HeldTable]] = []
     group_of: dict[str, list[HeldTable]] = {}
-    for table in (table for own in collections_of(model) for table in held_tables(own)):
+    for table in held_tables(model):
         groups.append(group := [table])
         for other in filter(None, map(group_of.get, table.outputs)):
             group[:0] = other
