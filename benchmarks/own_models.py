@@ -58,7 +58,7 @@ def _numbered(column: pa.Array) -> pa.ListArray:
     return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), codes)
 
 
-def bags_of(rows: dict[str, int], dim: int = DIM, suffix: str = "") -> EmbeddingBagCollection:
+def bags_of(rows: dict[str, int], dim: int = DIM, suffix: str = "_table") -> EmbeddingBagCollection:
     start = {"weight_init_min": -0.02, "weight_init_max": 0.02}
     configs = [
         EmbeddingBagConfig(n, dim, f + suffix, feature_names=[f], **start) for f, n in rows.items()

@@ -141,6 +141,7 @@ class Run:
         max_loss: str | None = None,
         retain_gain: float | None = None,
         shrink: bool = False,
+        serving: bool = False,
         method: str | None = None,
         keep: str | Sequence[str] = (),
         drop: str | Sequence[str] = (),
@@ -153,7 +154,9 @@ class Run:
         files = {"previous": previous, "run": self.path}
         options = {"shrink": shrink, "method": method, "keep": keep, "drop": drop, "tables": tables}
         paths = {name: file and os.fspath(file) for name, file in files.items()}
-        settings = validated(SelectConfig, {**values, **options, **paths}, "Run.select")
+        settings = validated(
+            SelectConfig, {**values, **options, **paths, "serving": serving}, "Run.select"
+        )
         return select_and_export(self._folder, settings)[0]
 
     def explain(self, name: str) -> str:

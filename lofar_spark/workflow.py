@@ -18,8 +18,10 @@ from lofar_spark.report.first_screen import bring_up_to_date
 from lofar_spark.report.page import write_report
 from lofar_spark.report.proposal.findings import undecided_sentences
 from lofar_spark.report.proposal.summary import Proposal
+from lofar_spark.report.selection.explained import select_features
 from lofar_spark.report.selection.export import select_and_export
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.rankings import MEASURED, MODEL_MEASURED
 from lofar_spark.runs.record import lack_for_retrain
 from lofar_spark.runs.selection import Selection
 from lofar_spark.runs.shards import Shards
@@ -46,7 +48,7 @@ def plan(config: PlanConfig, ranking: AbstractContextManager[Outcome], can_train
         undecided = list(undecided_sentences(outcome.record.audit.doubts))
         log_warnings(outcome, but=undecided)
         try:
-            selection, _ = select_and_export(run, config.select)
+            selection = _selected(config, outcome, can_train)
         except InputError as error:
             report = write_report(run, config.prices)
             stored = f"The ranking is stored, and shown in {report}."
@@ -62,6 +64,23 @@ def plan(config: PlanConfig, ranking: AbstractContextManager[Outcome], can_train
         status = Exit.INCONCLUSIVE
     is_left = is_due and not can_train and not proposal.check.is_complete
     return Planned(proposal, status, _retrain_arguments(config) if is_left else None)
+
+
+def _selected(config: PlanConfig, outcome: Outcome, can_train: bool) -> Selection:
+    """A check first measures the sizes, with as many rows as a draft of the plan needs."""
+    run, settings = outcome.context.run, config.select
+    evidence = Evidence.read(run)
+    is_known = (
+        outcome.record.config.refresh or {MEASURED, MODEL_MEASURED} & evidence.rankings.keys()
+    )
+    if config.check and can_train and settings.shrink and not is_known:
+        draft = select_features(evidence, settings.model_copy(update={"serving": False}))
+        if (draft.resized or settings.serving) and not (
+            draft.doubts or lack_for_retrain(outcome.record.labels)
+        ):
+            _prepare(config, outcome, draft)
+            _train(["measure", config.rank.out, *_config_arguments(config)])
+    return select_and_export(run, settings)[0]
 
 
 def _require_training() -> None:
@@ -94,8 +113,12 @@ def _prepare(config: PlanConfig, outcome: Outcome, selection: Selection) -> None
 
 
 def _retrain_arguments(config: PlanConfig) -> list[str]:
-    run, file = config.rank.out, ["--config", config.file] if config.file else []
-    return ["retrain", run, "--selection", run, "--repeats", str(config.repeats), *file]
+    run, repeats = config.rank.out, str(config.repeats)
+    return ["retrain", run, "--selection", run, "--repeats", repeats, *_config_arguments(config)]
+
+
+def _config_arguments(config: PlanConfig) -> list[str]:
+    return ["--config", config.file] if config.file else []
 
 
 def _train(arguments: list[str]) -> None:
@@ -103,6 +126,6 @@ def _train(arguments: list[str]) -> None:
     command = [sys.executable, "-m", "lofar_training", *arguments]
     if status := subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
         raise (InputError if status == Exit.BAD_INPUT else LofarError)(
-            "the retrain failed, so the plan is written but not checked.\n"
+            f"lofar-train {arguments[0]} failed, so the plan is not checked.\n"
             "What had finished is stored, so the same command goes on from there."
         )

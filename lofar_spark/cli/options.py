@@ -67,6 +67,7 @@ SELECT = {
     "--max-loss 0.05%": "The most that NE may rise. Drops all the bytes that this allows.",
     "--retain-gain SHARE": "Keep the fewest retrained features with this share of the gain.",
     "--shrink/--no-shrink": "Also cut tables' rows, width and precision.",
+    "--serving": "Count bytes as TorchRec serves them, and allow INT8, INT4 and INT2.",
     "--method NAME": "The ranking to follow.  [default: joint, or else lofar]",
     "--keep A,B ...": "Keep these, and pay for them.",
     "--drop A,B ...": "Drop these, whatever they score.",

@@ -69,6 +69,7 @@ class Goal(Section):
 
 class SelectSettings(Goal):
     shrink: bool = False
+    serving: bool = False
     method: str | None = None
     keep: Entries = ()
     drop: Entries = ()
@@ -89,6 +90,8 @@ class SelectConfig(SelectSettings):
             )
         if self.shrink and self.budget:
             raise ValueError("--shrink needs --max-bytes or --retain-gain, and not --budget.")
+        if self.serving and not (self.shrink and self.max_bytes):
+            raise ValueError("--serving needs --max-bytes and --shrink.")
         if self.shrink and self.max_loss:
             raise ValueError(
                 "--max-loss takes no --shrink, since the cost of a smaller table is not measured. "

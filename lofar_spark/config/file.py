@@ -12,7 +12,7 @@ from lofar_spark.storage import Location
 
 SECTIONS = (
     *("plan", "demo", "inspect", "rank", "prepare"),
-    *("model", "train_rank", "retrain"),
+    *("model", "train_rank", "measure", "retrain"),
     *("select", "explain", "costs", "report", "diff"),
 )
 MAX_FILE_BYTES = 5_000_000

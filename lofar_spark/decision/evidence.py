@@ -14,6 +14,7 @@ from lofar_spark.runs.current import EARLIER_RANKING, Checked, LeftOut, Results,
 from lofar_spark.runs.dense_inputs import DenseInput, dense_inputs_of
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.rankings import (
+    MODEL_MEASURED,
     Ranking,
     SegmentGains,
     Stage,
@@ -26,7 +27,10 @@ from lofar_spark.runs.selection import Selection
 from lofar_spark.runs.training_data import TrainingData
 
 PREFERRED_METHODS = (JOINT, "lofar")
-"""A decision follows the first of these that the run has, unless `--method` names another."""
+"""A decision follows the first of these that the run has, unless `--method` names another.
+
+What `compress` measured of the user's own model, for every label, outranks both.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +75,9 @@ class Evidence:
 
     def scores(self, method: str | None = None) -> Scores:
         left_out = self.results.rankings.left_out
+        own = self.rankings.get(MODEL_MEASURED)
+        if not method and own and set(own.labels) == set(self.record.label_names):
+            method = MODEL_MEASURED
         if not method:
             # `joint` may give way to `lofar`, but neither to a baseline such as `coverage`.
             candidates = (m for m in PREFERRED_METHODS if m in left_out)

@@ -10,16 +10,16 @@ from lofar_spark.decision.blind_spots import blind_spots
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.rise import Lost, Steps
 from lofar_spark.decision.scores import Scores
-from lofar_spark.decision.shrinking.options import kept_by_precision, kept_by_rows, kept_by_width
+from lofar_spark.decision.shrinking.options import kept_by_rows
 from lofar_spark.decision.signals import Regression, Signals
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.estimator.joint.results import Name, RowCurve
 from lofar_spark.metrics import Floats
 from lofar_spark.runs.plans import Size
-from lofar_spark.runs.rankings import PER_DIMENSION
+from lofar_spark.runs.rankings import MEASURED, MODEL_MEASURED, PER_DIMENSION
 from lofar_spark.runs.searches import JOINT
 from lofar_spark.runs.selection import Cost, Rise
-from lofar_spark.runs.widths import needed_widths
+from lofar_spark.runs.widths import ASSUMED, ROW_CURVES_NOTE, WidthCurve, width_curves
 
 
 @dataclass(frozen=True)
@@ -76,30 +76,42 @@ class GainModel:
 
         Nor has one with `--refresh`, since a fixed list of hot IDs would shut out the new ones.
         """
-        searches = {} if self.evidence.record.config.refresh else self.evidence.joint_searches
+        if self.evidence.record.config.refresh:
+            return {}
+        if self.scores.method == MODEL_MEASURED:
+            notes = self.scores.provenance.notes.items()
+            return {x: {f: tuple(c) for f, c in own[ROW_CURVES_NOTE].items()} for x, own in notes}
+        searches = self.evidence.joint_searches
         return {
             label: {entry.feature: entry.row_curve for entry in search.entries if entry.row_curve}
             for label, search in searches.items()
         }
 
     @cached_property
-    def widths(self) -> dict[str, float]:
-        """The share of its width that a table needs, if that was measured for all its features.
+    def widths(self) -> dict[str, WidthCurve]:
+        """Each table's, from the user's model, or else from ours, its gates or an assumption.
 
-        Gates that all closed, or that sat on IDs too rare to learn, have measured no width.
+        Our model has measured no width for IDs that it saw too seldom to learn.
         """
-        ranking = self.evidence.rankings.get(PER_DIMENSION)
-        needed = needed_widths(ranking.provenance) if ranking else {}
-        blind = {
-            f
-            for x in self.evidence.record.label_names
-            for f in blind_spots(self.evidence, needed, x, self.evidence.training_data)
+        evidence, curves = self.evidence, dict[str, WidthCurve]()
+        for method in (PER_DIMENSION, MEASURED):
+            curves |= (
+                width_curves(evidence.rankings[method].provenance)
+                if method in evidence.rankings
+                else {}
+            )
+        for label in evidence.record.label_names if curves else ():
+            blind = set(blind_spots(evidence, curves, label, evidence.training_data))
+            curves = {feature: own for feature, own in curves.items() if feature not in blind}
+        if MODEL_MEASURED in evidence.rankings:
+            curves |= width_curves(evidence.rankings[MODEL_MEASURED].provenance)
+        found = {
+            table.name: [curves.get(f, ASSUMED) for f in table.features]
+            for table in self.sizes.tables
         }
         return {
-            table.name: most
-            for table in self.sizes.tables
-            if all(feature in needed and feature not in blind for feature in table.features)
-            if (most := max(needed[feature] for feature in table.features))
+            name: ASSUMED if ASSUMED in own else min(own, key=lambda curve: curve.kept[0])
+            for name, own in found.items()
         }
 
     def own_part(self, label: str, feature: str, gain: float) -> Part:
@@ -124,11 +136,14 @@ class GainModel:
         return (1 - held.lost) * by_shrinking
 
     def cost(self, label: str, kept: frozenset[str], resized: Mapping[str, Size]) -> Cost:
-        """What a plan costs, as it is stated. Only the scores of `joint` add up to a rise in NE."""
+        """What a plan costs, as it is stated. Not every ranking's scores add up to a rise in NE."""
         held, by_shrinking = self._plan(label, kept, resized)
         if not (steps := self.steps.get(label)):
             share = min((1 - held.lost) * by_shrinking, 1)
-            return Cost(score_kept=share if any(self._worth[label].values()) else None)
+            whole, rise = float(self.scores.scores[label].clip(lower=0).sum()), None
+            if self.scores.method == MODEL_MEASURED:
+                rise = Rise(value=(1 - share) * whole, interval=None, is_validated=False)
+            return Cost(score_kept=share if whole > 0 else None, ne_rise=rise)
         left, lost = steps.total * max(1 - held.lost, 0), held.measured
         value = lost.mean + left * (1 - by_shrinking)
         # The cost of a size is assumed, and that of a feature with no score is unknown.
@@ -230,17 +245,13 @@ class GainModel:
 
     def _shrunk(self, resized: Mapping[str, Size]) -> dict[str, tuple[float, float]]:
         """For each table that shrinks, its share of hot IDs, and what its other changes leave."""
-        tables = [table for table in self.sizes.tables if table.name in resized]
-        pairs = [(table, resized[table.name]) for table in tables]
-        left = kept_by_width(
-            np.array([size.dim / table.dim for table, size in pairs]),
-            np.array([self.widths.get(table.name, np.nan) for table in tables]),
-        ) * kept_by_precision(np.array([s.bytes_per_value < t.bytes_per_value for t, s in pairs]))
-        hot = (size.hot_share(table.rows) for table, size in pairs)
-        return {
-            t.name: both
-            for t, both in zip(tables, zip(hot, left.tolist(), strict=True), strict=True)
-        }
+        shrunk = {}
+        for table in self.sizes.tables:
+            if size := resized.get(table.name):
+                measures = np.array([size.dim / table.dim]), np.array([size.bytes_per_value])
+                left = self.widths[table.name].kept_at(*measures, table.bytes_per_value).item()
+                shrunk[table.name] = size.hot_share(table.rows), left
+        return shrunk
 
     def _left(self, part: Part, shrunk: Mapping[str, tuple[float, float]]) -> float:
         left = 1.0

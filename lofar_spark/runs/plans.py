@@ -12,6 +12,8 @@ HASHED_ROWS = 8
 """A table that loses rows keeps its hottest IDs, and hashes all others into its last 8 rows."""
 MAP_WORD_ROWS, _MAP_WORD_BYTES = 64, 12
 """The map to a table's new rows has a bit for each old row, and a running count for each 64."""
+ROUNDING_STEPS = {4.0: np.inf, 2.0: 2.0**11, 1.0: 255.0, 0.5: 15.0, 0.25: 3.0}
+"""Into how many steps a row's range is cut, by the bytes of a value."""
 _SERVED_ALIGNMENT, _SCALE_AND_BIAS_BYTES = 16, 4
 
 
@@ -57,6 +59,21 @@ def added_bytes(rows_before: Any, dim_before: Any, has_map: Any, dims: Any) -> A
     """The map of a table that lost rows, and the projection of one that is narrower."""
     of_map = has_map * -(-rows_before // MAP_WORD_ROWS) * _MAP_WORD_BYTES
     return of_map + (dims < dim_before) * dims * dim_before * 4
+
+
+def training_bytes(plans: "Iterable[TablePlan]") -> int:
+    """Training holds at least FP16, and row-wise Adagrad adds 4 bytes to each row."""
+    return sum(
+        round(after.rows * (after.dim * max(after.bytes_per_value, 2) + 4))
+        + added_bytes(own.before.rows, own.before.dim, 0 < own.hot_share < 1, after.dim)
+        for own in plans
+        if (after := own.after)
+    )
+
+
+def can_be_packed(dims: Any, bytes_per_value: Any) -> Any:
+    """FBGEMM serves a row of integers only if they fill whole words of 4 bytes."""
+    return (bytes_per_value >= 2) | (dims * bytes_per_value % 4 == 0)
 
 
 class Resize(Record):

@@ -35,6 +35,8 @@ _METADATA_KEY = b"lofar"
 _CPU_METHODS = ("lofar", "coverage", "joint", "incremental")
 MODEL_SHUFFLE = "model_shuffle"
 """The ranking that `shuffle_importance` stores, from the user's own model."""
+MEASURED, MODEL_MEASURED = "measured", "model_measured"
+"""Their notes have each table's measured sizes: in our DLRM, and in a user's model."""
 PER_DIMENSION = "shufflegate_dim"
 """The ranking that has each feature's measured width in its notes."""
 
@@ -112,6 +114,10 @@ def ranking_command(method: str, run: str) -> str:
         return f"lofar rank INPUT --out {run}, with the run's settings"
     if method == MODEL_SHUFFLE:
         return "shuffle_importance in Python, with the run folder as its run"
+    if method == MODEL_MEASURED:
+        return "compress(model, held_out, loss, run=...), in Python"
+    if method == MEASURED:
+        return f"lofar-train measure {run}"
     if method == PER_DIMENSION:
         return f"{ranking_command('shufflegate', run)} --per dimension"
     if stage := Stage.of(method):

@@ -111,6 +111,7 @@ class Selection(Record):
     tables: tuple[Table, ...]
     estimated_tables: tuple[str, ...] = ()
     shrink: bool = False
+    serving: bool = False
     plan: tuple[TablePlan, ...] = ()
     causes: dict[str, Cause] = Field(default_factory=dict)
     doubts: tuple[str, ...] = ()
@@ -127,7 +128,7 @@ class Selection(Record):
         """The goal, as flags."""
         goals = self.goal.model_dump(exclude_none=True)
         flags = [f"--{name.replace('_', '-')} {value}" for name, value in goals.items()]
-        return " ".join(flags + ["--shrink"] * self.shrink)
+        return " ".join(flags + ["--shrink"] * self.shrink + ["--serving"] * self.serving)
 
     def write(self, file: Location) -> None:
         file.write_bytes(self.model_dump_json(indent=2).encode() + b"\n")

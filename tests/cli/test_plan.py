@@ -78,7 +78,7 @@ def test_a_submitted_check_prepares_the_rows_that_it_needs_and_prints_the_comman
     ended = lofar(*plan)
     assert ended.status == 0
     assert shlex.split(ended.out.splitlines()[-1]) == [
-        *("lofar-train", "retrain", str(out), "--selection", str(out), "--repeats", "3")
+        *("lofar-train", "retrain", str(out), "--selection", str(out), "--repeats", "auto")
     ]
     assert Shards.of(RunFolder.at(out)).manifest.mixed.rows > 30_000
     again = lofar(*plan)

@@ -13,7 +13,7 @@ from torchrec.streamable import Pipelineable
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT))
 
-from tests.training.own_model import Recommender, batches_of, log_loss, loss_of, own_logs  # noqa: E402
+from tests.training.own_model import Recommender, batches_of, log_loss, own_logs  # noqa: E402
 
 
 @dataclass
@@ -43,17 +43,17 @@ def main():
     section = (ROOT / "docs/own-model.md").read_text().partition("## Training it at scale")[2]
     names = {"build_model": lambda: WithLoss(Recommender(4_000)), "device": torch.device("cpu")}
     exec(re.search(r"```python\n(.*?)```", section, re.S)[1], names)
-    sharded, held_out = names["sharded"], batches_of(*own_logs(20_000, seed=5))
-    before = loss_of(sharded.module.model, held_out)
-
+    sharded = names["sharded"]
     optimizer = torch.optim.Adam((own for _, own in sharded.named_parameters()), 0.001)
-    batches = (Batch(*own) for own in batches_of(*own_logs(20_000, seed=dist.get_rank())))
     pipeline = TrainPipelineSparseDist(sharded, optimizer, names["device"], pipeline_postproc=True)
-    for _ in range(30):
-        pipeline.progress(batches)
+
+    def mean_loss(seed, is_training):
+        sharded.train(is_training)
+        batches = (Batch(*own) for own in batches_of(*own_logs(20_000, seed)))
+        return sum(float(pipeline.progress(batches)) for _ in range(40)) / 40
+
+    before, _, after = mean_loss(5, False), mean_loss(dist.get_rank(), True), mean_loss(5, False)
     assert pipeline._pipelined_modules
-    pipeline.detach()
-    after = loss_of(sharded.module.model, held_out)
     if dist.get_rank() == 0:
         print("losses", before, after)
     dist.destroy_process_group()

@@ -15,7 +15,8 @@ from torchrec.fx import symbolic_trace
 from torchrec.inference.modules import quantize_inference_model
 
 from lofar_spark import InputError
-from lofar_training import CompressedPlan, compress, hot_ids, prune
+from lofar_training import CompressedPlan, compress, hot_ids, prune, tables_of
+from tests.made_runs import made_run, select
 from tests.production.processes import completed
 from tests.training.own_model import (
     IDS,
@@ -235,3 +236,26 @@ def test_the_recipe_in_the_docs_trains_it_sharded_on_two_processes(compressed, h
     before, after = map(float, re.search(r"losses (\S+) (\S+)", printed).groups())
     assert before == pytest.approx(loss_of(small, held_out), rel=1e-4)
     assert before != after < 1.005 * before
+
+
+def test_what_the_users_model_shows_outranks_the_ranking(
+    lofar, model, held_out, training, tmp_path
+):
+    run = made_run(tmp_path, dict.fromkeys(IDS, 0.1) | {"user": 0.0}, tables=tables_of(model))
+    assert "user" not in select(run, budget=2).keep
+    with pytest.raises(InputError, match="lofar-train measure"):
+        select(run, max_bytes="5%", shrink=True, serving=True)
+
+    compress(model, held_out, log_loss, max_bytes="2%", inputs=training[:50], run=str(run))
+    selection = select(run, max_bytes="3%", shrink=True)
+    users = next(own for own in selection.plan if own.name == "users")
+    assert (selection.method, selection.keep[0], users.after.dim) == ("model_measured", "user", 4)
+    assert "its trained weights kept" in users.why
+    pruned = prune(model, selection, (sparse for sparse, _ in training[:50]))
+    rise = loss_of(pruned, held_out) / loss_of(model, held_out) - 1
+    assert rise == pytest.approx(selection.labels["click"].ne_rise.value, abs=0.005)
+
+    said = lofar("select", run, "--max-bytes=6%", "--shrink", "--serving").out
+    assert "Those are the bytes that are served. Training takes" in said
+    assert "that of compressing trained weights" in said
+    assert lofar("report", run).status == 0

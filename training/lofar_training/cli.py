@@ -15,7 +15,13 @@ from lofar_spark.progress import log, printable, show_progress
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.shards import Shards
 from lofar_training.choices import choices
-from lofar_training.config import FEWEST_SEEDS, ModelConfig, RetrainConfig, TrainRankConfig
+from lofar_training.config import (
+    FEWEST_SEEDS,
+    MeasureConfig,
+    ModelConfig,
+    RetrainConfig,
+    TrainRankConfig,
+)
 from lofar_training.installation import require_torchrec, require_usable_gpus
 from lofar_training.summary import show_ranking, show_retrains
 
@@ -79,6 +85,18 @@ def retrain(config: str | None, **flags: object) -> None:
             print(printable(f"\nReport: {shards.run.root / 'report.html'}"))
 
 
+@with_flags(_RUN | _SEED)
+def measure(config: str | None, **flags: object) -> None:
+    """Train once, and measure what each narrower or coarser table would cost."""
+    settings = load_section(MeasureConfig, "measure", config, **flags)
+    model = load_section(ModelConfig, "model", config)
+    with _at_work(settings.run, "measure") as (shards, workers):
+        from lofar_training import measuring
+
+        measuring.measure(shards, workers, model.for_run(shards.run), settings.seed)
+    print("The sizes are measured. From now on, lofar select --shrink uses them.")
+
+
 def tables(
     factory: Annotated[
         str, typer.Argument(metavar="MODULE:FACTORY", help="Builds your model, with no arguments.")
@@ -111,7 +129,7 @@ def _at_work(folder: str, command: str) -> Iterator[tuple[Shards, "Workers"]]:
 
 app = program(
     "Rank features with a trained TorchRec model, and check any ranking by retraining.",
-    *(rank, retrain, tables),
+    *(rank, measure, retrain, tables),
 )
 
 

@@ -140,6 +140,11 @@ class TrainRankConfig(Section):
         return self
 
 
+class MeasureConfig(Section):
+    run: str = Field(min_length=1)
+    seed: Seed = 0
+
+
 class RetrainConfig(Section):
     """With no `methods`, every ranking in the run is retrained, and a random choice."""
 

@@ -53,14 +53,14 @@ class Task:
         return tables
 
     @cached_property
-    def half_precision(self) -> frozenset[int]:
-        """The places of the tables that a plan takes down to 2 bytes a value."""
-        return frozenset(
-            index
+    def half_precision(self) -> dict[int, float]:
+        """The bytes of a value, by the place of each table that a plan takes to 2 or fewer."""
+        return {
+            index: resize.bytes_per_value
             for index, (_, table) in enumerate(self.whole_tables)
             if (resize := self._resize_of.get(table.features[0]))
             and resize.bytes_per_value < table.bytes_per_value
-        )
+        }
 
     @cached_property
     def row_maps(self) -> dict[str, RowMap]:

@@ -18,7 +18,8 @@ from lofar_spark.runs.held_out import MeasuredRows
 from lofar_spark.runs.shards import Split
 from lofar_training.adam_embeddings import AdamEmbeddings
 from lofar_training.batches import PADDING, Batch, Batches
-from lofar_training.embeddings import Embeddings
+from lofar_training.bridge.carrying import rounded
+from lofar_training.embeddings import Embeddings, PooledEmbeddings
 from lofar_training.networks import build_network
 from lofar_training.task import Task
 
@@ -38,7 +39,7 @@ class Model(nn.Module):
     def __init__(self, task: Task, train: Batches, gate: nn.Module) -> None:
         super().__init__()
         is_adam = task.model.embedding_optimizer == "adam"
-        self.embeddings = AdamEmbeddings(task) if is_adam else Embeddings(task)
+        self.embeddings: PooledEmbeddings = AdamEmbeddings(task) if is_adam else Embeddings(task)
         torch.manual_seed(task.seed)
         network = build_network(
             task.model, task.features, self.embeddings.dim, train.dense_width, len(task.matches)
@@ -120,10 +121,11 @@ class Trainer:
                 if idle_checks == config.patience:
                     break
         self._restore(best_weights)
-        # Tables under Adam train in full precision, and are rounded only now.
+        # Tables under Adam train in full precision, and no table trains as integers.
         for index, weights in self.model.embeddings.local_weights().items():
             if index in self.task.half_precision:
-                weights.detach().copy_(weights.half())
+                own = weights.detach()[:, : self.task.tables[index][1].dim]
+                own.copy_(rounded(own.float(), self.task.half_precision[index]))
         return best_ne
 
     def batches(self, total: int, activity: str) -> Iterator[Batch]:

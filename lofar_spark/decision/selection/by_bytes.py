@@ -21,11 +21,17 @@ class ByBytes:
     model: GainModel
     candidates: Candidates
     shrink: bool
+    serving: bool
 
     def __call__(self, max_bytes: str) -> Choice:
         model, candidates = self.model, self.candidates
         if model.scores.method == JOINT and not model.signals:
             searches_behind(model.evidence.run, model.scores.provenance)  # Names what is lost.
+        if self.serving and not any(curve.of_rounding for curve in model.widths.values()):
+            raise InputError(
+                "--serving needs the measured cost of each precision.\nRun lofar prepare RUN and "
+                "lofar-train measure RUN, or give run= to compress."
+            )
         limit = bytes_in(max_bytes, candidates.sizes.total)
         option = f"--max-bytes {max_bytes} ({limit:,} bytes)"
         if self.least > limit:
@@ -100,7 +106,7 @@ class ByBytes:
             [f for f in fixed if f not in unjudged],
             [f for f in fixed if f in unjudged],
         )
-        return Planner(self.model, self._worth_bytes, pinned, undecided, self.shrink)
+        return Planner(self.model, self._worth_bytes, pinned, undecided, self.shrink, self.serving)
 
     def _nothing_to_buy(self, option: str, limit: int) -> InputError:
         if self._offered and (smallest := min(map(self.smallest, self._offered))) > limit:

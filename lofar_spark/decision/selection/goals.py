@@ -45,7 +45,7 @@ class Chooser:
     def by_bytes(self) -> ByBytes:
         sizes, incumbents = self.candidates.sizes, self.candidates.incumbents
         model = GainModel(self.evidence, self._substituted, sizes, incumbents)
-        return ByBytes(model, self.candidates, self.settings.shrink)
+        return ByBytes(model, self.candidates, self.settings.shrink, self.settings.serving)
 
     @property
     def _replaced(self) -> set[str]:

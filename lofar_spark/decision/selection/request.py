@@ -12,6 +12,7 @@ from lofar_spark.decision.selection.goals import Chooser
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.estimator.flags import SPOILING
+from lofar_spark.runs.rankings import MODEL_MEASURED
 from lofar_spark.runs.searches import INCREMENTAL, JOINT
 from lofar_spark.runs.selection import read_kept_names
 
@@ -24,7 +25,7 @@ def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
             f"{INCREMENTAL} says only what is worth adding: the features that your model has gain "
             "nothing in it.\nRead it in the report, and prune by another --method."
         )
-    if evidence.record.config.refresh and scores.method != JOINT:
+    if evidence.record.config.refresh and scores.method not in (JOINT, MODEL_MEASURED):
         raise InputError(
             f"this run has --refresh, and {scores.method} judges features for a model that never "
             f"learns again.\nRank and select by {JOINT}."

@@ -42,6 +42,7 @@ class Planner:
         pinned: Sequence[str],
         undecided: Sequence[str],
         shrink: bool,
+        serving: bool,
     ) -> None:
         self._shrinks = shrink
         self._model, self._fixed = model, frozenset([*pinned, *undecided])
@@ -52,7 +53,8 @@ class Planner:
             all(f not in undecided and any(f in own for own in curves) for f in table.features)
             for table in self._tables
         ]
-        self._options = Options.of(self._tables, can_cut_rows, model.widths)
+        widths = [model.widths[table.name] for table in self._tables]
+        self._options = Options.of(self._tables, can_cut_rows, widths, serving)
         self._options = self._options if shrink else self._options.unchanged()
         self._bytes = self._options.bytes
         self.smallest = dict(zip(self._index, self._bytes.min(axis=1).tolist(), strict=True))
@@ -151,7 +153,7 @@ class Planner:
 
         whole = [part for part in parts if paid.issuperset(part.features)]
         sizes = zip(staying, self._options.sizes(staying, chosen[staying]), strict=True)
-        resized = {t.name: s for i, s in sizes if s.bytes < (t := self._tables[i]).bytes}
+        resized = {t.name: s for i, s in sizes if s != Size.of_table(t := self._tables[i])}
         features = self._fixed.union(*(part.features for part in whole))
         return Plan(features, resized)
 

@@ -12,7 +12,8 @@ from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.report.proposal import verdict
 from lofar_spark.report.proposal.findings import how_it_was_read, undecided_sentences
 from lofar_spark.runs.interactions import interactions_of
-from lofar_spark.runs.plans import HASHED_ROWS, TablePlan
+from lofar_spark.runs.plans import HASHED_ROWS, TablePlan, training_bytes
+from lofar_spark.runs.rankings import MEASURED, MODEL_MEASURED
 from lofar_spark.runs.selection import Cost, Selection
 
 TERMS = (
@@ -82,6 +83,9 @@ def _features(selection: Selection) -> str:
         f"That keeps {kept:,} of {counted(kept + dropped, 'feature')}, "
         f"in {format_bytes(selection.bytes_kept)}."
     )
+    if selection.serving:
+        training = format_bytes(training_bytes(selection.plan))
+        sentence += f" Those are the bytes that are served. Training takes {training}."
     if selection.entered is not None and selection.left is not None:
         sentence += (
             f" Since the previous selection, {counted(len(selection.entered), 'feature')} entered "
@@ -196,7 +200,12 @@ def _doubts(selection: Selection, evidence: Evidence, check: verdict.Check) -> I
             f"The gain of {listed(histories, _NAMED)} assumes that your model can tell when a list "
             "holds the candidate, by a match input or attention."
         )
-    if not check.is_complete and any(
-        t.after and t.after.dim < t.before.dim for t in selection.plan
-    ):
-        yield "What a narrower table costs is an assumption, until a retrain has checked it."
+    narrower = [t for t in selection.plan if t.after and t.after.dim < t.before.dim]
+    if narrower and not check.is_complete:
+        if {MEASURED, MODEL_MEASURED}.isdisjoint(evidence.rankings):
+            yield "What a narrower table costs is an assumption, until a retrain has checked it."
+        else:
+            yield (
+                "The cost of a measured width is that of compressing trained weights. Only a "
+                "retrain shows what it costs to train at that width."
+            )

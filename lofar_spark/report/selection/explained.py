@@ -19,7 +19,7 @@ from lofar_spark.report.selection.reasons import Reasons
 from lofar_spark.report.selection.shrinking import how_they_shrink
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
 from lofar_spark.runs.plans import TablePlan, plan_of
-from lofar_spark.runs.rankings import PER_DIMENSION
+from lofar_spark.runs.rankings import MEASURED, PER_DIMENSION
 from lofar_spark.runs.retrains import stored_fingerprint
 from lofar_spark.runs.searches import JOINT
 from lofar_spark.runs.selection import Cause, LabelShare, Selection
@@ -56,6 +56,7 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
         method=scores.method,
         goal=Goal(**{name: getattr(settings, name) for name in Goal.model_fields}),
         shrink=settings.shrink,
+        serving=settings.serving,
         keep=keep,
         drop=tuple(feature for feature in features if feature not in kept),
         undecided=candidates.undecided,
@@ -97,7 +98,7 @@ def _fingerprint(evidence: Evidence, method: str, settings: SelectSettings) -> F
     """A selection has the inputs of its ranking, its flags and sizes, and any retrains it used."""
     sources = [evidence.rankings[method].provenance.fingerprint]
     if settings.shrink:
-        also = filter(None, map(evidence.rankings.get, (JOINT, PER_DIMENSION)))
+        also = filter(None, map(evidence.rankings.get, (JOINT, MEASURED, PER_DIMENSION)))
         sources += (ranking.provenance.fingerprint for ranking in also)
     if settings.retain_gain is not None:
         sources.append(stored_fingerprint(evidence.results.retrains.current))

@@ -100,7 +100,8 @@ def _torchrec_tables(selection: Selection) -> str:
             "torchrec_tables.json has no table for the kept %s, since --tables has none.",
             listed(unlisted),
         )
-    if narrow := [table.name for table in tables if table.bytes_per_value not in (2, 4)]:
+    narrow = [table.name for table in tables if table.bytes_per_value not in (2, 4)]
+    if narrow and not selection.serving:
         log.warning(
             "TorchRec trains with 2 or 4 bytes a value, so %s will take other bytes in training "
             "than are counted here.",

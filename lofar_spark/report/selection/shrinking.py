@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.units import format_share
 from lofar_spark.runs.plans import TablePlan
@@ -24,11 +26,17 @@ def how_they_shrink(
                     * (len(table.features) > 1)
                 )
             if after.dim < before.dim:
-                basis = "which is assumed to cost little"
-                if (needed := model.widths.get(table.name)) is not None:
-                    basis = f"where ShuffleGate kept {format_share(needed)} of the dimensions"
+                curve = model.widths[table.name]
+                left = format_share(
+                    float(np.interp(after.dim / before.dim, curve.shares, curve.kept))
+                )
+                basis = {
+                    "assumed": "which is assumed to cost little",
+                    "gates": f"where ShuffleGate's gates suggest that {left} of its gain is left",
+                    "weights": f"at which its trained weights kept {left} of their gain",
+                }[curve.basis]
                 parts.append(f"Its width goes from {before.dim} to {after.dim}, {basis}.")
             if after.bytes_per_value < before.bytes_per_value:
-                parts.append(f"A value takes {after.bytes_per_value:g} bytes.")
+                parts.append(f"Its values are stored in {8 * after.bytes_per_value:g} bits.")
             sentences[table.name] = " ".join(parts)
     return sentences

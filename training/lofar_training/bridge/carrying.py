@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from lofar_spark.estimator.hot_ids import hottest
-from lofar_spark.runs.plans import Size, TablePlan
+from lofar_spark.runs.plans import TablePlan
 from lofar_training.bridge.lookups import Usage
-from lofar_training.bridge.pruned import PrunedCollection
+from lofar_training.bridge.pruned import PrunedCollection, projection_key
 from lofar_training.bridge.row_maps import RowMap
 from lofar_training.bridge.tables import held_tables
 
@@ -93,7 +93,7 @@ def _carry_over(
             _with_fewer_rows(usage, maps[table.name]) if table.name in maps else usage.table.weight
         )
         encoder = None
-        if (projection := pruned.projections.get(table.name)) is not None:
+        if (projection := pruned.projections.get(projection_key(table.name))) is not None:
             basis = Basis.of(usage)
             encoder = basis.encoder[:, : len(projection)]
             projection.copy_(basis.decoder[: len(projection)])
@@ -102,7 +102,10 @@ def _carry_over(
             table.weight.split(ROWS_AT_ONCE), rows.split(ROWS_AT_ONCE), strict=True
         ):
             target.copy_(
-                _rounded(block.float() if encoder is None else block.float() @ encoder, plan.after)
+                rounded(
+                    block.float() if encoder is None else block.float() @ encoder,
+                    plan.after.bytes_per_value,
+                )
             )
 
 
@@ -118,10 +121,10 @@ def _with_fewer_rows(usage: Usage, row_map: RowMap) -> Tensor:
     return torch.cat([old[is_hot].float(), sums / totals[:, None]])
 
 
-def _rounded(rows: Tensor, size: Size) -> Tensor:
+def rounded(rows: Tensor, bytes_per_value: float) -> Tensor:
     """Rounds as the checkpoint or TorchRec's quantisation will, so that is measured too."""
-    if size.bytes_per_value >= 2:
-        return rows if size.bytes_per_value == 4 else rows.half()
+    if bytes_per_value >= 2:
+        return rows if bytes_per_value == 4 else rows.half()
     least, most = rows.aminmax(dim=1, keepdim=True)
-    step = (most - least).clamp(min=1e-12) / (2 ** (8 * size.bytes_per_value) - 1)
+    step = (most - least).clamp(min=1e-12) / (2 ** (8 * bytes_per_value) - 1)
     return (least + step * ((rows - least) / step).round()).half()

@@ -8,7 +8,7 @@ import torch
 from lofar_spark.config.decision import Goal, share_in
 from lofar_spark.decision.units import counted, format_bytes, format_share, format_size
 from lofar_spark.report.proposal.verdict import rise_in_words
-from lofar_spark.runs.plans import TablePlan, added_bytes
+from lofar_spark.runs.plans import TablePlan, training_bytes
 from lofar_spark.runs.record import FORMAT_VERSION, Record, read_versioned
 from lofar_spark.runs.selection import Rise
 from lofar_spark.storage import Location
@@ -61,13 +61,8 @@ class CompressedPlan(Record):
 
     @property
     def training_bytes(self) -> int:
-        """Those of the sharded tables, with the 4 bytes a row that row-wise Adagrad keeps."""
-        return sum(
-            round(after.rows * (after.dim * max(after.bytes_per_value, 2) + 4))
-            + added_bytes(own.before.rows, own.before.dim, 0 < own.hot_share < 1, after.dim)
-            for own in self.tables
-            if (after := own.after)
-        )
+        """Those of the sharded tables, with their optimizer's state."""
+        return training_bytes(self.tables)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Location.parse(os.fspath(path)).write_bytes(self.model_dump_json(indent=2).encode())

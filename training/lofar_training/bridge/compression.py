@@ -1,5 +1,6 @@
 """`compress`: fits a trained model's tables to a limit, at the least measured cost."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,12 +15,16 @@ from lofar_spark.config.file import validated
 from lofar_spark.decision.rise import Z_90
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Floats, Outcomes
+from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.rankings import MODEL_MEASURED, Provenance
 from lofar_spark.runs.selection import Rise
+from lofar_spark.timing import Stopwatch
 from lofar_training.bridge.carrying import with_plans
 from lofar_training.bridge.compressed_plan import Alternative, CompressedPlan
-from lofar_training.bridge.curves import add_fisher, curves_of
+from lofar_training.bridge.curves import curves_of
 from lofar_training.bridge.lookups import Usage, evaluating, lookups, usages_of
 from lofar_training.bridge.sizing import Plans, Sizing, TableSizing
+from lofar_training.bridge.storing import curves_as_ranking, label_in, store_ranking
 from lofar_training.bridge.tables import held_tables
 
 M = TypeVar("M", bound=nn.Module)
@@ -39,12 +44,16 @@ def compress(
     max_loss: str | None = None,
     inputs: Iterable[B] = (),
     serving: bool = False,
+    run: str | os.PathLike[str] | None = None,
+    label: str | None = None,
 ) -> tuple[M, CompressedPlan]:
     """A copy of the model with smaller tables, and the plan that made it. Nothing is trained.
 
     `loss(model, batch)` gives a batch's mean log loss. Every other batch of `held_out` chooses the
     plan, and the rest measure its cost. `inputs` are training batches, which tell what rows are in
     use. Without them no table loses rows. `serving` allows integers, for a model that is served.
+
+    With `run`, the measured sizes are stored there for this `label`, and `select` follows them.
     """
     goal = validated(Goal, {"max_bytes": max_bytes, "max_loss": max_loss}, "compress")
     if (goal.max_bytes is None) == (goal.max_loss is None):
@@ -54,13 +63,14 @@ def compress(
             f"compress needs at least {_MIN_BATCHES} held-out batches to tell a cost from chance, "
             f"and got {len(batches)}.\nGive more rows, or smaller batches."
         )
-    tables, run = held_tables(model), partial(loss, model)
+    folder = None if run is None else RunFolder.at(run)
+    stored_as, stopwatch = label_in(folder, label) if folder else None, Stopwatch()
+    tables, of_batch = held_tables(model), partial(loss, model)
     with evaluating(model):
-        usages = usages_of(tables, run, inputs)
+        usages = usages_of(tables, of_batch, inputs)
         choosing, stating = (_Scale(model, usages, loss, batches[half::2]) for half in (0, 1))
-        choosing.check()
-        add_fisher(usages, run, choosing.batches)
-        curves = curves_of(usages, run, choosing.batches)
+        whole_loss = choosing.checked_loss()
+        curves = curves_of(usages, of_batch, choosing.batches)
         sizing = Sizing({name: TableSizing(usages[name], curves[name], serving) for name in usages})
         before = sum(table.size.bytes for table in tables)
         if goal.max_loss:
@@ -80,6 +90,10 @@ def compress(
             )
             for kind, plans in candidates.items()
         }
+    if folder and stored_as:
+        found = curves_as_ranking({curves[t.name]: tuple(t.outputs) for t in tables}, whole_loss)
+        made = Provenance(method=MODEL_MEASURED, timing=stopwatch.read(), interaction_aware=True)
+        store_ranking(folder, stored_as, found, made)
     plan = CompressedPlan(
         goal=goal,
         serving=serving,
@@ -130,9 +144,10 @@ class _Scale(Generic[B]):
     loss: Callable[[Any, B], Tensor]
     batches: Sequence[B]
 
-    def check(self) -> None:
+    def checked_loss(self) -> float:
         if not (np.isfinite(self._before).all() and self._before.mean() > 0):
             raise InputError("the loss must be finite and above 0, as a log loss is.")
+        return self._outcomes.mean(self._before)
 
     def rise(self, plans: Plans) -> Rise:
         value, margin = self._difference(self._losses_of(plans), self._before)

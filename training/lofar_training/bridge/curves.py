@@ -25,7 +25,7 @@ _LEAST_SHARE = 0.1
 """However much a cut seems to help, it costs this share of its second-order term."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curve:
     """A table's rise in the mean loss, for each number of `hot` rows and each of the `dims`.
 
@@ -39,9 +39,10 @@ class Curve:
     costs: Floats
     of_rounding: Floats
     of_dropping: float
+    error_of_dropping: float
 
 
-def add_fisher(usages: Mapping[str, Usage], run: Run, batches: Iterable[Any]) -> None:
+def _add_fisher(usages: Mapping[str, Usage], run: Run, batches: Iterable[Any]) -> None:
     tables = [usage.table for usage in usages.values()]
     for batch in batches:
         for lookup in lookups(tables, run, batch, with_gradients=True):
@@ -50,7 +51,8 @@ def add_fisher(usages: Mapping[str, Usage], run: Run, batches: Iterable[Any]) ->
 
 
 def curves_of(usages: Mapping[str, Usage], run: Run, batches: Sequence[Any]) -> dict[str, Curve]:
-    """The `usages` need their Fisher information, which chooses what a narrower table holds."""
+    """A first pass gives the `usages` their Fisher information, on which narrow tables rest."""
+    _add_fisher(usages, run, batches)
     tables = [usage.table for usage in usages.values()]
     meters = {name: _Meter(usage) for name, usage in usages.items()}
     for batch in batches:
@@ -122,4 +124,5 @@ class _Meter:
         by_size = costs[:-1].reshape(len(self._hot), -1)
         # An error that is uniform over one step has a variance of a twelfth of its square.
         of_rounding = self._of_rounding.cpu().double().numpy() / 12 / 2 / examples
-        return Curve(self._hot, self._shared, self._dims, by_size, of_rounding, float(costs[-1]))
+        dropped = float(costs[-1]), float(squares[-1]) ** 0.5 / examples
+        return Curve(self._hot, self._shared, self._dims, by_size, of_rounding, *dropped)

@@ -9,19 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 from torchrec import JaggedTensor, KeyedTensor
 
-from lofar_spark.config.names import Names
-from lofar_spark.errors import InputError, listed
-from lofar_spark.progress import log
-from lofar_spark.runs.current import current_rankings
+from lofar_spark.errors import InputError
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.rankings import MODEL_SHUFFLE, Provenance, Ranking
-from lofar_spark.timing import Stopwatch, Timing
+from lofar_spark.runs.rankings import MODEL_SHUFFLE, Provenance
+from lofar_spark.timing import Stopwatch
 from lofar_training.bridge.lookups import Output, evaluating, rows_in
+from lofar_training.bridge.storing import label_in, store_ranking
 from lofar_training.bridge.tables import Collection, collections_of, held_tables
 
 B = TypeVar("B")
@@ -49,7 +46,7 @@ def shuffle_importance(
     With `run`, the result is stored there as the ranking `model_shuffle`, for this `label`.
     """
     folder = None if run is None else RunFolder.at(run)
-    stored_as = _label_in(folder, label) if folder else None
+    stored_as = label_in(folder, label) if folder else None
     stopwatch, shuffler = Stopwatch(), _Shuffler(collections_of(model), seed)
     with evaluating(model), shuffler.installed(), torch.no_grad():
         losses = np.array(list(shuffler.losses(batches, lambda batch: loss(model, batch))))
@@ -66,7 +63,8 @@ def shuffle_importance(
         found["ne_se"] = np.sqrt(squares * len(losses) / (len(losses) - 1))
     found = found.sort_values(["score", "feature"], ascending=[False, True], ignore_index=True)
     if folder and stored_as:
-        _store(folder, stored_as, found, stopwatch.read())
+        made = Provenance(method=MODEL_SHUFFLE, timing=stopwatch.read(), interaction_aware=True)
+        store_ranking(folder, stored_as, found, made)
     return found
 
 
@@ -147,30 +145,3 @@ def _replaced(output: Output, donor: Output, key: str, seed: int) -> Output:
     places = (lists.offsets()[sources] + within % lengths.clamp(min=1)).where(lengths > 0, -1)
     vectors = nn.functional.pad(lists.values(), (0, 0, 0, 1))[places]
     return output | {key: JaggedTensor(vectors, own.weights_or_none(), own.lengths())}
-
-
-def _label_in(run: RunFolder, label: str | None) -> str:
-    labels = run.read_record().label_names
-    if label is None and len(labels) > 1:
-        raise InputError(
-            f"{run} has the labels {listed(labels)}. Say with label= whose loss it is."
-        )
-    return Names(labels, "label").one(label or labels[0], "label=")
-
-
-def _store(run: RunFolder, label: str, found: pd.DataFrame, timing: Timing) -> None:
-    """Keeps what is stored for the other labels. A feature that the run lacks is left out."""
-    names = Names(run.read_record().columns.features, "feature")
-    spelled = found.assign(feature=found["feature"].map(names.find))
-    if unknown := found["feature"][spelled["feature"].isna()].tolist():
-        if len(unknown) == len(found):
-            raise InputError(f"{run} has none of the model's features, such as {unknown[0]!r}.")
-        log.warning("The run has no %s, so the stored ranking leaves that out.", listed(unknown))
-    rows: dict[str, Any] = {}
-    if earlier := current_rankings(run).get(MODEL_SHUFFLE):
-        rows = {name: earlier.of(name).to_dict("records") for name in earlier.labels}
-    rows[label] = spelled.dropna(subset="feature").to_dict("records")
-    has_errors = all("ne_se" in own[0] for own in rows.values())
-    provenance = Provenance(method=MODEL_SHUFFLE, timing=timing, interaction_aware=True)
-    columns = {"ne_se": pa.float64()} if has_errors else {}
-    run.write_ranking(Ranking.in_order(provenance, dict(sorted(rows.items())), columns))

@@ -54,7 +54,9 @@ class PrunedCollection(nn.Module):
                 # A collection of sequences takes only tables of one width.
                 groups.setdefault(0 if self._is_pooled else plan.after.dim, []).append(table)
             if plan.after and plan.after.dim < width:
-                self.projections[table.name] = torch.zeros(plan.after.dim, width, device=device)
+                self.projections[projection_key(table.name)] = torch.zeros(
+                    plan.after.dim, width, device=device
+                )
         # A train pipeline runs a module early only if it is a direct child.
         for number, own in enumerate(groups.values()):
             self.add_module(f"mapping_{number}", _mapping(own, plans))
@@ -82,6 +84,11 @@ class PrunedCollection(nn.Module):
         )
 
     embedding_configs = embedding_bag_configs
+
+
+def projection_key(table: str) -> str:
+    """A `ParameterDict` refuses a key that is one of its methods, such as `copy`."""
+    return f"of_{table}"
 
 
 def _inner_key(key: str) -> str:
@@ -139,7 +146,8 @@ def _constants(constants: Tensor, slots: Sequence[_Slot]) -> dict[str, Tensor]:
 
 
 def _widened(vectors: Tensor, table: str, projections: nn.ParameterDict) -> Tensor:
-    return vectors @ projections[table] if table in projections else vectors
+    key = projection_key(table)
+    return vectors @ projections[key] if key in projections else vectors
 
 
 def _examples(features: KeyedJaggedTensor) -> int:

@@ -9,16 +9,19 @@ import numpy as np
 
 from lofar_spark.decision.shrinking.multiple_choice import MultipleChoice
 from lofar_spark.metrics import Floats, Ints
-from lofar_spark.runs.plans import Size, TablePlan, added_bytes, row_bytes
+from lofar_spark.runs.plans import (
+    ROUNDING_STEPS,
+    Size,
+    TablePlan,
+    added_bytes,
+    can_be_packed,
+    row_bytes,
+)
 from lofar_training.bridge.curves import Curve
 from lofar_training.bridge.lookups import Usage
 
 Plans = dict[str, TablePlan]
 
-_STEPS = {4.0: np.inf, 2.0: 2.0**11, 1.0: 255.0, 0.5: 15.0, 0.25: 3.0}
-"""Into how many steps a row's range is cut, by the bytes of a value."""
-_PACKED_BYTES = 4
-"""FBGEMM serves a row of integers only if they fill whole words of so many bytes."""
 _HASHING_SHARES = 0.95 ** np.arange(1, 180)
 
 
@@ -33,7 +36,7 @@ class TableSizing:
     @cached_property
     def precisions(self) -> Floats:
         own = self.usage.table.size.bytes_per_value
-        return np.array([s for s in _STEPS if s <= own and (s >= 2 or self.serving)])
+        return np.array([s for s in ROUNDING_STEPS if s <= own and (s >= 2 or self.serving)])
 
     @property
     def constant_bytes(self) -> int:
@@ -48,11 +51,11 @@ class TableSizing:
             curve.shared[:, None, None],
             curve.dims[:, None],
         )
-        steps = np.array([_STEPS[size] for size in sizes])
+        steps = np.array([ROUNDING_STEPS[size] for size in sizes])
         costs = curve.costs[:, :, None] + curve.of_rounding[:, None] / np.square(steps)
         # An option that cannot be served has the bytes of the whole table, so it is never taken.
         total = self._bytes(hot, shared, dims, sizes)
-        total = np.where(_can_be_packed(dims, sizes), total, total[0, 0, 0] + 1)
+        total = np.where(can_be_packed(dims, sizes), total, total[0, 0, 0] + 1)
         return np.append(total, self.constant_bytes), np.append(costs, curve.of_dropping)
 
     def option(self, number: int) -> TablePlan:
@@ -72,7 +75,7 @@ class TableSizing:
         table, before = self.usage.table, self.usage.table.size
         hot, shared = rows if rows and sum(rows) < before.rows else (before.rows, 0)
         dim = int(min(dim, before.dim))
-        size = min(size if _can_be_packed(dim, size) else 2, before.bytes_per_value)
+        size = min(size if can_be_packed(dim, size) else 2, before.bytes_per_value)
         after = Size.of(hot + shared, dim, size).model_copy(
             update={"bytes": int(self._bytes(hot, shared, dim, size))}
             | ({"shared_rows": int(shared)} if shared else {})
@@ -92,10 +95,6 @@ class TableSizing:
         return np.rint((hot + shared) * row_bytes(dims, sizes, self.serving) + more).astype(
             np.int64
         )
-
-
-def _can_be_packed(dims: Any, sizes: Any) -> Any:
-    return (sizes >= 2) | (dims * sizes % _PACKED_BYTES == 0)
 
 
 @dataclass(frozen=True)
