@@ -8,6 +8,7 @@ select:
   # One of these three.
   max_bytes: 50%          # or 40GB, 512MiB
   # budget: 200
+  # max_loss: 0.05%       # the most that NE may rise
   # retain_gain: 0.99     # needs lofar-train retrain
 
   # shrink: true          # also cut tables' rows, width and precision

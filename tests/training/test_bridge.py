@@ -240,6 +240,7 @@ def test_the_example_in_the_docs_goes_from_a_model_to_a_pruned_one(
     written(logs, tmp_path / "logs" / "0.parquet")
     monkeypatch.chdir(tmp_path)
     manual = (Path(__file__).parents[2] / "docs/own-model.md").read_text()
+    manual = manual.partition("## Training it at scale")[0]
     names = {"model": model, "build_model": Recommender, "training": training, "held_out": held_out}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", manual, re.S):
         if language == "python":
@@ -257,6 +258,7 @@ def test_the_example_in_the_docs_goes_from_a_model_to_a_pruned_one(
     )
     assert table_bytes(pruned) == selection.bytes_kept <= table_bytes(model) / 10
     assert loss_of(loaded, held_out) == loss_of(pruned, held_out) < 1.05 * loss_of(model, held_out)
+    assert table_bytes(names["small"]) <= table_bytes(model) / 10
     assert torch.equal(pruned.top[0].weight, model.top[0].weight)
     assert hot_ids(pruned)["users"][:5].tolist() == [0, 1, 2, 3, 4]
     assert "Checked by a retrain" in Path(Run.open("RUN").report()).read_text()
