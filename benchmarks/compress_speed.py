@@ -14,7 +14,7 @@ from lofar_training import compress
 _BATCH = 512
 
 
-def main(tables: int = 475, table_rows: int = 20_000, examples: int = 160_000) -> None:
+def main(tables: int = 475, table_rows: int = 20_000, examples: int = 100_000) -> None:
     """A tenth as many examples are held out."""
     torch.manual_seed(0)
     names, effects = [f"f{n}" for n in range(tables)], torch.randn(table_rows) / 3

@@ -113,7 +113,7 @@ def _prepare(config: PlanConfig, outcome: Outcome, selection: Selection) -> None
 
 
 def _retrain_arguments(config: PlanConfig) -> list[str]:
-    run, repeats = config.rank.out, str(config.repeats)
+    run, repeats = config.rank.out, config.repeats
     return ["retrain", run, "--selection", run, "--repeats", repeats, *_config_arguments(config)]
 
 

@@ -20,7 +20,7 @@ class PlanConfig(Section):
     prepare: PrepareConfig
     prices: Prices
     check: bool = False
-    repeats: int | str = "auto"
+    repeats: str = "auto"
     file: str | None = None
 
     @classmethod
@@ -43,5 +43,5 @@ class PlanConfig(Section):
             "prepare": load_section(PrepareConfig, "prepare", file, run=rank.out),
             "prices": load_section(Prices, "costs", file),
         }
-        own = {"check": check, "repeats": retrain.get("repeats") or "auto", "file": file}
+        own = {"check": check, "repeats": str(retrain.get("repeats") or "auto"), "file": file}
         return validated(cls, steps | own, "plan")

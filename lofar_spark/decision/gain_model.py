@@ -80,7 +80,9 @@ class GainModel:
             return {}
         if self.scores.method == MODEL_MEASURED:
             notes = self.scores.provenance.notes.items()
-            return {x: {f: tuple(c) for f, c in own[ROW_CURVES_NOTE].items()} for x, own in notes}
+            return {
+                x: {f: tuple(c) for f, c in own[ROW_CURVES_NOTE].items() if c} for x, own in notes
+            }
         searches = self.evidence.joint_searches
         return {
             label: {entry.feature: entry.row_curve for entry in search.entries if entry.row_curve}

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.decision.rise import Z_90
+from lofar_spark.decision.rise import t_90
 from lofar_spark.metrics import Floats
 from lofar_spark.runs.plans import Resize
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
 from lofar_spark.runs.selection import Rise
 
 _ROUNDING = 1e-12
-_T_90 = (0, 1 / 10, 1 / 5, 1 / 3, 1 / 2, 1), (Z_90, 1.812, 2.015, 2.353, 2.920, 6.314)
-"""Student's t for a 90% interval, by one over its degrees of freedom."""
 
 BySeed = dict[int, dict[str, Any]]
 _Model = tuple[str, frozenset[str], tuple[Resize, ...]]
@@ -162,7 +160,7 @@ def _loss(model: BySeed, dense: BySeed, full: BySeed, column: str) -> Loss | Non
     error = _error(lost, (model[seed][f"{column}_vs_all_se"] for seed in seeds))
     # Welch and Satterthwaite's degrees of freedom, of which the rows have many.
     of_seeds = _error(lost, [0]) / (error or 1)
-    t = float(np.interp(of_seeds**4 / max(len(seeds) - 1, 1), *_T_90))
+    t = t_90(of_seeds**4 / max(len(seeds) - 1, 1))
     return Loss(
         lost=float(lost.mean()),
         error=error,

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
+
 from lofar_spark.decision.scores import SIGNIFICANT
 from lofar_spark.decision.signals import MIN_NEW_SHARE, Regression, Signals
 from lofar_spark.estimator.joint.results import Entry, JointResult
@@ -15,6 +17,15 @@ Z_90 = 1.645
 _ERROR_OF_AN_INTERACTION = 1 / 3
 """As a share of its gain. The search confirms none that is less sure."""
 _LEAST_NE = 0.05
+
+
+def t_90(inverse_freedom: float) -> float:
+    """Student's t for a 90% interval, by one over its degrees of freedom."""
+    inverses, quantiles = (
+        (0, 1 / 10, 1 / 5, 1 / 3, 1 / 2, 1),
+        (Z_90, 1.812, 2.015, 2.353, 2.92, 6.314),
+    )
+    return float(np.interp(inverse_freedom, inverses, quantiles))
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ def planned(spark, lofar, tmp_path):
         ended = lofar("plan", input, "--label=click", "--max-bytes=50%", "--out", run.path, *flags)
         if (file := run.path / "selection.json").exists():
             ended.selection = json.loads(file.read_text())
+            causes = ended.selection["causes"]
+            ended.earned = sorted(f for f in ended.selection["keep"] if causes[f] != "spare room")
             ended.scores = run.ranking("joint").set_index("feature")["score"]
         ended.run = run
         return ended
@@ -43,7 +45,7 @@ def test_time_is_used_and_what_changes_with_it_is_undecided(planned):
     assert "'shop' is undecided. It had its IDs replaced at 2026-01-06 00:0" in ended.out
     assert "'ad' is undecided. It has IDs that come and go" in ended.out
     assert "The numbers in 'cents' predict by their order" in ended.out
-    assert sorted(ended.selection["keep"]) == ["ad", "item", "shop", "site"]
+    assert ended.earned == ["ad", "item", "shop", "site"]
     assert ended.run.record["columns"]["dense"] == ["cents"]
 
 
@@ -75,7 +77,7 @@ def test_days_that_came_twice_give_noise_no_gain(planned, tmp_path, has_time, fl
         for delivery in range(1 + (day in (2, 5, 7))):
             saved(rows, tmp_path / "logs" / f"day{day}-{delivery}.parquet")
     ended = planned(tmp_path / "logs", *flags)
-    assert sorted(ended.selection["keep"]) == ["item", "site"]
+    assert ended.earned == ["item", "site"]
     assert ended.scores[["cookie", "ip"]].max() < 0.002
     assert ("repeat another in every input" in ended.out) != has_time
 
@@ -87,7 +89,7 @@ def test_a_day_that_came_twice_and_must_be_cut_keeps_its_twins_together(planned,
         saved(rows, tmp_path / "logs" / f"dt=2026-01-{name}.parquet")
     ended = planned(tmp_path / "logs")
     assert ended.run.record["config"]["time"] == "dt"
-    assert sorted(ended.selection["keep"]) == ["item", "site"]
+    assert ended.earned == ["item", "site"]
 
 
 def test_a_label_that_belongs_to_the_user_stops_the_run_until_it_is_grouped(planned):

@@ -76,7 +76,8 @@ def test_a_bad_file_is_refused_with_the_cause(load, content, message):
 )
 def test_every_flag_is_a_key(command, model):
     flags = set(inspect.signature(command).parameters) - {"context", "config"}
-    assert flags == set(model.model_fields) - {"shares", "columns", "time_format", "trust"}
+    only_keys = {"shares", "columns", "time_format", "trust", "held_out", "label_delay"}
+    assert flags == set(model.model_fields) - only_keys
 
 
 @pytest.mark.parametrize("name", ["local", "cluster", "text"])

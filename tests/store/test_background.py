@@ -24,6 +24,8 @@ from tests.shaped_logs import shaped_logs
 
 def ranked_with(folder, out, **settings):
     values = {"input": str(folder), "out": str(out), "label": "click", "sample": 600}
+    # With no search, no row outside the sample is held out.
+    values["methods"] = "lofar,coverage"
     return rank(validated(RankConfig, values | {"features": "tags,user"} | settings, "rank"))
 
 

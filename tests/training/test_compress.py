@@ -10,7 +10,13 @@ import pytest
 import torch
 import torch.distributed.checkpoint
 from torch import nn
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
+from torchrec import (
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    EmbeddingCollection,
+    EmbeddingConfig,
+    KeyedJaggedTensor,
+)
 from torchrec.fx import symbolic_trace
 from torchrec.inference.modules import quantize_inference_model
 
@@ -259,3 +265,63 @@ def test_what_the_users_model_shows_outranks_the_ranking(
     assert "Those are the bytes that are served. Training takes" in said
     assert "that of compressing trained weights" in said
     assert lofar("report", run).status == 0
+
+
+class Towers(nn.Module):
+    """One collection under two names, and a sequence of ten IDs."""
+
+    def __init__(self):
+        super().__init__()
+        self.left = self.right = EmbeddingBagCollection(
+            [EmbeddingBagConfig(4_000, 16, "a", feature_names=["a"])]
+        )
+        self.words = EmbeddingCollection([EmbeddingConfig(20, 16, "b", feature_names=["b"])])
+        random = torch.Generator().manual_seed(0)
+        for weights in self.parameters():
+            weights.data.normal_(std=0.1, generator=random)
+
+    def forward(self, sparse):
+        towers = self.left(sparse).values() + self.right(sparse).values()
+        return towers[:, 0] + self.words(sparse)["b"].values()[:, 0].view(-1, 10).mean(1) * 2
+
+
+@pytest.fixture(scope="module")
+def towers():
+    random, model = torch.Generator().manual_seed(1), Towers()
+    lengths, batches = torch.tensor([1, 10]).repeat_interleave(4_000), []
+    for _ in range(32):
+        words = torch.randint(20, (4_000,), generator=random).repeat_interleave(10)
+        sparse = KeyedJaggedTensor(
+            ["a", "b"], torch.cat([torch.arange(4_000), words]), lengths=lengths
+        )
+        batches.append(
+            (sparse, torch.bernoulli(model(sparse).detach().sigmoid(), generator=random))
+        )
+    return model, batches
+
+
+@pytest.mark.parametrize("feature", ["a", "b"])
+def test_the_measured_cost_of_a_drop_is_true_for_towers_and_sequences(towers, tmp_path, feature):
+    model, batches = towers
+    run = made_run(tmp_path, {"a": 0.1, "b": 0.1}, tables=tables_of(model))
+    compress(model, batches, log_loss, max_bytes="50%", run=str(run))
+    without = prune(model, select(run, budget=1, drop=feature), batches, log_loss)
+    rise = loss_of(without, batches[::2]) / loss_of(model, batches[::2]) - 1
+    scores = run.read_ranking("model_measured").of("click").set_index("feature")["score"]
+    assert scores[feature] == pytest.approx(rise, rel=0.25)
+    assert all(
+        own.hot_share == 1 for own in select(run, max_bytes="13%", shrink=True).plan if own.after
+    )
+
+
+def test_a_table_under_two_names_is_saved_once_and_one_that_is_tied_is_refused(towers):
+    model, batches = towers
+    small, plan = compress(model, batches, log_loss, max_bytes="20%")
+    torch.save(small.state_dict(), file := io.BytesIO())
+    assert len(file.getvalue()) < plan.bytes + 5_000
+
+    tied = Towers()
+    tied.head = nn.Linear(16, 4_000)
+    tied.head.weight = tied.left.embedding_bags["a"].weight
+    with pytest.raises(InputError, match="head shares its weights with the table 'a'"):
+        compress(tied, batches, log_loss, max_bytes="20%")

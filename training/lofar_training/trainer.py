@@ -124,7 +124,7 @@ class Trainer:
         # Tables under Adam train in full precision, and no table trains as integers.
         for index, weights in self.model.embeddings.local_weights().items():
             if index in self.task.half_precision:
-                own = weights.detach()[:, : self.task.tables[index][1].dim]
+                own = weights.detach().copy_(weights.half())[:, : self.task.tables[index][1].dim]
                 own.copy_(rounded(own.float(), self.task.half_precision[index]))
         return best_ne
 

@@ -59,8 +59,8 @@ class ByLoss:
         if not (steps and all(own.is_validated for own in steps.values())):
             raise InputError(
                 "--max-loss needs a joint ranking whose gains were measured on validation rows, "
-                "and this selection follows none.\nRank into a new folder by joint, with shares or "
-                "a --split that give it validation rows."
+                "and this selection follows none.\nRank into a new folder with --methods joint. If "
+                "you set --split or shares, reserve some rows for validation."
             )
 
     def _draft(self, means: Floats, variances: Floats, error_share: float) -> list[Table]:

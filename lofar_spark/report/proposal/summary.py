@@ -201,11 +201,10 @@ def _doubts(selection: Selection, evidence: Evidence, check: verdict.Check) -> I
             "holds the candidate, by a match input or attention."
         )
     narrower = [t for t in selection.plan if t.after and t.after.dim < t.before.dim]
-    if narrower and not check.is_complete:
-        if {MEASURED, MODEL_MEASURED}.isdisjoint(evidence.rankings):
-            yield "What a narrower table costs is an assumption, until a retrain has checked it."
-        else:
-            yield (
-                "The cost of a measured width is that of compressing trained weights. Only a "
-                "retrain shows what it costs to train at that width."
-            )
+    if narrower and not {MEASURED, MODEL_MEASURED}.isdisjoint(evidence.rankings):
+        yield (
+            "The ranking's cost of a measured width is that of compressing trained weights. A "
+            "retrain's is that of training at that width from the start, and can be higher."
+        )
+    elif narrower and not check.is_complete:
+        yield "What a narrower table costs is an assumption, until a retrain has checked it."

@@ -100,15 +100,13 @@ def as_checked(selection: Selection, evidence: Evidence) -> Selection:
     return selection.model_copy(update={"failed_checks": failures, "inconclusive": is_inconclusive})
 
 
-def rise_in_words(rise: Rise) -> str:
+def rise_in_words(rise: Rise, subject: str = "NE") -> str:
     """A measured rise can be below 0, by chance or because the dropped features were overfitted."""
-    verb = "rises" if rise.value >= 0 else "falls"
+    change, size = f"{subject} {'rises' if rise.value >= 0 else 'falls'} by", abs(rise.value)
     if not rise.interval:
-        return f"NE {verb} by an estimated {format_rise(abs(rise.value))}"
+        return f"{change} an estimated {format_rise(size)}"
     low, high = map(format_rise, rise.interval)
-    return (
-        f"NE {verb} by {format_rise(abs(rise.value))} (90% interval of the rise: {low} to {high})"
-    )
+    return f"{change} {format_rise(size)} (90% interval of the rise: {low} to {high})"
 
 
 def _gaps(

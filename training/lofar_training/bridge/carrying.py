@@ -1,7 +1,7 @@
 """Makes a model with smaller tables, and carries the trained weights over to them."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lofar_spark.errors import InputError
 from lofar_spark.estimator.hot_ids import hottest
 from lofar_spark.runs.plans import TablePlan
 from lofar_training.bridge.lookups import Usage
 from lofar_training.bridge.pruned import PrunedCollection, projection_key
 from lofar_training.bridge.row_maps import RowMap
-from lofar_training.bridge.tables import held_tables
+from lofar_training.bridge.tables import HeldTable, held_tables
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -71,11 +72,23 @@ def with_plans(model: M, usages: Mapping[str, Usage], plans: Mapping[str, TableP
             for t in tables
         ):
             continue
+        _refuse_tied(model, tables)
         pruned = PrunedCollection(tables, plans).train(tables[0].collection.training)
         if not pruned.constants.is_meta:
             _carry_over(pruned, {table.name: usages[table.name] for table in tables}, plans)
         substitutes[collection] = pruned
     return copy.deepcopy(model, substitutes)
+
+
+def _refuse_tied(model: nn.Module, tables: Sequence[HeldTable]) -> None:
+    owners = {id(table.module.weight): table for table in tables}
+    for name, module in model.named_modules():
+        for weights in module.parameters(recurse=False):
+            if (table := owners.get(id(weights))) and module is not table.module:
+                raise InputError(
+                    f"{name} shares its weights with the table {table.name!r}, so a smaller table "
+                    "would free nothing.\nGive that module weights of its own."
+                )
 
 
 def _carry_over(
@@ -87,7 +100,7 @@ def _carry_over(
     maps = {own.name: own for own in pruned.modules() if isinstance(own, RowMap)}
     for table in held_tables(pruned) if pruned.collections else ():
         usage, plan = usages[table.name], plans[table.name]
-        if table.name in maps and not usage.examples:
+        if table.name in maps and maps[table.name].hot and not usage.examples:
             continue
         rows = (
             _with_fewer_rows(usage, maps[table.name]) if table.name in maps else usage.table.weight

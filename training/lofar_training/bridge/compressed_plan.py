@@ -88,7 +88,7 @@ class CompressedPlan(Record):
             f"The tables go from {format_bytes(self.bytes_before)} to {format_bytes(self.bytes)} "
             f"({share}) when {use}, and take {format_bytes(self.training_bytes)} to train."
         )
-        yield f"With no fine-tuning, {rise_in_words(self.rise)}."
+        yield f"With no fine-tuning, {rise_in_words(self.rise, 'the loss')}."
         changed = [own for own in self.tables if own.action != "keep"]
         for own in changed[:_SHOWN]:
             yield f"  {own.name!r}: from {format_size(own.before)} to {format_size(own.after)}"
@@ -102,5 +102,5 @@ class CompressedPlan(Record):
             )
         yield "Other plans:"
         for other in self.alternatives:
-            cost = rise_in_words(other.rise) if other.rise else "too large"
+            cost = rise_in_words(other.rise, "the loss") if other.rise else "too large"
             yield f"  {other.name}, in {format_bytes(other.bytes)}: {cost}"

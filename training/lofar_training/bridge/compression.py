@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lofar_spark.config.decision import Goal, bytes_in, share_in
 from lofar_spark.config.file import validated
-from lofar_spark.decision.rise import Z_90
+from lofar_spark.decision.rise import Z_90, t_90
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Floats, Outcomes
 from lofar_spark.runs.folder import RunFolder
@@ -49,9 +49,9 @@ def compress(
 ) -> tuple[M, CompressedPlan]:
     """A copy of the model with smaller tables, and the plan that made it. Nothing is trained.
 
-    `loss(model, batch)` gives a batch's mean log loss. Every other batch of `held_out` chooses the
+    `loss(model, batch)` gives a batch's mean log loss. Alternate batches of `held_out` choose the
     plan, and the rest measure its cost. `inputs` are training batches, which tell what rows are in
-    use. Without them no table loses rows. `serving` allows integers, for a model that is served.
+    use. Without them only hashing cuts rows. `serving` allows integers, for a model that is served.
 
     With `run`, the measured sizes are stored there for this `label`, and `select` follows them.
     """
@@ -159,7 +159,8 @@ class _Scale(Generic[B]):
 
     def _difference(self, losses: Floats, others: Floats) -> tuple[float, float]:
         shares = (losses - others) / self._outcomes.mean(self._before)
-        return self._outcomes.mean(shares), Z_90 * self._outcomes.standard_error(shares)
+        margin = t_90(1 / (len(shares) - 1)) * self._outcomes.standard_error(shares)
+        return self._outcomes.mean(shares), margin
 
     def _losses_of(self, plans: Plans) -> Floats:
         if (key := tuple(plans.values())) not in self._known:

@@ -6,10 +6,12 @@ by about g·d + (g·d)² / 2. That takes the empirical Fisher information for th
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.plans import HASHED_ROWS
@@ -55,10 +57,17 @@ def curves_of(usages: Mapping[str, Usage], run: Run, batches: Sequence[Any]) -> 
     _add_fisher(usages, run, batches)
     tables = [usage.table for usage in usages.values()]
     meters = {name: _Meter(usage) for name, usage in usages.items()}
+    examples = 0
     for batch in batches:
-        for lookup in lookups(tables, run, batch, with_gradients=True):
-            meters[lookup.table.name].add(lookup)
-    return {name: meter.curve() for name, meter in meters.items()}
+        found = sorted(lookups(tables, run, batch, with_gradients=True), key=_table_name)
+        examples += found[0].examples
+        for name, own in groupby(found, _table_name):
+            meters[name].add(own)
+    return {name: meter.curve(examples) for name, meter in meters.items()}
+
+
+def _table_name(lookup: Lookup) -> str:
+    return lookup.table.name
 
 
 class _Meter:
@@ -85,9 +94,18 @@ class _Meter:
         codes = torch.stack(means).float() @ self._basis.encoder
         self._cold = (codes.T[:, :, None] * self._is_held[:, None, :]).flatten(1)
         self._sums = masses.new_zeros(2, len(self._hot) * len(self._dims) + 1, dtype=torch.float64)
-        self._of_rounding, self._examples = masses.new_zeros(len(self._dims)), 0
+        self._of_rounding = masses.new_zeros(len(self._dims))
 
-    def add(self, lookup: Lookup) -> None:
+    def add(self, found: Iterable[Lookup]) -> None:
+        """All of one batch's lookups in the table move an example's loss together."""
+        by_length: dict[int, Tensor] = {}
+        for changes in map(self._changes, found):
+            by_length[len(changes)] = changes + by_length.get(len(changes), 0)
+        for changes in by_length.values():
+            self._sums += torch.stack([changes.sum(0), changes.square().sum(0)])
+
+    def _changes(self, lookup: Lookup) -> Tensor:
+        """[lists, sizes]: g·d for each size, and last for a drop."""
         assert lookup.gradient is not None
         gradients, vectors = lookup.gradients_by_id(), self._usage.table.weight[lookup.rows].float()
         slopes, codes = gradients @ self._basis.decoder.T, vectors @ self._basis.encoder
@@ -95,15 +113,10 @@ class _Meter:
         cold = (slopes @ self._cold).view(len(own), len(self._hot), len(self._dims))
         is_hot = self._depths[lookup.rows, None] > torch.arange(len(self._hot), device=own.device)
         changes = torch.where(is_hot[:, :, None], own[:, None], cold) - own[:, :1, None]
-        by_list = own.new_zeros(len(lookup.lists.lengths()), self._sums.shape[1] - 1)
-        by_list.index_add_(0, lookup.bags, changes.flatten(1))
-        dropped = (lookup.gradient * (self._usage.mean_output(lookup.key) - lookup.output)).sum(
-            dim=1
-        )
-        for power in (1, 2):
-            self._sums[power - 1] += torch.cat(
-                [by_list.pow(power).sum(0), dropped.pow(power).sum()[None]]
-            )
+        by_list = own.new_zeros(len(lookup.lists.lengths()), self._sums.shape[1])
+        by_list[:, :-1].index_add_(0, lookup.bags, changes.flatten(1))
+        dropped = lookup.gradient * (self._usage.mean_output(lookup.key) - lookup.output)
+        by_list[:, -1].index_add_(0, lookup.lists_of_outputs, dropped.sum(dim=1))
 
         # The full width has no projection, so there the vectors themselves are rounded.
         ends = torch.from_numpy(self._dims - 1)
@@ -111,13 +124,10 @@ class _Meter:
         exposures = slopes.square() @ self._is_held
         ranges[:, 0], exposures[:, 0] = vectors.amax(1) - vectors.amin(1), gradients.square().sum(1)
         self._of_rounding += (ranges.square() * exposures).sum(0)
-        self._examples += lookup.examples * (
-            lookup.key == next(iter(lookup.table.outputs.values()))
-        )
+        return by_list
 
-    def curve(self) -> Curve:
+    def curve(self, examples: int) -> Curve:
         """The first-order term is noisy, so it is shrunk by its error, as James and Stein do."""
-        examples = max(self._examples, 1)
         linear, squares = self._sums.cpu().numpy()
         linear = linear * (1 - squares / np.maximum(np.square(linear), 1e-300)).clip(0)
         costs = np.maximum(linear + squares / 2, _LEAST_SHARE * squares / 2) / examples

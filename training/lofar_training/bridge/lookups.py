@@ -43,6 +43,14 @@ class Lookup:
         """The number of each ID's list."""
         return torch.repeat_interleave(self.lists.lengths().long())
 
+    @property
+    def lists_of_outputs(self) -> Tensor:
+        """The number of the list that each row of `output` comes from."""
+        if not isinstance(self.table.config, EmbeddingBagConfig):
+            return self.bags
+        own = torch.arange(len(self.output), device=self.output.device)
+        return own if self.inverse is None else self.inverse
+
     def gradients_by_id(self) -> Tensor:
         """[IDs, D]: the gradient with respect to each vector that was looked up."""
         config, gradient, lengths = self.table.config, self.gradient, self.lists.lengths()
@@ -79,7 +87,9 @@ def lookups(
             raise InputError("loss(model, batch) must run the model, and it looked nothing up.")
         if with_gradients:
             result.mean().backward(inputs=leaves)
-    return [own for call in calls for own in _of_call(tables, *call, with_gradients)]
+    # A model may look up several candidates for each example.
+    examples = min(rows_in(output) for _, _, output in calls)
+    return [own for call in calls for own in _of_call(tables, *call, examples, with_gradients)]
 
 
 def _of_call(
@@ -87,9 +97,10 @@ def _of_call(
     collection: Collection,
     features: KeyedJaggedTensor,
     output: Output,
+    examples: int,
     with_gradients: bool,
 ) -> Iterator[Lookup]:
-    lists, examples = features.to_dict(), rows_in(output)
+    lists = features.to_dict()
     names, indices = features.inverse_indices_or_none() or ((), ())
     inverses = dict(zip(names, indices, strict=True))
     vectors = _by_key(output, lambda leaf: leaf.detach())
@@ -163,7 +174,6 @@ class Usage:
 
     def add(self, lookup: Lookup) -> None:
         self.counts.index_add_(0, lookup.rows, self.counts.new_ones(len(lookup.rows)))
-        self.examples += lookup.examples * (lookup.key == next(iter(self.table.outputs.values())))
         total, count = self._sums.get(lookup.key, (lookup.output.new_zeros(()), 0))
         self._sums[lookup.key] = total + lookup.output.sum(dim=0), count + len(lookup.output)
 
@@ -179,6 +189,9 @@ def usages_of(tables: Sequence[HeldTable], run: Run, batches: Iterable[Any]) -> 
         t.name: Usage(t, t.weight.new_zeros(len(t.weight), dtype=torch.int64)) for t in tables
     }
     for batch in batches:
-        for lookup in lookups(tables, run, batch):
+        found = lookups(tables, run, batch)
+        for lookup in found:
             usages[lookup.table.name].add(lookup)
+        for name in {lookup.table.name for lookup in found}:
+            usages[name].examples += found[0].examples
     return usages

@@ -7,6 +7,7 @@ in functions that FX does not look into.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +28,7 @@ from lofar_training.bridge.tables import Collection, HeldTable, held_tables
 
 _Slot = tuple[str, str, str, str, int]
 """An output's key and feature, its key inside and its table unless it is dropped, and its width."""
+_LAST_SAVED: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 class PrunedCollection(nn.Module):
@@ -115,7 +117,7 @@ def _collection(tables: Sequence[HeldTable], plans: Mapping[str, TablePlan]) -> 
     for table in tables:
         plan = plans[table.name]
         assert plan.after
-        is_halved = plan.after.bytes_per_value < plan.before.bytes_per_value == 4
+        is_halved = plan.after.bytes_per_value < 4 and table.config.data_type is DataType.FP32
         config = replace(
             table.config,
             name=table.name,
@@ -130,14 +132,18 @@ def _collection(tables: Sequence[HeldTable], plans: Mapping[str, TablePlan]) -> 
     else:
         collection = EmbeddingCollection(configs, device)
     for old, new in zip(tables, held_tables(collection), strict=True):
-        new.module.sparse = old.module.sparse
+        new.module.requires_grad_(old.module.weight.requires_grad).sparse = old.module.sparse
         if new.weight.dtype == torch.float16:
             new.module.float().register_state_dict_post_hook(_halve)  # type: ignore[no-untyped-call]
     return collection
 
 
 def _halve(module: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
-    state[f"{prefix}weight"] = state[f"{prefix}weight"].half()
+    """A table that the model holds under two names is saved once."""
+    half = _LAST_SAVED.get(id(module))
+    if half is None or not any(half is own for own in state.values()):
+        half = _LAST_SAVED[id(module)] = state[f"{prefix}weight"].half()
+    state[f"{prefix}weight"] = half
 
 
 def _constants(constants: Tensor, slots: Sequence[_Slot]) -> dict[str, Tensor]:

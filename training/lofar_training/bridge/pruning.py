@@ -49,7 +49,10 @@ def prune(
         plans = {table.name: found.of(table) for table in tables}
     with evaluating(model):
         usages = usages_of(tables, partial(loss or _look_up, model), inputs)
-    if not tables[0].weight.is_meta and not isinstance(selection, CompressedPlan):
+    if isinstance(selection, CompressedPlan):
+        if any(usage.examples for usage in usages.values()):
+            log.warning("These weights are not those that compress measured. Load its checkpoint.")
+    elif not tables[0].weight.is_meta:
         _say_what_is_left_to_do(usages, plans)
     return with_plans(model, usages, plans)
 

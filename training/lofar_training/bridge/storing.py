@@ -89,5 +89,7 @@ def _by_width(curve: Curve) -> WidthCurve:
 
 
 def _by_rows(curve: Curve) -> list[float]:
+    if len(curve.hot) == 1:
+        return []
     shares, kept = curve.hot[::-1] / curve.hot[0], _kept(curve, curve.costs[:, 0])
     return [float(own) for own in np.interp(ROW_SHARES, np.append(0, shares), np.append(0, kept))]

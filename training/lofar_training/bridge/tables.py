@@ -48,7 +48,7 @@ class HeldTable:
     @property
     def size(self) -> Size:
         rows, dim = self.weight.shape
-        return Size.of(rows, dim, DATA_TYPES[self.config.data_type.value])
+        return Size.of(rows, dim, self.weight.element_size())
 
 
 def collections_of(model: nn.Module) -> list[Collection]:
