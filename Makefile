@@ -35,6 +35,7 @@ test: setup
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
 
 test-slow: setup dist .venv-airflow/bin/airflow .tools/minio/bin/minio
+	$(BIN)/python -m tests.production.fetch_jars
 	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
 test-oldest: $(UV) java
