@@ -108,12 +108,19 @@ class Location:
         return filesystem.open_input_file(path)
 
     @retry_io
-    def read_bytes(self) -> bytes:
+    def in_memory(self) -> pa.BufferReader:
+        """The whole file, in memory that Arrow owns.
+
+        If one of Arrow's threads frees Python's memory while Python exits, the process aborts.
+        """
         with self.open() as file:
-            return bytes(file.read())
+            return pa.BufferReader(file.read_buffer())
+
+    def read_bytes(self) -> bytes:
+        return bytes(self.in_memory().read())
 
     def read_table(self) -> pa.Table:
-        return pq.ParquetFile(pa.BufferReader(self.read_bytes())).read()
+        return pq.ParquetFile(self.in_memory()).read()
 
     @retry_io
     def write_bytes(self, data: bytes | pa.Buffer) -> None:

@@ -109,6 +109,9 @@ def _check_entries(fields: Fields, problems: Problems) -> None:
 def _passed_over(fields: Fields) -> dict[str, str]:
     names = [column.name for column in fields.columns]
     reasons = dict.fromkeys(filter(_INDEX.fullmatch, names), _IS_INDEX)
+    reasons |= {
+        name: "Hudi wrote it for its own use" for name in names if name.startswith("_hoodie_")
+    }
     # In text, it is a first column with no name, where the others have one.
     if names[:1] == ["_c0"] and "_c1" not in names:
         reasons["_c0"] = _IS_INDEX

@@ -46,7 +46,7 @@ def _read(file: Location, read: Callable[[pa.ipc.RecordBatchFileReader], T]) -> 
     with suppress(*_READ_ERRORS), file.open() as source:
         return read(pa.ipc.open_file(source, options=options))
     # Damage and a failing store raise the same errors. Only damage does so from memory.
-    content = pa.BufferReader(file.read_bytes())
+    content = file.in_memory()
     try:
         return read(pa.ipc.open_file(content, options=options))
     except _READ_ERRORS:

@@ -159,7 +159,7 @@ def _as_retrains(stored: pa.Table) -> pa.Table:
 
 
 def _read_parquet(file: Location, parse: Callable[[pa.Table], T], command: str) -> T:
-    content = pa.BufferReader(file.read_bytes())
+    content = file.in_memory()
     try:
         table = pq.ParquetFile(content, page_checksum_verification=True).read()
         table.validate(full=True)

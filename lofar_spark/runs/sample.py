@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes, bounded
@@ -208,7 +207,7 @@ class LostSampleError(InputError):
 def read_sample(file: Location) -> Sample:
     """Cached, since a worker scores many features against one sample, whose file never changes."""
     try:
-        table = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read()
+        table = file.read_table()
     except FileNotFoundError:
         raise LostSampleError(
             f"{file} is missing, or an executor cannot see it.\nPut the run folder on a disk or an "

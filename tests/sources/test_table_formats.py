@@ -6,6 +6,7 @@ import pytest
 
 from lofar_spark.errors import InputError, LofarError
 from lofar_spark.sources.hadoop_files import marker_through_spark
+from lofar_spark.sources.tables.markers import refuse_part_of_table
 from lofar_spark.spark.session import iceberg_package
 from lofar_spark.storage import Location
 from tests.ranked_runs import assert_same_ranking, in_files, small_logs, with_columns, written
@@ -77,3 +78,27 @@ def test_a_streaming_sink_gives_its_committed_rows(spark, ranked, tmp_path):
     run = ranked(shutil.move(sink, tmp_path / "moved"), key="event")
     assert run.record["input_rows"] == 3000
     assert_same_ranking(run, ranked(arrivals, key="event"))
+
+
+@pytest.mark.parametrize(
+    ("url", "above"),
+    [
+        ("/logs/day=1/x.parquet", ["/logs/day=1", "/logs"]),
+        ("hdfs:///logs/x.parquet", ["hdfs:///logs"]),
+        ("dbfs:/logs/x.parquet", ["dbfs:///logs"]),
+        ("hdfs://host:8020/logs/x.parquet", ["hdfs://host:8020/logs", "hdfs://host:8020"]),
+        ("s3://bucket/x.parquet", ["s3://bucket"]),
+        ("s3://bucket", []),
+    ],
+)
+def test_the_search_for_a_table_stays_in_the_file_system(url, above):
+    location, searched = Location.parse(url), {}
+    refuse_part_of_table(location, location, lambda _, folder: searched.setdefault(folder.url))
+    assert list(searched) == above
+
+
+def test_the_columns_that_hudi_adds_are_no_features(ranked, tmp_path):
+    logs = small_logs()
+    logs = with_columns(logs, _hoodie_commit_time=[f"2026{row % 3}" for row in range(len(logs))])
+    columns = ranked(written(logs, tmp_path / "logs.parquet")).record["columns"]
+    assert "Hudi" in columns["skipped"]["_hoodie_commit_time"]

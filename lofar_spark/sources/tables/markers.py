@@ -67,6 +67,6 @@ def refuse_part_of_table(input: Location, root: Location, is_in: Probe = Marker.
 
 
 def _folders_above(folder: Location) -> Iterator[Location]:
-    while folder.url.count("/") > (1 if folder.is_local else 2):
-        folder = folder.parent
+    """It stops below the root of a file system, or at a bucket."""
+    while not (folder := folder.parent).url.endswith("/"):
         yield folder
