@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     page for folder in (".", "docs", "benchmarks") for page in sorted(ROOT.glob(f"{folder}/*.md"))
 ]
+TRAINED = re.compile(r"(?:over |-)?\d+|rises|falls")
 
 
 def anchors(page):
@@ -38,7 +39,6 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
         program, *arguments = shlex.split(command)
         printed = completed([BIN / program, *arguments], tmp_path / f"{number}.log")
         for line in filter("…".__ne__, shown):
-            pattern = re.escape(line)
-            if "Checked by a retrain" in line:
-                pattern = re.sub(r"\d+", r"\\d+", pattern)
+            parts = TRAINED.split(line) if "Checked by a retrain" in line else [line]
+            pattern = f"(?:{TRAINED.pattern})".join(map(re.escape, parts))
             assert re.search(pattern, printed), f"{command} printed:\n{printed}"

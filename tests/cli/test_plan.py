@@ -110,7 +110,7 @@ def test_new_items_do_not_take_the_row_of_rare_ones_and_a_leak_enters_no_retrain
 ):
     """Negatives were drawn by popularity, so an item that is seen once is nearly always a click."""
     pytest.importorskip("torchrec")
-    log = Log(16_000)
+    log = Log(48_000)
     click, item = log.clicks(), log.living(86_400, 12, 0)
     item = np.where(
         (click == 1) & (log.random.random(log.rows) < 0.15), 1000 + np.arange(log.rows), item

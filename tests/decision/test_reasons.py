@@ -217,6 +217,12 @@ def test_a_feature_goes_for_lack_of_room_or_if_it_is_shown_to_add_next_to_nothin
     assert "shown to lower NE by under 0.00003" in tight.reasons["nothing"]
 
 
+def test_a_doubt_names_the_label_that_may_gain_most(tmp_path):
+    scores = {"click": {"good": 0.1, "unsure": -0.0005}, "buy": {"good": 0.1, "unsure": 0.0005}}
+    reason = select(made_run(tmp_path, scores), max_bytes="60%").reasons["unsure"]
+    assert "up to 0.002501 for 'buy'" in reason
+
+
 def test_explain_gives_a_table_with_its_features_and_refuses_an_unknown_name(lofar, tmp_path):
     run = shop_run(tmp_path)
     lofar("select", run, "--max-bytes", "25%")

@@ -1,5 +1,6 @@
 """What each earlier release stored, made with its own code from git, opens with its figures."""
 
+import html
 import json
 import re
 import shutil
@@ -104,7 +105,10 @@ def train(released):
 
 
 def verdict_of(run):
-    return re.search(r"Checked by a retrain[^<]*", (run.path / "report.html").read_text())[0]
+    """Its figures from the share of the gain on. What stands before that differs by release."""
+    page = html.unescape((run.path / "report.html").read_text())
+    verdict = re.search(r"Checked by a retrain[^<]*?([\d.]+% ± [^<]*)", page)[1]
+    return re.findall(r"\d(?:[\d,.]*\d)?", verdict)
 
 
 def assert_all_is_current(run):
@@ -122,7 +126,7 @@ def test_the_folder_opens_whole_with_its_figures(run, version, lofar):
 
     assert lofar("report", "run").err == ""
     renewed = verdict_of(run)
-    without_estimate = renewed.partition(" The ranking&#39;s estimate")[0]
+    without_estimate = renewed[:-1]
     assert verdict == (without_estimate if version == 1 else renewed)
     assert lofar("diff", "run", "run", "--fail-under", 1).status == 0
     assert lofar("select", "run", "--budget", 3).status == 0

@@ -111,7 +111,7 @@ def test_a_bar_too_short_to_see_shows_its_name_and_decision_on_hover(browser, ru
 
 def test_search_takes_words_puts_the_exact_name_first_and_survives_back(browser, runs):
     with opened(browser, runs["stale_run"]) as (page, _):
-        for query, count in {"no signal": "220", "judge broken": "1", "User_ID": "2"}.items():
+        for query, count in {"room spare": "220", "judge broken": "1", "User_ID": "2"}.items():
             page.fill("#features input", query)
             assert page.inner_text("#features [role=status]") == f"{count} of 224"
         assert column(page, "Feature") == ["user_id", "user_id_hash"]

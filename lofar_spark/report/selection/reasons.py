@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from lofar_spark.config.decision import SelectSettings, bytes_in
 from lofar_spark.decision.gain_model import GainModel
@@ -116,11 +117,13 @@ class Reasons:
 
     def _without_signal(self, feature: str, figure: str) -> Why:
         if feature not in self._lost_to_dense:
-            top = f"{self._tops.get(feature, 0) + 5e-7:.6f}"
+            tops = self._tops.loc[feature].fillna(0)
+            top = f"{tops.max() + 5e-7:.6f}"
             if feature in self._negligible:
                 return Cause.NO_SIGNAL, f"It is shown to lower NE by under {top}."
             why = self._too_large(feature) or self._outranked
-            doubt = f"We cannot tell whether it helps: it may lower NE by up to {top}."
+            label = f" for {tops.idxmax()!r}" if len(tops) > 1 else ""
+            doubt = f"We cannot tell whether it helps: it may lower NE by up to {top}{label}."
             return Cause.CANNOT_TELL, f"{doubt} {why} {figure}"
         if leaks := self.model.evidence.leaks_in_models:
             cause = f"none beside {leaks[0]!r}, which may leak the label"
@@ -207,8 +210,8 @@ class Reasons:
         return frozenset(clear) - self.model.evidence.constant
 
     @cached_property
-    def _tops(self) -> dict[str, float]:
-        return dict(self.model.scores.tops().max(axis=1).dropna())
+    def _tops(self) -> pd.DataFrame:
+        return self.model.scores.tops().reindex(list(self.candidates.free))
 
     @cached_property
     def _negligible(self) -> frozenset[str]:
