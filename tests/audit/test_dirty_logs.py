@@ -66,12 +66,12 @@ def test_leaks_and_misread_columns_are_kept_and_leave_the_others_as_they_were(pl
     assert "flatters short-lived IDs" in ended.out
 
 
-@pytest.mark.parametrize(("has_time", "flags"), [(False, ["--sample=12000"]), (True, [])])
+@pytest.mark.parametrize(("has_time", "flags"), [(False, ["--sample=24000"]), (True, [])])
 @pytest.mark.slow
 def test_days_that_came_twice_give_noise_no_gain(planned, tmp_path, has_time, flags):
-    log = Log(15_000, seed=4)
+    log = Log(30_000, seed=4)
     frame = log.frame(
-        cookie=log.ids(30_000), ip=log.ids(6000), **{"ts": log.seconds} if has_time else {}
+        cookie=log.ids(60_000), ip=log.ids(12_000), **{"ts": log.seconds} if has_time else {}
     )
     for day, rows in frame.groupby(log.day.astype(int)):
         for delivery in range(1 + (day in (2, 5, 7))):

@@ -22,6 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.delta]
 RELEASES = {1: "edebac3", 2: "1ba8979"}
 SETTINGS = {"key": "event", "sample": 2000, "seed": 3, "list_cap": 2, "methods": "joint,coverage"}
 METHODS = ["coverage", "joint", "lofar", "shuffle", "shuffle@lofar-2"]
+EXPLANATIONS = ["reasons", "causes", "why", "warnings", "labels"]
 MODEL = {"model": {"bottom": [8], "top": [16], "max_epochs": 1}}
 RETRAIN = ["retrain", "run", "--budgets", "2", "--selection", "run/selection.json"]
 
@@ -120,6 +121,18 @@ def assert_all_is_current(run):
     assert results.shards
 
 
+def assert_same_decision(was, now):
+    """A new `select` may add keys, explain itself otherwise, and hash its request otherwise."""
+    if isinstance(was, dict):
+        for key in was.keys() - {"format_version", "own", *EXPLANATIONS}:
+            assert_same_decision(was[key], now[key])
+    elif isinstance(was, list):
+        for earlier, later in zip(was, now, strict=True):
+            assert_same_decision(earlier, later)
+    else:
+        assert was == now
+
+
 def test_the_folder_opens_whole_with_its_figures(run, version, lofar):
     assert_all_is_current(run)
     verdict, before = verdict_of(run), run.files()
@@ -133,9 +146,7 @@ def test_the_folder_opens_whole_with_its_figures(run, version, lofar):
 
     after = run.files()
     was, now = (json.loads(files["selection.json"]) for files in (before, after))
-    reworded = {"format_version", "reasons", "warnings", "labels", "tables"}
-    assert all(now[key] == was[key] for key in was.keys() - reworded)
-    assert now["tables"] == [{"fixed": []} | table for table in was["tables"]]
+    assert_same_decision(was, now)
     assert now["reasons"].keys() == was["reasons"].keys()
     assert all(after[f"export/{m}.csv"] == before[f"export/{m}.csv"] for m in ("joint", "lofar"))
 

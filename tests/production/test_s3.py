@@ -69,8 +69,8 @@ def test_a_source_for_which_only_spark_has_credentials_is_ranked(s3, ranked, tmp
     rank = ["rank", "s3://ads/logs", "--label", "click", "--key", "event", "--sample", 2000]
     run = Run(tmp_path / "run")
     completed([BIN / "lofar", *rank, "--out", run.path, "--feeder", "spark"], tmp_path / "log", env)
-    clean = ranked(written(table, tmp_path / "clean.parquet"), key="event", sample=2000)
-    assert_same_ranking(run, clean)
+    clean = written(table, tmp_path / "clean.parquet")
+    assert_same_ranking(run, ranked(clean, key="event", sample=2000, methods="joint"))
 
 
 def test_spark_finds_the_profile_that_python_does(s3, tmp_path):

@@ -39,7 +39,7 @@ def logs(tmp_path):
 @pytest.mark.parametrize("feeder", ["direct", "spark"])
 @pytest.mark.slow
 def test_other_settings_joint_and_prepare_need_no_source(lofar, ranked, logs, feeder):
-    settings = {"key": "event", "sample": 2000, "feeder": feeder}
+    settings = {"key": "event", "sample": 2000, "feeder": feeder, "held_out": 1000}
     changed = settings | {"k": 7, "methods": "lofar,coverage,joint", "dense": "noise"}
     run, fresh = ranked(logs, **settings), ranked(logs, **changed)
     shutil.rmtree(logs)
