@@ -2,20 +2,23 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 # The training side's build: the one that was last installed, or else gpu on a host that has one.
 EXTRA ?= $(or $(shell cat .venv/extra 2>/dev/null),$(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu),cpu)
-OLDEST_PYSPARK := 3.5.0
 AIRFLOW := apache-airflow==3.3.2 apache-airflow-providers-apache-spark==6.3.4
 IN_PARALLEL := --numprocesses 2 --dist loadfile
+SERVERS := .venv-airflow/bin/airflow .tools/minio/bin/minio .tools/hadoop
+SPARK_SIDE := -m 'not slow' --ignore tests/training --ignore tests/benchmarks tests
 DEVICE := cuda
 GPU_SHARDS := runs/gpu-shards
 # At 475 tables, this many rows take 34 MiB, which is little enough to copy to another host.
 GPU_ROWS := 8000
 WITHIN := timeout --foreground --verbose --kill-after 5
 INSTALL_JAVA := apt-get update -q && apt-get install -qy default-jre-headless
+LIST_DEPENDENCIES := import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	print(*(line for line in project["dependencies"] if not line.startswith("pyspark")), sep="\n")
 
 # uv installs no bytecode. If Python stored none either, each process would compile pandas anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow test-oldest test-gpu gpu-shards lint dist study bench bench-short bench-more java
+.PHONY: setup demo test test-slow test-long test-oldest test-newest test-gpu gpu-shards lint dist study bench bench-short bench-more java
 
 setup: $(UV) java
 	@# Both builds of FBGEMM own the same files, so removing one damages the other.
@@ -34,15 +37,24 @@ demo: $(UV) java
 test: setup
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
 
-test-slow: setup dist .venv-airflow/bin/airflow .tools/minio/bin/minio
-	$(BIN)/python -m tests.production.fetch_jars
-	$(BIN)/pytest $(IN_PARALLEL) -m slow
+test-slow: setup dist $(SERVERS)
+	$(BIN)/pytest $(IN_PARALLEL) -m 'slow and not long'
 
-test-oldest: $(UV) java
-	UV_PROJECT_ENVIRONMENT=.venv-oldest $(UV) sync --locked --inexact --no-install-package pyspark
-	$(UV) pip install --python .venv-oldest pyspark==$(OLDEST_PYSPARK)
-	.venv-oldest/bin/pytest $(IN_PARALLEL) -m 'not slow' tests/cli/test_rank.py \
-		tests/sources tests/columns tests/sampling tests/store tests/ranking tests/preparing
+test-long: setup dist $(SERVERS)
+	$(BIN)/pytest $(IN_PARALLEL) -m long
+
+# The lowest version of each dependency that pyproject.toml allows.
+test-oldest: .tools/python3.10/bin/python $(UV) java
+	$(UV) venv --quiet --allow-existing --python $< .venv-oldest
+	$(UV) pip compile --quiet --python $< --resolution lowest-direct --no-deps pyproject.toml -o .venv-oldest/lowest.txt
+	$(UV) pip install --quiet --python .venv-oldest -c .venv-oldest/lowest.txt -e . --group test
+	.venv-oldest/bin/pytest $(IN_PARALLEL) $(SPARK_SIDE)
+
+# The newest version of each, whatever the lock says.
+test-newest: .tools/python3.13/bin/python $(UV) java
+	$(UV) venv --quiet --allow-existing --python $< .venv-newest
+	$(UV) pip install --quiet --python .venv-newest --upgrade -e . --group test
+	.venv-newest/bin/pytest $(IN_PARALLEL) $(SPARK_SIDE)
 
 # Neither runs `setup`, which needs Java and a network. BIN may be any environment with TorchRec.
 test-gpu gpu-shards: export PYTHONPATH := $(CURDIR)/training$(if $(PYTHONPATH),:$(PYTHONPATH))
@@ -73,11 +85,12 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The wheel, and an archive of it with all that it needs except PySpark, which executors have.
+# The wheel, and a list and an archive of all that it needs except PySpark, which a platform has.
 dist: $(UV)
 	rm -rf build dist
 	$(UV) build --quiet --wheel
 	$(UV) export --quiet --locked --no-dev --no-emit-project --no-hashes --prune pyspark -o build/requirements.txt
+	$(UV) run --quiet --no-project --python '>=3.11' python -c '$(LIST_DEPENDENCIES)' > dist/requirements.txt
 	$(UV) pip install --quiet --no-deps --target build/packages -r build/requirements.txt dist/*.whl
 	tar -C build/packages -I 'gzip -1' -cf dist/lofar-packages.tar.gz .
 
@@ -116,3 +129,10 @@ java:
 
 .tools/minio/bin/minio:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/minio --override-channels -c conda-forge minio-server
+
+.tools/hadoop: tests/production/hadoop/pom.xml
+	mvn --quiet --batch-mode -f $< dependency:copy-dependencies \
+		-DexcludeGroupIds=org.slf4j -DoutputDirectory=$(CURDIR)/$@
+
+.tools/python%/bin/python:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python$* --override-channels -c conda-forge python=$*

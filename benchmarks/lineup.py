@@ -1,9 +1,9 @@
 """Which contenders run on which logs."""
 
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
 from benchmarks.contenders import Contender, Floor, Logs, Peer, Rank
+from lofar_spark.enums import StrEnum
 from lofar_spark.scan.spark_reader import SCAN_WIDTH
 from lofar_spark.sources.generated import LABELS
 

@@ -6,9 +6,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from typing_extensions import Self, Unpack
 
 from lofar_spark.config.decision import Prices, SelectConfig
 from lofar_spark.config.file import validated

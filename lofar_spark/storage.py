@@ -1,4 +1,4 @@
-"""Files on a disk or in an object store, each written whole or not at all."""
+"""Files on a disk, on HDFS or in an object store, each written whole or not at all."""
 
 import errno
 import os
@@ -18,9 +18,10 @@ from pyarrow import fs
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from lofar_spark.errors import InputError
+from lofar_spark.hdfs import Hdfs
 
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?P<host>[^/]*)(?P<path>.*)", re.DOTALL)
-_ARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs"}
+_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "viewfs": "viewfs"}
 _BUCKET_SCHEMES = ("s3", "s3a", "gs")
 _ACL = "system.posix_acl_access"
 _LASTING = {errno.EACCES, errno.EISDIR, errno.ENOENT, errno.ENOSPC, errno.ENOTDIR, errno.EROFS}
@@ -54,12 +55,14 @@ class Location:
                 f"a URL that starts with {url['scheme']}:// holds credentials or options, which "
                 "would be stored with the run.\nGive them through the environment instead."
             )
-        return cls(location.url.rstrip("/"))
+        if url["scheme"] in _BUCKET_SCHEMES and not url["host"]:
+            raise InputError(f"{location} names no bucket. Write {url['scheme']}://BUCKET/PATH.")
+        return cls(f"{url['scheme']}://{url['host']}{url['path'].rstrip('/')}")
 
     @classmethod
     def of_url(cls, url: str) -> "Location":
-        """Hadoop writes a URL with no host as `scheme:/path`."""
-        url = re.sub(r"^file:(//)?(?=/)", "", url)
+        """Hadoop writes a URL with no host as `scheme:/path`. Databricks mounts its volumes."""
+        url = re.sub(r"^(file:(//)?(?=/)|dbfs:(//)?(?=/Volumes/))", "", url)
         return cls(re.sub(r"^([a-zA-Z][\w+.-]*):/(?!/)", r"\1:///", url))
 
     def __str__(self) -> str:
@@ -84,7 +87,7 @@ class Location:
     def is_reachable(self) -> bool:
         """Whether Python can open it. Some stores have a driver only in Hadoop."""
         url = _URL.fullmatch(self.url)
-        return url is None or url["scheme"] in _ARROW_SCHEMES
+        return url is None or url["scheme"] in _SCHEMES
 
     def info(self) -> fs.FileInfo:
         filesystem, path = self._resolve()
@@ -114,7 +117,8 @@ class Location:
         If one of Arrow's threads frees Python's memory while Python exits, the process aborts.
         """
         with self.open() as file:
-            return pa.BufferReader(file.read_buffer())
+            buffer = pa.allocate_buffer(file.size())
+            return pa.BufferReader(buffer[: file.readinto(buffer)])
 
     def read_bytes(self) -> bytes:
         return bytes(self.in_memory().read())
@@ -129,12 +133,12 @@ class Location:
                 local.write(data)
             return
         filesystem, path = self._resolve()
-        # An object store shows an object only once it is complete. HDFS needs a rename.
-        staged = _hidden_twin(Path(path)).as_posix() if filesystem.type_name == "hdfs" else path
-        with filesystem.open_output_stream(staged, compression=None) as file:
+        if isinstance(filesystem, Hdfs):
+            filesystem.replace(path, data)
+            return
+        # An object store shows an object only once it is complete.
+        with filesystem.open_output_stream(path, compression=None) as file:
             file.write(data)
-        if staged != path:
-            filesystem.move(staged, path)
 
     @contextmanager
     def writing(self) -> Iterator[Any]:
@@ -151,10 +155,16 @@ class Location:
         self.write_bytes(sink.getvalue())
 
     def make_private(self) -> None:
-        """Makes a local folder that is open to the group and the ACL of its parent, and no others.
+        """Makes a folder that is open to the group and the ACL of its parent, and no others.
 
-        Executors often run under another account, so the owner alone would be too few.
+        Executors often run under another account, so the owner alone would be too few. An object
+        store has no folders, and its bucket's policy decides.
         """
+        filesystem, own_path = self._resolve()
+        if isinstance(filesystem, Hdfs):
+            filesystem.make_private(own_path)
+        if not self.is_local:
+            return
         path = Path(self.url)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.mkdir(0o700, exist_ok=True)
@@ -164,7 +174,9 @@ class Location:
             os.chown(path, -1, parent.st_gid)
         with suppress(OSError, AttributeError):
             os.setxattr(path, _ACL, os.getxattr(path.parent, _ACL))
-        path.chmod(parent.st_mode & (stat.S_ISGID | stat.S_IRWXG) | stat.S_IRWXU)
+        # A mounted volume may have no modes.
+        with suppress(OSError):
+            path.chmod(parent.st_mode & (stat.S_ISGID | stat.S_IRWXG) | stat.S_IRWXU)
 
     def delete(self) -> None:
         """Removes this file or folder, if there is one."""
@@ -175,16 +187,16 @@ class Location:
         elif kind == fs.FileType.File:
             filesystem.delete_file(path)
 
-    def _resolve(self) -> tuple[fs.FileSystem, str]:
+    def _resolve(self) -> tuple[fs.FileSystem | Hdfs, str]:
         url = _URL.fullmatch(self.url)
         if url is None:
             return fs.LocalFileSystem(), self.url
         if not self.is_reachable:
             raise InputError(
                 f"{self} cannot be opened from Python.\n"
-                f"Use a path on a shared disk, or one of: {', '.join(_ARROW_SCHEMES)}."
+                f"Use a path on a shared disk, or one of: {', '.join(_SCHEMES)}."
             )
-        filesystem, root = _connect(f"{_ARROW_SCHEMES[url['scheme']]}://{url['host']}")
+        filesystem, root = _connect(f"{_SCHEMES[url['scheme']]}://{url['host']}")
         return filesystem, root.rstrip("/") + url["path"]
 
 
@@ -194,34 +206,17 @@ def s3_endpoint() -> str | None:
 
 
 @cache
-def _connect(root_url: str) -> tuple[fs.FileSystem, str]:
+def _connect(root_url: str) -> tuple[fs.FileSystem | Hdfs, str]:
     if root_url.startswith("s3://") and (endpoint := s3_endpoint()):
         return fs.S3FileSystem(endpoint_override=endpoint), root_url.removeprefix("s3://")
-    if root_url.startswith("hdfs://"):
-        return _connect_to_hdfs(root_url), ""
+    if root_url.startswith(("hdfs://", "viewfs://")):
+        return Hdfs(root_url), ""
     filesystem, root = fs.FileSystem.from_uri(root_url)
     return filesystem, root
 
 
-def _connect_to_hdfs(root_url: str) -> fs.FileSystem:
-    """With no host, it is the default file system of Hadoop's configuration."""
-    try:
-        if root_url == "hdfs://":
-            return fs.HadoopFileSystem("default", 0)
-        return fs.HadoopFileSystem.from_uri(root_url)
-    except OSError as error:
-        raise InputError(
-            f"Python cannot reach HDFS: {error}\nIt needs HADOOP_HOME, with libhdfs.so, and a "
-            "CLASSPATH from `hadoop classpath --glob`. --feeder spark reads an input without them."
-        ) from None
-
-
-def _hidden_twin(path: Path) -> Path:
-    return path.with_name(f".{uuid4().hex}.tmp")
-
-
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    staged = _hidden_twin(path)
+    staged = path.with_name(f".{uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with staged.open("wb") as file:

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from lofar_spark.errors import InputError
+from lofar_spark.sources.parquet_table import hadoop_url
 from lofar_spark.storage import Location, retry_io
 
 
@@ -23,7 +24,7 @@ def test_an_at_sign_in_a_path_is_no_credential(url):
     assert Location.parse(url).url == url
 
 
-@pytest.mark.parametrize("scheme", ["dbfs", "viewfs"])
+@pytest.mark.parametrize("scheme", ["dbfs", "abfss"])
 def test_a_url_without_a_host_is_never_a_local_path(tmp_path, monkeypatch, scheme):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=f"{scheme}:///runs/a cannot be opened from Python"):
@@ -31,11 +32,23 @@ def test_a_url_without_a_host_is_never_a_local_path(tmp_path, monkeypatch, schem
     assert not list(tmp_path.iterdir())
 
 
-def test_hdfs_without_its_library_says_what_it_needs(monkeypatch):
-    for name in ("HADOOP_HOME", "ARROW_LIBHDFS_DIR"):
+def test_hdfs_without_a_host_or_a_configuration_says_what_it_needs(monkeypatch):
+    for name in ("HADOOP_HOME", "HADOOP_CONF_DIR"):
         monkeypatch.delenv(name, raising=False)
-    with pytest.raises(InputError, match="HADOOP_HOME"):
-        Location.parse("hdfs:///logs").exists()
+    with pytest.raises(InputError, match="HADOOP_CONF_DIR"):
+        Location.parse("viewfs:///logs").exists()
+
+
+@pytest.mark.parametrize("scheme", ["s3", "s3a", "gs"])
+def test_a_store_of_buckets_asks_for_one(scheme):
+    with pytest.raises(InputError, match="names no bucket"):
+        Location.parse(f"{scheme}:///logs")
+
+
+@pytest.mark.parametrize("prefix", ["", "dbfs:", "dbfs://"])
+def test_a_databricks_volume_has_one_path_for_python_and_spark(prefix):
+    volume = Location.parse(f"{prefix}/Volumes/main/ads/logs")
+    assert volume.url == hadoop_url(volume) == "/Volumes/main/ads/logs"
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """The sample in the order of time, cut into periods of equally many rows."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import lru_cache
 
 import numpy as np
@@ -73,7 +73,7 @@ def spelled(sample: Sample, time: float) -> str:
     seconds = np.array([time]) if sample.facts.times_are_dates else seconds_of(np.array([time]))
     if seconds is None:
         return f"{time:.17g}"
-    return f"{datetime.fromtimestamp(seconds[0], UTC):%Y-%m-%d %H:%M:%S}"
+    return f"{datetime.fromtimestamp(seconds[0], timezone.utc):%Y-%m-%d %H:%M:%S}"
 
 
 def first_unripe_time(sample: Sample, label: str) -> float | None:

@@ -1,7 +1,8 @@
 """Settings of `lofar plan`, which are those of the steps that it runs."""
 
 from collections.abc import Mapping
-from typing import Self
+
+from typing_extensions import Self
 
 from lofar_spark.config.decision import Goal, Prices, SelectConfig, SelectSettings, as_only_goal
 from lofar_spark.config.file import Section, load_section, section_keys, validated

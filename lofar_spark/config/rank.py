@@ -3,7 +3,7 @@
 import codecs
 import math
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from typing_extensions import Self
 
 from lofar_spark.config.columns import Cap, ListFormat, Mark
 from lofar_spark.config.file import CommaSeparated, Entries, Section

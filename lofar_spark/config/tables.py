@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from typing_extensions import Self
 
 from lofar_spark.config.file import CommaSeparated, Entries, Section, read_yaml, validated
 from lofar_spark.errors import listed

@@ -1,7 +1,6 @@
 """What a reader should know about a feature's score. No flag changes a rank in `lofar`."""
 
-from enum import StrEnum
-
+from lofar_spark.enums import StrEnum
 from lofar_spark.estimator.results import LabelScore, Profile, has_signal
 
 _STEEP_RISE = 0.2

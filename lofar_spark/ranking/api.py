@@ -5,10 +5,11 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from tempfile import mkdtemp
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from typing_extensions import TypedDict, Unpack
 
 from lofar_spark.config.file import validated
 from lofar_spark.config.rank import RankConfig

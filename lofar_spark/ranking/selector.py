@@ -1,6 +1,6 @@
 """LO-FAR as a stage of a Spark ML Pipeline."""
 
-from typing import Any, Self
+from typing import Any
 
 from pyspark import keyword_only
 from pyspark.ml import Estimator, Model
@@ -10,6 +10,7 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+from typing_extensions import Self
 
 from lofar_spark.columns.types import is_list_of_lists, is_vector
 from lofar_spark.errors import InputError

@@ -33,7 +33,6 @@ from lofar_spark.sampling.keys import RowKeys
 from lofar_spark.sampling.readers import Readers
 from lofar_spark.sampling.row_groups import sampled_rows
 from lofar_spark.sources.source import Source
-from lofar_spark.spark.folders import close_to_others
 from lofar_spark.spark.stages import Stages
 from lofar_spark.store.snapshot import LazySource
 from lofar_spark.store.store import Store
@@ -55,8 +54,6 @@ def set_up(
     is_shared: bool = True,
 ) -> Context:
     """`is_shared` says that the executors can see the run folder."""
-    if not previous:
-        close_to_others(spark, run.private_root)
     with stages.timed("check"):
         origin, identity = open_source()
         source = origin.described(spark)

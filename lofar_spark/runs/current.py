@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
+from typing_extensions import Self
 
 from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.fingerprints import Fingerprint, in_words

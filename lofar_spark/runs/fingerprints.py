@@ -1,10 +1,11 @@
 """Fingerprints: the inputs that made a result, so that a stale one is never taken for a new one."""
 
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
-from typing import Self
+
+from typing_extensions import Self
 
 from lofar_spark.config.rank import EstimatorSettings
+from lofar_spark.enums import StrEnum
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import Record, RunRecord
 

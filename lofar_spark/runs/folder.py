@@ -110,12 +110,12 @@ class RunFolder:
 
     @contextmanager
     def exclusive(self, command: str) -> Iterator[None]:
-        """Keeps a second `command` out of the folder. An object store has no locks to do so."""
+        """Keeps a second `command` out of the folder. Only a disk has the locks to do so."""
+        if not self.private_root.exists():
+            self.private_root.make_private()
         if not self.root.is_local:
             yield
             return
-        if not self.private_root.exists():
-            self.private_root.make_private()
         try:
             held = FileLock(str(self.private(f"{command}.lock"))).acquire(blocking=False)
         except Timeout:

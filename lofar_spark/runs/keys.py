@@ -8,9 +8,9 @@ order as format 1 did, so what it stored is still found.
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from lofar_spark.config.tables import Table
 from lofar_spark.metrics import Ints

@@ -5,7 +5,9 @@ A column has a file for each run of them, so that no task has to hold the column
 
 import math
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Literal
+
+from typing_extensions import Self
 
 from lofar_spark.metrics import Outcomes
 from lofar_spark.runs.folder import RunFolder

@@ -1,9 +1,10 @@
 """A plan: each table's size before and after a selection."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
+from typing_extensions import Self
 
 from lofar_spark.config.tables import Table
 from lofar_spark.runs.record import Record

@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_high
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from pydantic import Field
+from typing_extensions import Self
 
 from lofar_spark.estimator.segments import SegmentGain
 from lofar_spark.runs.fingerprints import Fingerprint

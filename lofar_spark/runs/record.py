@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -156,7 +156,9 @@ class RunRecord(Record):
 
     format_version: int = FORMAT_VERSION
     status: Literal["running", "partial", "done"]
-    created_at: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    created_at: datetime = Field(
+        default_factory=lambda: datetime.now(timezone.utc).replace(microsecond=0)
+    )
     config: RankConfig
     input: InputIdentity
     sample_id: str

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from enum import StrEnum
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from lofar_spark.config.decision import Goal
 from lofar_spark.config.tables import Table
+from lofar_spark.enums import StrEnum
 from lofar_spark.errors import InputError
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.folder import RunFolder

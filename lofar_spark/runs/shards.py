@@ -8,16 +8,16 @@ features, and a new feature adds a file without touching the others.
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
+from typing_extensions import Self
 
 from lofar_spark.config.tables import Table
+from lofar_spark.enums import StrEnum
 from lofar_spark.errors import InputError
 from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.metrics import Floats, Ints, Outcomes

@@ -1,9 +1,8 @@
 """How much of the source a retrain saw. It is stored in the footer of `retrains.parquet`."""
 
-from typing import Self
-
 import pyarrow as pa
 from pydantic import Field
+from typing_extensions import Self
 
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.record import FORMAT_VERSION, Record, RunRecord

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from pyspark.sql import SparkSession
 
+from lofar_spark.spark.session import setting
+
 K = TypeVar("K")
 
 TILE_BYTES = 192 << 20
@@ -16,10 +18,10 @@ _SHARE_OF_A_WORKER = 1 / 8
 
 def tile_bytes(spark: SparkSession) -> int:
     """Spark divides `spark.executor.pyspark.memory` among an executor's Python workers."""
-    setting = str(spark.conf.get("spark.executor.pyspark.memory", None))
-    if not (size := re.fullmatch(r"(\d+)([kmgt]?)b?", setting.lower())):
+    limit = str(setting(spark, "spark.executor.pyspark.memory"))
+    if not (size := re.fullmatch(r"(\d+)([kmgt]?)b?", limit.lower())):
         return TILE_BYTES
-    cores = int(str(spark.conf.get("spark.executor.cores", None) or 1))
+    cores = int(setting(spark, "spark.executor.cores") or 1)
     memory = int(size[1]) << 10 * (1 + "kmgt".index(size[2] or "m"))
     return int(_SHARE_OF_A_WORKER * memory / cores)
 

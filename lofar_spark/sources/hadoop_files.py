@@ -1,6 +1,7 @@
 """Parquet and ORC that only Spark touches, as only it may have the driver or the credentials."""
 
 from contextlib import suppress
+from urllib.parse import unquote
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -9,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from lofar_spark.errors import InputError
 from lofar_spark.sources.listing import Listing, format_of
 from lofar_spark.sources.parquet_table import hadoop_url, without_globs
+from lofar_spark.sources.tables.commits import WRITE_ID
 from lofar_spark.sources.tables.markers import (
     DELTA,
     ICEBERG,
@@ -24,12 +26,7 @@ def marker_through_spark(spark: SparkSession, root: Location) -> Marker | None:
     """What kind of table this is, if any. A part of one, or a folder of several, is refused."""
 
     def is_in(marker: Marker, folder: Location) -> bool:
-        # Spark refuses a path that matches nothing, and one that it has no right to list. It names
-        # no file in a sink's log, so only the refusal tells.
-        with suppress(PySparkException, Py4JJavaError):
-            _files(spark, _pattern(folder / marker.folder / marker.pattern))
-            return True
-        return False
+        return _exists(spark, _pattern(folder / marker.folder / marker.pattern))
 
     refuse_part_of_table(root, root, is_in)
     marker = marker_of(root, is_in)
@@ -46,9 +43,11 @@ def read_through_spark(spark: SparkSession, listing: Listing, is_sink: bool) -> 
     if not listing.root.is_reachable:
         if listing.format not in ("parquet", "orc"):
             raise InputError(f"Python cannot open {listing.name}. Register it as a Spark table.")
+        _refuse_uncommitted(spark, _files(spark, listing.name))
         return spark.read.load(listing.name, listing.format, mergeSchema=True)
 
     files = _files(spark, url := _pattern(listing.root))
+    _refuse_uncommitted(spark, files)
     kinds = {format_of(file) or listing.format for file in files}
     if kinds not in ({"parquet"}, {"orc"}):
         return None
@@ -58,6 +57,25 @@ def read_through_spark(spark: SparkSession, listing: Listing, is_sink: bool) -> 
         if is_sink or len(frame.inputFiles()) == len(files):
             return frame
     return None
+
+
+def _refuse_uncommitted(spark: SparkSession, files: list[str]) -> None:
+    """Only Databricks' own Spark leaves out the files of a write that it did not finish."""
+    for folder, write in sorted({own.groups() for own in map(WRITE_ID.match, files) if own}):
+        started, ended = (f"{unquote(folder)}_{step}_{write}" for step in ("started", "committed"))
+        if not _exists(spark, without_globs(ended)) and _exists(spark, without_globs(started)):
+            raise InputError(
+                f"{started} marks a write that Databricks did not finish, and this Spark would "
+                "read its files.\nWait until it ends, or remove them with VACUUM on Databricks."
+            )
+
+
+def _exists(spark: SparkSession, pattern: str) -> bool:
+    """Spark lists no hidden file, but it refuses a path that matches nothing, or is forbidden."""
+    with suppress(PySparkException, Py4JJavaError):
+        _files(spark, pattern)
+        return True
+    return False
 
 
 def _files(spark: SparkSession, pattern: str) -> list[str]:

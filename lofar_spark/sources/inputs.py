@@ -1,9 +1,10 @@
 """Opens any INPUT as a `Source`, and says what identifies its rows."""
 
+from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -121,8 +122,10 @@ def _kind(spark: SparkSession, listing: Listing) -> str:
         provider = _provider(spark, listing.name)
         return provider if provider in _VERSIONED and listing.has_versions else listing.format
     marker = marker_through_spark(spark, listing.root)
-    if marker is DELTA and "Delta" in str(spark.conf.get("spark.sql.extensions", "")):
-        return "delta"
+    # A managed platform refuses to show this setting.
+    with suppress(PySparkException):
+        if marker is DELTA and "Delta" in str(spark.conf.get("spark.sql.extensions", "")):
+            return "delta"
     if marker in (DELTA, ICEBERG):
         option = "delta" if marker is DELTA else "iceberg"
         raise InputError(f"{listing.name} is a table, and not plain files. Give --format {option}.")

@@ -12,6 +12,7 @@ from lofar_spark.config.rank import QUERY, InputSettings
 from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import InputIdentity
+from lofar_spark.sources.tables.commits import committed_names, uncommitted_paths
 from lofar_spark.sources.tables.markers import (
     DELTA,
     ICEBERG,
@@ -20,7 +21,6 @@ from lofar_spark.sources.tables.markers import (
     marker_of,
     refuse_part_of_table,
 )
-from lofar_spark.sources.tables.streaming_sink import committed_names
 from lofar_spark.storage import Location
 
 CATALOG = "catalog"
@@ -176,8 +176,9 @@ def _files_below(
     root = Location(location.url.partition("*")[0] + "*").parent if is_pattern else location
     patterns = _patterns(location.url[len(root.url) :])[1:]
     committed = committed_names(root) if is_sink else None
-    files = {}
-    for path, info in root.files(recursive=True).items():
+    found, files = root.files(recursive=True), {}
+    uncommitted = uncommitted_paths(root, found)
+    for path, info in found.items():
         parts = path.split("/")
         for marker in MARKERS:
             table = marker.table_of(parts)
@@ -186,7 +187,7 @@ def _files_below(
             if all(map(fnmatchcase, table, patterns)):
                 raise marker.refusal(location, Location("/".join([root.url, *table])))
         is_hidden = any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in parts)
-        is_live = committed is None or parts[-1] in committed
+        is_live = path not in uncommitted and (committed is None or parts[-1] in committed)
         is_data = not (is_hidden or _NO_DATA.fullmatch(parts[-1]))
         if is_data and is_live and _matches(parts, patterns):
             files[path] = StoredFile.of(root / path, info)

@@ -24,6 +24,9 @@ class DataFile:
 def open_parquet(file: StoredFile | pa.NativeFile, **options: object) -> pq.ParquetFile:
     # Spark reads the old INT96 timestamps as microseconds, unlike true nanosecond ones.
     source = file.location.open() if isinstance(file, StoredFile) else file
+    if isinstance(source, pa.PythonFile):
+        # Arrow buffers ahead in its own threads, which abort the process if they outlast Python.
+        options["pre_buffer"] = False
     return pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
 
 

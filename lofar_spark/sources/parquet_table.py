@@ -119,7 +119,12 @@ class ParquetTable:
 
 
 def hadoop_url(location: Location) -> str:
-    """On a cluster, a bare path would mean the default file system, which is often HDFS."""
+    """On a cluster, a bare path would mean the default file system, which is often HDFS.
+
+    A Databricks volume is known to Spark only by its bare path.
+    """
+    if location.url.startswith("/Volumes/"):
+        return location.url
     return f"file:{location}" if location.is_local else re.sub("^s3:", "s3a:", location.url)
 
 

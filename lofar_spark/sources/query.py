@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from uuid import uuid4
 
 from pyspark import StorageLevel
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from lofar_spark.errors import InputError, listed
@@ -52,6 +52,8 @@ def queried(spark: SparkSession, query: str, source: Source | None) -> Source:
         )
     check_width(len(names), "--query")
     maybe_ids = tuple(name for name in names if source and name in source.maybe_ids)
-    if (kept := _kept.get(None)) is not None and not frame.storageLevel.useDisk:
-        kept.append(frame.persist(StorageLevel.DISK_ONLY))
+    # A serverless platform refuses to keep rows, and then runs the query for each scan.
+    with suppress(PySparkException):
+        if (kept := _kept.get(None)) is not None and not frame.storageLevel.useDisk:
+            kept.append(frame.persist(StorageLevel.DISK_ONLY))
     return Source(frame, "the rows come from --query", maybe_ids=maybe_ids)

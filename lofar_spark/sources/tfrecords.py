@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
-from tfrecord.example_pb2 import SequenceExample
-from tfrecord.writer import TFRecordWriter
+from google_crc32c import value as crc32c
 
 from lofar_spark.errors import InputError
 from lofar_spark.sources.listing import StoredFile
 from lofar_spark.sources.source import check_width
+from lofar_spark.sources.tf_example import SequenceExample
 
 _TYPES = {"int64_list": pa.int64(), "float_list": pa.float32(), "bytes_list": pa.binary()}
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 4
@@ -73,11 +73,11 @@ def _blocks(file: StoredFile) -> Iterator[tuple[int, dict[str, pa.Array]]]:
 
 
 def _examples(file: StoredFile) -> Iterator[Any]:
-    """The library's own reader takes only local paths, and does not look at the checksums."""
+    """A record is its length and its bytes, each followed by a checksum."""
 
     def checked(size: int, may_end: bool = False) -> bytes:
         data, checksum = stream.read(size), stream.read(_CHECKSUM_BYTES)
-        if (data or not may_end) and checksum != TFRecordWriter.masked_crc(data):
+        if (data or not may_end) and checksum != _masked_crc(data):
             raise DecodeError
         return bytes(data)
 
@@ -86,7 +86,6 @@ def _examples(file: StoredFile) -> Iterator[Any]:
             try:
                 if not (length := checked(_LENGTH_BYTES, may_end=True)):
                     return
-                # An Example is a SequenceExample that has only its context.
                 example = SequenceExample.FromString(checked(int.from_bytes(length, "little")))
             except (DecodeError, OSError):
                 raise InputError(
@@ -94,11 +93,17 @@ def _examples(file: StoredFile) -> Iterator[Any]:
                     "short or damaged, holds no tf.Example, or is compressed and lacks a suffix "
                     "such as .gz."
                 ) from None
-            if example.feature_lists.feature_list:
+            if example.feature_lists:
                 raise InputError(
                     f"{file.location} holds tf.SequenceExample, and only tf.Example is read."
                 )
-            yield example.context.feature
+            yield {entry.key: entry.value for entry in example.context.feature}
+
+
+def _masked_crc(data: bytes) -> bytes:
+    """TFRecord rotates a CRC-32C and adds a constant to it."""
+    crc = crc32c(data)
+    return int(((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _is_text(values: pa.Array) -> bool:

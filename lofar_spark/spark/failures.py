@@ -21,6 +21,7 @@ _UNREADABLE_FILE = re.compile(r"while reading file (\S+?)\.?\s|File (\S+) does n
 _MISSING_CONNECTOR = re.compile(
     r'No FileSystem for scheme:? "?(\w+)|GoogleHadoopFileSystem not found'
 )
+_CONNECT_DETAILS = re.compile(r'^\s+details = "(.*)"', re.MULTILINE)
 _NO_ICEBERG_JAR = "Its runtime jar exists for Spark 3.5, 4.0 and 4.1: install one of those."
 _RESUME = "What had finished is stored, so the same command goes on from there."
 
@@ -78,6 +79,8 @@ def _explanation(text: str) -> LofarError:
         )
     if failed := _OS_ERROR.search(text):
         return LofarError(f"an executor failed: {failed[1]}\n{_RESUME}")
+    if refused := _CONNECT_DETAILS.search(text):
+        return LofarError(f"the Spark Connect server answered: {refused[1][:500]}\n{_RESUME}")
     lines = [line.strip(" :") for line in text.splitlines() if not line.startswith(("\t", " "))]
     cause = next((line for line in lines[::-1] if re.search("Error|Exception", line)), text)
     return LofarError(

@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Thread
 
 import pyarrow as pa
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from lofar_spark.sources.listing import Listing
@@ -74,5 +75,7 @@ def start_workers_early(spark: SparkSession) -> None:
         with suppress(Exception):
             spread(spark, str, [0])
 
-    if spark.conf.get("spark.python.daemon.module", "") == _WORKER_DAEMON:
-        Thread(target=touch_a_worker, daemon=True).start()
+    # A managed platform refuses to show this setting, and is not ours to warm up.
+    with suppress(PySparkException):
+        if spark.conf.get("spark.python.daemon.module", "") == _WORKER_DAEMON:
+            Thread(target=touch_a_worker, daemon=True).start()

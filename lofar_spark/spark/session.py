@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import Popen
@@ -14,7 +14,9 @@ from tempfile import TemporaryFile
 from threading import Thread, current_thread, main_thread
 
 import pyspark
+from filelock import FileLock
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
@@ -41,9 +43,10 @@ DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
+_TIME_ZONE = "spark.sql.session.timeZone"
 _QUERY_SETTINGS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",
-    "spark.sql.session.timeZone": "UTC",
+    _TIME_ZONE: "UTC",
     # Spark 3.5 would raise an error on a date that only its old parser reads.
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
@@ -162,11 +165,25 @@ def arrow_batches(spark: SparkSession, rows: int) -> AbstractContextManager[None
     return _set_for_now(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": str(rows)})
 
 
+def setting(spark: SparkSession, key: str) -> str | None:
+    """None if it is not set, or if a managed platform refuses to show it."""
+    with suppress(PySparkException):
+        return spark.conf.get(key, None)
+    return None
+
+
 @contextmanager
 def _set_for_now(spark: SparkSession, settings: dict[str, str]) -> Iterator[None]:
-    before = {key: spark.conf.get(key, None) for key in settings}
+    """A managed platform refuses most settings. Only the time zone could change a result."""
+    before = {}
     for key, value in settings.items():
-        spark.conf.set(key, value)
+        own = setting(spark, key)
+        try:
+            spark.conf.set(key, value)
+            before[key] = own
+        except PySparkException:
+            if key == _TIME_ZONE and own not in ("UTC", "Etc/UTC"):
+                raise LofarError(f"Spark refuses to set {key}, which must be UTC.") from None
     try:
         yield
     finally:
@@ -247,7 +264,9 @@ def _launched(master: str, needs: Needs) -> SparkSession:
     with TemporaryFile("w+") as jvm_log:
         quiet = {} if os.environ.get("LOFAR_SPARK_LOG") else {"stderr": jvm_log, "stdout": jvm_log}
         try:
-            gateway = launch_gateway(conf, quiet)
+            # Of two Sparks that fill Ivy's cache at once, one finds half a download and fails.
+            with FileLock(Path.home() / ".lofar-jars.lock") if packages else nullcontext():
+                gateway = launch_gateway(conf, quiet)
             _local_jvms.append(gateway.proc)
             context = SparkContext(conf=conf, gateway=gateway)
         except Exception as error:

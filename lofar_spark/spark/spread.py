@@ -16,8 +16,8 @@ _USUAL_SHUFFLE_PARTITIONS = 200
 
 def task_count(spark: SparkSession) -> int:
     """How many tasks keep the executors busy. Users set it as they do for any shuffle."""
-    setting = str(spark.conf.get("spark.sql.shuffle.partitions"))
-    return max(int(setting), 1) if setting.isdecimal() else _USUAL_SHUFFLE_PARTITIONS
+    count = str(spark.conf.get("spark.sql.shuffle.partitions"))
+    return max(int(count), 1) if count.isdecimal() else _USUAL_SHUFFLE_PARTITIONS
 
 
 def spread(spark: SparkSession, work: Callable[[U], R], units: Sequence[U]) -> list[R]:

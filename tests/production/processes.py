@@ -71,3 +71,16 @@ def completed(command, log, env=None, status=0):
     with started(command, log, env) as process:
         assert process.wait(900) == status, log.read_text()[-4000:]
     return log.read_text()
+
+
+def on_its_own_host(shared):
+    """The start of a command that sees the system, and of all else only the paths in `shared`.
+
+    `shared` maps each path that the command sees to the real one.
+    """
+    command = ["bwrap", "--die-with-parent", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
+    for path in ("/bin", "/etc", "/lib", "/lib64", "/sys", "/usr", os.getenv("JAVA_HOME", "/usr")):
+        command += ["--ro-bind-try", path, path]
+    for seen, real in {sys.base_prefix: sys.base_prefix, **shared}.items():
+        command += ["--bind", real, seen]
+    return [*command, "--chdir", "/tmp"]

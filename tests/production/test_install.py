@@ -4,19 +4,32 @@ import sys
 
 import pytest
 
-from tests.production.processes import ROOT, completed
+from tests.production.processes import ROOT, SPARK_HOME, completed, environment
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_demo_runs_when_installed_from_the_wheel_and_from_git(tmp_path):
-    log, env = tmp_path / "log", tmp_path / "env" / "bin"
-    completed([sys.executable, "-m", "venv", env.parent], log)
-    (wheel,) = (ROOT / "dist").glob("*.whl")
-    for name, source in {"wheel": wheel, "git": f"git+file://{ROOT}"}.items():
-        completed([env / "pip", "install", "--no-compile", source], log)
-        demo = completed([env / "lofar", "demo", "--rows", 20_000, "--out", name], log)
-        assert "of 40 tables, which frees" in demo
-        refusal = completed([env / "lofar-train", "rank", name], log, status=1)
-        assert "run: uv sync --extra cpu" in refusal
-        completed([env / "pip", "uninstall", "--yes", "lofar-spark"], log)
+@pytest.fixture
+def env(tmp_path):
+    completed([sys.executable, "-m", "venv", tmp_path / "env"], tmp_path / "log")
+    return tmp_path / "env" / "bin"
+
+
+def test_the_demo_runs_when_installed_from_git(env, tmp_path):
+    log = tmp_path / "log"
+    completed([env / "pip", "install", "--no-compile", f"git+file://{ROOT}"], log)
+    assert "of 40 tables" in completed([env / "lofar", "demo", "--rows=20000", "--out=run"], log)
+    assert "run: uv sync --extra cpu" in completed(
+        [env / "lofar-train", "rank", "run"], log, status=1
+    )
+
+
+def test_the_wheel_can_leave_a_platform_its_own_pyspark(env, tmp_path):
+    """As on most platforms, that PySpark is on the PYTHONPATH, and unknown to pip."""
+    log, (wheel,) = tmp_path / "log", (ROOT / "dist").glob("*.whl")
+    completed([env / "pip", "install", "--no-compile", "-r", ROOT / "dist/requirements.txt"], log)
+    completed([env / "pip", "install", "--no-compile", "--no-deps", wheel], log)
+    assert "pyspark" not in completed([env / "pip", "list"], log).lower()
+    own = ":".join(map(str, SPARK_HOME.glob("python/lib/*.zip")))
+    platform = environment(SPARK_HOME=SPARK_HOME, PYTHONPATH=own)
+    assert "of 40 tables" in completed([env / "lofar", "demo", "--rows=20000"], log, platform)

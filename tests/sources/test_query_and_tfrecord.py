@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -96,3 +98,15 @@ def test_a_damaged_tfrecord_is_refused_by_name(ranked, tmp_path, damage):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(InputError, match=r"logs.tfrecord cannot be read as TFRecord, at record"):
         ranked(file)
+
+
+def test_reading_tfrecord_leaves_tensorflow_its_message_names():
+    """TensorFlow cannot be imported once protobuf's default pool has another `example.proto`."""
+    code = (
+        "import sys, lofar_spark.sources.tfrecords\n"
+        "from google.protobuf import descriptor_pool\n"
+        "assert 'tfrecord' not in sys.modules\n"
+        "descriptor_pool.Default().FindFileByName('example.proto')"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ended.stderr.splitlines()[-1].startswith("KeyError")

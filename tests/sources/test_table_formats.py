@@ -1,11 +1,14 @@
 """A table's folder holds old and uncommitted files, which are never ranked."""
 
+import json
 import shutil
 
 import pytest
 
+from lofar_spark.config.rank import InputSettings
 from lofar_spark.errors import InputError, LofarError
-from lofar_spark.sources.hadoop_files import marker_through_spark
+from lofar_spark.sources.hadoop_files import marker_through_spark, read_through_spark
+from lofar_spark.sources.listing import Listing, list_input
 from lofar_spark.sources.tables.markers import refuse_part_of_table
 from lofar_spark.spark.session import iceberg_package
 from lofar_spark.storage import Location
@@ -102,3 +105,38 @@ def test_the_columns_that_hudi_adds_are_no_features(ranked, tmp_path):
     logs = with_columns(logs, _hoodie_commit_time=[f"2026{row % 3}" for row in range(len(logs))])
     columns = ranked(written(logs, tmp_path / "logs.parquet")).record["columns"]
     assert "Hudi" in columns["skipped"]["_hoodie_commit_time"]
+
+
+def databricks_folder(folder):
+    """The rows of one committed write, among a task's second attempt and two other writes."""
+    names = {
+        "part-0-tid-11-a-0-c000.parquet": 1,  # Overwritten by write 22.
+        "part-0-tid-22-b-0-c000.parquet": 0,
+        "part-0-tid-22-b-1-c000.parquet": 0,  # The task ran twice.
+        "part-0-tid-33-c-0-c000.parquet": 2,  # Its job is still running, or has failed.
+    }
+    for name, seed in names.items():
+        written(small_logs(seed=seed), folder / "day=1" / name)
+    old, live, *_ = names
+    commits = {11: {"added": [old], "removed": []}, 22: {"added": [live], "removed": [old]}}
+    for write, commit in commits.items():
+        (folder / "day=1" / f"_committed_{write}").write_text(json.dumps(commit))
+    for write in (11, 22, 33):
+        (folder / "day=1" / f"_started_{write}").touch()
+    return f"day=1/{live}"
+
+
+def test_only_the_files_that_databricks_committed_are_read(tmp_path):
+    live = databricks_folder(tmp_path)
+    for input in (tmp_path, tmp_path / "*" / "*.parquet"):
+        assert list(list_input(InputSettings(input=str(input))).files) == [live]
+    # Once a write's markers have been vacuumed, all its files count.
+    (tmp_path / "day=1" / "_started_33").unlink()
+    assert len(list_input(InputSettings(input=str(tmp_path))).files) == 2
+
+
+def test_a_spark_that_would_read_an_unfinished_write_is_stopped(spark, tmp_path):
+    databricks_folder(tmp_path / "a b")
+    root = Location.parse(tmp_path / "a b")
+    with pytest.raises(InputError, match="_started_33 marks a write"):
+        read_through_spark(spark, Listing(root.url, "parquet", root, spark_only=True), False)

@@ -31,3 +31,11 @@ def test_tables_and_network_train_on_the_device_and_only_a_gpu_counts_gpu_time(p
 def test_each_method_ranks_real_features_above_noise_on_the_device(planted, workers, name):
     scores = METHODS[name]().score(task_of(planted, workers)).by_feature
     assert min(scores[f] for f in STRONG) > max(scores[f] for f in NOISE)
+
+
+def test_the_backend_that_joins_workers_sums_on_the_device(workers):
+    """A single worker never calls it otherwise. Several GPUs together are not tested here."""
+    values = torch.ones(3, device=workers.device)
+    torch.distributed.all_reduce(values)
+    assert torch.distributed.get_backend() == {"cuda": "nccl", "cpu": "gloo"}[DEVICE]
+    assert values.tolist() == [1, 1, 1]

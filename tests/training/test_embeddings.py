@@ -4,6 +4,7 @@ import torch
 from torchrec import KeyedJaggedTensor
 
 from lofar_spark.config.tables import Table
+from lofar_spark.errors import LofarError
 from lofar_training import embeddings as module
 from lofar_training.adam_embeddings import AdamEmbeddings
 from lofar_training.embeddings import Embeddings
@@ -91,3 +92,20 @@ def test_tables_that_fall_back_to_plain_sgd_are_refused(task, monkeypatch):
     monkeypatch.setattr(module, "OPTIMIZER", module.EmbOptimType.EXACT_SGD)
     with pytest.raises(RuntimeError, match="SGD"):
         Embeddings(task)
+
+
+def test_the_tables_and_their_optimizer_must_fit_in_the_memory_that_is_free(
+    tmp_path, workers, monkeypatch
+):
+    """A million rows of 4 floats take 16 MB, and Adagrad 4 MB. TorchRec holds back a little."""
+    labels = {"click": np.arange(70) % 3 == 0}
+    task = task_of(prepared(tmp_path, {"a": np.arange(70) % 7}, labels), workers)
+    ((encoded, table),) = task.tables
+    large = encoded.model_copy(update={"rows": 10**6}), table.model_copy(update={"dim": 4})
+    monkeypatch.setattr(type(task), "tables", [large])
+    task.__dict__.pop("tables", None)
+    monkeypatch.setattr(type(workers), "available_bytes", lambda _: 19_500_000)
+    with pytest.raises(LofarError, match=r"0\.0195 GB are free"):
+        Embeddings(task)
+    monkeypatch.setattr(type(workers), "available_bytes", lambda _: 30_000_000)
+    assert Embeddings(task).local_weights()[0].shape == (10**6, 4)

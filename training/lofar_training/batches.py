@@ -160,7 +160,10 @@ class Batches:
 
         def joined(arrays: Iterable[np.ndarray], axis: int = 0) -> Tensor:
             tensor = torch.from_numpy(np.concatenate(list(arrays), axis))
-            return tensor.to(workers.device, non_blocking=True)
+            if workers.device.type == "cpu":
+                return tensor
+            # Only from pinned memory can a copy overlap the GPU's work.
+            return tensor.pin_memory().to(workers.device, non_blocking=True)
 
         # A KeyedJaggedTensor holds all of one feature's lists, then all of the next one's.
         by_feature = chain.from_iterable(zip(*(part.ids() for part in own), strict=True))

@@ -1,7 +1,6 @@
 """The embedding tables of a model, and TorchRec's implementation of them."""
 
 import logging
-import os
 import warnings
 from abc import ABC, abstractmethod
 from itertools import accumulate
@@ -17,6 +16,7 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.planner.types import PlannerError
 from torchrec.distributed.types import ShardingPlan
+from torchrec.optim import RowWiseAdagrad
 
 from lofar_spark.config.decision import GB
 from lofar_spark.config.tables import DEFAULT_DIM
@@ -155,10 +155,14 @@ def _sharded(task: Task) -> DistributedModelParallel:
         "bounds_check_mode": BoundsCheckMode.FATAL,
     }
     sharders = [EmbeddingBagCollectionSharder(fused_params)]
+    for weights in collection.parameters():
+        # The planner counts an optimizer's state only if it finds the optimizer's class here.
+        weights._optimizer_classes = [RowWiseAdagrad]
+    room = task.workers.available_bytes()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torchrec")
         # Every worker must hear of a failure, which TorchRec's own collective plan does not do.
-        plan = task.workers.once(lambda: _planned(task, collection, sharders))
+        plan = task.workers.once(lambda: _planned(task, collection, sharders, room))
         tables = DistributedModelParallel(
             collection, device=task.workers.device, plan=plan, sharders=sharders
         )
@@ -168,15 +172,19 @@ def _sharded(task: Task) -> DistributedModelParallel:
 
 
 def _planned(
-    task: Task, collection: EmbeddingBagCollection, sharders: list[EmbeddingBagCollectionSharder]
+    task: Task,
+    collection: EmbeddingBagCollection,
+    sharders: list[EmbeddingBagCollectionSharder],
+    room: int,
 ) -> ShardingPlan:
     """Puts each table, whole and fused, on one of the workers."""
     device = task.workers.device
     topology = Topology(
         world_size=task.workers.count,
-        local_world_size=int(os.environ.get("LOCAL_WORLD_SIZE", task.workers.count)),
+        local_world_size=task.workers.on_this_host,
         compute_device=device.type,
-        hbm_cap=torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None,
+        hbm_cap=room,
+        ddr_cap=room if device.type == "cpu" else None,
     )
     whole = ParameterConstraints(sharding_types=["table_wise"], compute_kernels=["fused"])
     constraints = dict.fromkeys(collection.embedding_bags, whole)
@@ -189,6 +197,7 @@ def _planned(
         raise LofarError(
             f"the tables do not fit: they take {sum(sizes.values()) / GB:,.3g} GB on "
             f"{task.workers.hardware}, and {largest!r} alone takes {sizes[largest] / GB:,.3g} GB. "
-            "Each must fit on one device.\nLower model.dim, or raise prepare.min_count and run "
-            "lofar prepare again. If it is only their sum, use more processes."
+            f"Each must fit on one device, where {room / GB:,.3g} GB are free.\n"
+            "Lower model.dim, or raise prepare.min_count and run lofar prepare again. If it is "
+            "only their sum, use more processes."
         ) from None

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -33,6 +34,10 @@ class Workers:
         if self.device.type == "cpu":
             return "CPU"
         return f"GPU ({self.count} × {torch.cuda.get_device_name(self.device)})"
+
+    @property
+    def on_this_host(self) -> int:
+        return int(os.environ.get("LOCAL_WORLD_SIZE", self.count))
 
     def sum(self, values: Tensor) -> Tensor:
         """The sum over workers, on the device of `values`."""
@@ -74,6 +79,14 @@ class Workers:
         if outcome[1] is not None:
             raise outcome[1]
         return result
+
+    def available_bytes(self) -> int:
+        """What each worker has room for: the least that is free on any of their devices."""
+        if self.device.type == "cuda":
+            own = torch.cuda.mem_get_info(self.device)[0]
+        else:
+            own = psutil.virtual_memory().available // self.on_this_host
+        return min([own, *map(int, self.others(torch.tensor(own)))])
 
     def free_memory(self) -> None:
         """TorchRec's modules hold cycles, so a finished model's tables wait for the collector."""

@@ -1,11 +1,11 @@
 """What the tasks of a search share: the store for their arrays, and the terms and models in it."""
 
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from lofar_spark.enums import StrEnum
 from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.estimator.joint.fitting.effects import Effects
 from lofar_spark.estimator.joint.fitting.model import Model

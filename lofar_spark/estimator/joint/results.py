@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from lofar_spark.enums import StrEnum
 from lofar_spark.estimator.segments import SegmentGain
 
 JOINT_VERSION = 10

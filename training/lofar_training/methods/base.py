@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim import Adam
+from typing_extensions import Self
 
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Input
 from lofar_spark.runs.record import Record
