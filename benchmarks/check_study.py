@@ -7,7 +7,7 @@ import typer
 from benchmarks.weak_logs import WeakLogs
 from lofar_spark import Run
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.units import format_rise
+from lofar_spark.decision.units import format_cost, format_rise
 from lofar_spark.progress import show_progress
 from lofar_spark.report.proposal.summary import Proposal
 from lofar_spark.runs.folder import RunFolder
@@ -22,7 +22,9 @@ def main(
     features, logs = [feature.name for feature in LOGS.features], LOGS.written(work / "logs")
     settings = {"features": features, "time": "none", "budget": budget, "config": config}
     run = Run.plan(logs, "click", check=True, out=work / "run", **settings)
-    print(*Proposal.of(run.selection, Evidence.read(RunFolder.at(run.path))).cost, sep="\n")
+    proposal = Proposal.of(run.selection, Evidence.read(RunFolder.at(run.path)))
+    print(*(text for _, text in proposal.facts), sep="\n")
+    print(f"The ranking had stated {format_cost(run.selection.labels['click'].ne_rise)}.")
     whole = LOGS.gain_of(LOGS.useful)
     rise = (whole - LOGS.gain_of(run.selection.keep)) / (1 - whole)
     print(f"A model that knew every ID's effect would lose {format_rise(rise)}.")

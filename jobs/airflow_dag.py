@@ -1,19 +1,20 @@
-"""Each week: rank, select, optionally retrain, compare with the last good run, and report.
+"""Each week: make a plan, optionally check it by a retrain, compare it with the last, and alert.
 
 It is set up by these Airflow Variables, and by the Spark connection `spark_default`:
 
-    lofar_config     the YAML with the `rank`, `select` and `diff` sections
+    lofar_config     the YAML with the settings of `lofar plan` and `lofar diff`
     lofar_runs       the folder or bucket that gets a run folder for each logical date
-    lofar_jobs       the folder that holds rank.py and prepare.py
+    lofar_jobs       the folder that holds plan.py
     lofar_day        the column that holds a row's date (default: day)
     lofar_where      a further condition on rows, in place of the config's `where` (optional)
-    lofar_retrain    "true" to check each selection by a retrain, on the queue `gpu`
+    lofar_retrain    "true" to check each plan by a retrain, on the queue `gpu`
     lofar_alert_url  a webhook that takes {"text": ...}, as Slack's does (optional)
 
 Workers need `spark-submit` and `lofar` on their PATH, but Airflow itself needs neither package. For
 runs in a bucket it needs apache-airflow-providers-amazon[s3fs] or apache-airflow-providers-google.
 """
 
+import json
 import logging
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -23,7 +24,7 @@ import httpx
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import ObjectStoragePath, Variable, dag, task
 
-PARTIAL, DRIFT = 3, 4
+PARTIAL, DRIFT, INCONCLUSIVE = 3, 4, 5
 GOOD_RUN = "_SUCCESS"
 CONFIG = "{{ var.value.lofar_config }}"
 # A run that is started by hand or by an asset may have no logical date, and then has no `ds`.
@@ -37,18 +38,24 @@ ROWS = WEEK_BEFORE + " AND ({{ var.value.get('lofar_where', 'true') }})"
 log = logging.getLogger(__name__)
 
 
-class RankOperator(SparkSubmitOperator):
-    """Lets a partial ranking go on, and returns whether it was one."""
+class PlanOperator(SparkSubmitOperator):
+    """Lets a partial or an inconclusive plan go on. Later tasks read those from the run folder."""
 
-    def execute(self, context: Any) -> bool:
+    def execute(self, context: Any) -> None:
         try:
             super().execute(context)
         except Exception as error:
             # The hook gives spark-submit's exit status only in its message.
-            if f"Error code is: {PARTIAL}." not in str(error):
+            if not any(f"Error code is: {own}." in str(error) for own in (PARTIAL, INCONCLUSIVE)):
                 raise
-            return True
-        return False
+
+
+def stored(run: str, file: str) -> Any:
+    return json.loads((ObjectStoragePath(run) / file).read_bytes())
+
+
+def wants_check() -> bool:
+    return str(Variable.get("lofar_retrain", "false")).lower() == "true"
 
 
 def latest_before(run: str, file: str) -> str | None:
@@ -77,31 +84,31 @@ def command(*arguments: str, allowed: int = 0) -> int:
     doc_md=__doc__,
 )
 def lofar_weekly() -> None:
-    rank = RankOperator(
-        task_id="rank",
-        name=f"lofar rank {DATE}",
-        application="{{ var.value.lofar_jobs }}/rank.py",
-        application_args=["--config", CONFIG, "--where", ROWS, "--out", RUN],
-    )
-    prepare = SparkSubmitOperator(
-        task_id="prepare",
-        name=f"lofar prepare {DATE}",
-        application="{{ var.value.lofar_jobs }}/prepare.py",
-        application_args=[RUN, "--config", CONFIG],
-    )
-
     @task
-    def select(run: str) -> None:
-        last = latest_before(run, "selection.json")
-        command("lofar", "select", run, *(["--previous", f"{last}/selection.json"] if last else []))
+    def arguments(run: str, config: str, rows: str) -> list[str]:
+        last = latest_before(run, GOOD_RUN)
+        flags = (["--previous", last] if last else []) + ["--check"] * wants_check()
+        return ["--config", config, "--where", rows, "--out", run, *flags]
+
+    job = {"application": "{{ var.value.lofar_jobs }}/plan.py", "name": f"lofar plan {DATE}"}
+    job["application_args"] = arguments(RUN, CONFIG, ROWS)
+    plan, replan = (PlanOperator(task_id=name, **job) for name in ("plan", "replan"))
 
     @task.short_circuit(ignore_downstream_trigger_rules=False)
-    def wants_retrain() -> bool:
-        return str(Variable.get("lofar_retrain", "false")).lower() == "true"
+    def is_worth_checking(run: str) -> bool:
+        return wants_check() and not stored(run, "selection.json")["doubts"]
+
+    @task(queue="gpu")
+    def measure(run: str) -> None:
+        """Finds what narrower tables cost, which `replan` then goes by."""
+        is_known = (ObjectStoragePath(run) / "rankings" / "measured.parquet").exists()
+        can_measure = not stored(run, "run.json")["config"]["refresh"]
+        if stored(run, "selection.json")["shrink"] and can_measure and not is_known:
+            command("lofar-train", "measure", run)
 
     @task(queue="gpu")
     def retrain(run: str) -> None:
-        command("lofar-train", "retrain", run, "--selection", f"{run}/selection.json")
+        command("lofar-train", "retrain", run, "--selection", run, "--repeats", "auto")
 
     @task(trigger_rule="none_failed")
     def diff(run: str) -> bool:
@@ -109,17 +116,18 @@ def lofar_weekly() -> None:
         return last is not None and command("lofar", "diff", last, run, allowed=DRIFT) == DRIFT
 
     @task
-    def report(run: str, is_partial: bool) -> None:
-        command("lofar", "report", run)
-        if not is_partial:
-            (ObjectStoragePath(run) / GOOD_RUN).write_bytes(b"")
-
-    @task
-    def alert(run: str, is_partial: bool, has_drifted: bool) -> None:
-        findings = {
+    def sign_or_alert(run: str, has_drifted: bool) -> None:
+        """Later weeks compare with a run only if its plan is whole and conclusive."""
+        is_partial = stored(run, "run.json")["status"] == "partial"
+        flaws = {
+            "the plan is inconclusive": stored(run, "selection.json")["inconclusive"],
             "some features failed, and were kept unjudged": is_partial,
-            "the ranking drifted from the last good run": has_drifted,
         }
+        if any(flaws.values()):
+            (ObjectStoragePath(run) / GOOD_RUN).unlink(missing_ok=True)
+        else:
+            (ObjectStoragePath(run) / GOOD_RUN).write_bytes(b"")
+        findings = flaws | {"the plan drifted from the last good one": has_drifted}
         if found := [finding for finding, is_found in findings.items() if is_found]:
             text = f"lofar: {'; '.join(found)}. See {run}/report.html"
             log.error("%s", text)
@@ -127,8 +135,8 @@ def lofar_weekly() -> None:
                 httpx.post(url, json={"text": text}).raise_for_status()
 
     drifted = diff(RUN)
-    rank >> select(RUN) >> wants_retrain() >> prepare >> retrain(RUN) >> drifted
-    drifted >> report(RUN, rank.output) >> alert(RUN, rank.output, drifted)
+    plan >> is_worth_checking(RUN) >> measure(RUN) >> replan >> retrain(RUN) >> drifted
+    sign_or_alert(RUN, drifted)
 
 
 lofar_weekly()

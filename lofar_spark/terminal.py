@@ -12,16 +12,15 @@ from lofar_spark.progress import printable
 _MAX_WIDTH = 120
 
 
-def print_prose(*lines: str) -> None:
-    """A terminal gets long lines wrapped under their indent. A log gets them whole."""
+def print_prose(*lines: str, indent: int | None = None) -> None:
+    """A terminal gets long lines wrapped under their own `indent`. A log gets them whole."""
     width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
     for line in map(printable, lines):
         if sys.stdout.isatty():
-            indent = " " * (len(line) - len(line.lstrip()))
             line = textwrap.fill(
                 line,
                 width,
-                subsequent_indent=indent,
+                subsequent_indent=" " * (indent or len(line) - len(line.lstrip())),
                 break_on_hyphens=False,
                 break_long_words=False,
             )

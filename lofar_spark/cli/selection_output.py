@@ -3,14 +3,14 @@
 import shlex
 
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.units import format_bytes, format_rise, format_share
+from lofar_spark.decision.units import format_bytes, format_cost, format_share
 from lofar_spark.errors import listed
 from lofar_spark.progress import log, printable
 from lofar_spark.report.first_screen import show_proposal
 from lofar_spark.report.proposal.summary import Proposal, measured_harm
 from lofar_spark.report.proposal.verdict import Check
 from lofar_spark.runs.record import lack_for_retrain
-from lofar_spark.runs.selection import Cause, Selection, selection_file
+from lofar_spark.runs.selection import Cause, FrontierPoint, Selection, selection_file
 from lofar_spark.runs.training_data import TrainingData
 from lofar_spark.terminal import print_prose, print_table
 
@@ -31,17 +31,17 @@ def show_selection(selection: Selection, evidence: Evidence) -> None:
 def _show_frontier(selection: Selection) -> None:
     if len(selection.frontier) < 2:
         return
-    what = f"share of the {selection.method} score"
-    if selection.frontier[0].ne_rise:
-        what = "rise in NE, and the share of the gain that is kept,"
+    what = (
+        "rise in NE" if selection.frontier[0].ne_rise else f"share of the {selection.method} score"
+    )
     print_prose("", f"The estimated {what} at other limits:")
     rows = [
         [
             *(point.limit, format_bytes(point.bytes_kept), f"{point.features:,}"),
-            *(_cell(point.ne_rise.get(label), share) for label, share in point.score_kept.items()),
+            *(_cell(point, label) for label in point.score_kept),
             ", ".join(
-                ["this selection"] * (point.bytes_kept == selection.bytes_kept)
-                + [f"a jump, as {point.jump!r} fits"] * bool(point.jump)
+                ["this plan"] * (point.bytes_kept == selection.bytes_kept)
+                + [f"now {point.jump!r} fits"] * bool(point.jump)
             ),
         ]
         for point in selection.frontier
@@ -49,9 +49,9 @@ def _show_frontier(selection: Selection) -> None:
     print_table([">limit", ">bytes", ">features", *(f">{x}" for x in selection.labels), ""], rows)
 
 
-def _cell(rise: float | None, share: float | None) -> str:
-    kept = "–" if share is None else format_share(share)
-    return kept if rise is None else f"{format_rise(rise)}, {kept}"
+def _cell(point: FrontierPoint, label: str) -> str:
+    rise, share = point.rise(label), point.score_kept[label]
+    return format_cost(rise) if rise else "–" if share is None else format_share(share)
 
 
 def _show_next_steps(selection: Selection, evidence: Evidence, check: Check) -> None:

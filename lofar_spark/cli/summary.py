@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from lofar_spark.decision.units import format_number
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import printable
@@ -73,7 +74,7 @@ def _show_lofar(rows: pd.DataFrame) -> None:
         [
             [
                 *(str(row["rank"]), row["feature"]),
-                *(f"{row[name]:z.4f}" for name in ("ne", "score", "ne_se", "auc")),
+                *(format_number(row[name], ".4f") for name in ("ne", "score", "ne_se", "auc")),
                 *(f"{row['coverage']:.0%}", ", ".join(row["flags"])),
             ]
             for row in rows.head(_SHOWN).to_dict("records")
@@ -92,7 +93,7 @@ def _show_joint(rows: pd.DataFrame) -> None:
         [
             [
                 *(str(row["rank"]), row["feature"]),
-                *(f"{row[name]:z.4f}" for name in ("score", "ne_se", "alone")),
+                *(format_number(row[name], ".4f") for name in ("score", "ne_se", "alone")),
                 *(listed(covered.get(row["feature"], []), 2), listed(list(row["paired_with"]), 2)),
             ]
             for row in rows.head(_SHOWN).to_dict("records")
@@ -108,7 +109,7 @@ def _show_dense(rankings: Sequence[Ranking], label: str) -> None:
     how = "what each adds to those above it" if by_method.get(JOINT) else "what each gains alone"
     print(f"Dense inputs, by {how}:")
     rows = [
-        [str(rank), own.name, f"{own.score:z.4f}", f"{own.ne_se:.4f}"]
+        [str(rank), own.name, format_number(own.score, ".4f"), f"{own.ne_se:.4f}"]
         for rank, own in enumerate(inputs[:_SHOWN], start=1)
     ]
     print_table([">rank", "input", ">score", ">± error"], rows)
@@ -122,7 +123,7 @@ def _show_interactions(interactions: Sequence[ListedInteraction]) -> None:
         how = f": {found.sql}" if found.sql else ""
         print(printable(f"  {found.score:.4f} ± {found.ne_se:.4f}  {found.phrase}{how}"))
     if (more := len(interactions) - _INTERACTIONS_SHOWN) > 0:
-        print(f"  The report has {more:,} more.")
+        print(f"  The report lists {more:,} more.")
 
 
 def _show_coverage(rows: pd.DataFrame) -> None:

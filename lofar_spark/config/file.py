@@ -125,7 +125,7 @@ def _explain(model: type[BaseModel], details: ErrorDetails, place: str) -> str:
 
 
 def _keys_of(annotation: object) -> list[str]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+    if isinstance(annotation, type(BaseModel)) and issubclass(annotation, BaseModel):
         fields = annotation.model_fields
         return [*fields, *(key for field in fields.values() for key in _keys_of(field.annotation))]
     return [key for argument in get_args(annotation) for key in _keys_of(argument)]

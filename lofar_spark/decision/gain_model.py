@@ -122,7 +122,7 @@ class GainModel:
     def parts(self, label: str, order: Iterable[str]) -> list[Part]:
         """What each of these features adds to those before it."""
         if label in self.signals:
-            return self._added(label, Regression(self.signals[label]), order)
+            return self.added(label, Regression(self.signals[label]), order)
         worth = self._worth[label]
         return [self.own_part(label, f, worth[f]) for f in order if worth.get(f, 0) > 0]
 
@@ -147,17 +147,32 @@ class GainModel:
                 rise = Rise(value=(1 - share) * whole, interval=None, is_validated=False)
             return Cost(score_kept=share if whole > 0 else None, ne_rise=rise)
         left, lost = steps.total * max(1 - held.lost, 0), held.measured
-        value = lost.mean + left * (1 - by_shrinking)
-        # The cost of a size is assumed, and that of a feature with no score is unknown.
-        has_interval = not resized and kept.issuperset(self._unsearched[label])
-        ends = value - lost.margin, value + lost.margin
-        rise = Rise(
-            value=value / steps.full_ne,
-            interval=(ends[0] / steps.full_ne, ends[1] / steps.full_ne) if has_interval else None,
-            is_validated=steps.is_validated,
-        )
+        rise = (lost + Lost(left * (1 - by_shrinking))).as_rise(steps.full_ne, steps.is_validated)
+        # The cost of a size has no error yet, and that of a feature with no score is unknown.
+        if resized or not kept.issuperset(self._unsearched[label]):
+            rise = rise.model_copy(update={"interval": None})
         whole = left + max(lost.mean, 0)
         return Cost(score_kept=left * by_shrinking / whole if whole > 0 else None, ne_rise=rise)
+
+    def shrinking_costs(
+        self, label: str, kept: frozenset[str], resized: Mapping[str, Size]
+    ) -> dict[str, Rise]:
+        """What the plan would get back from each table that shrinks, if that alone stayed whole."""
+        held, shrunk = self._plan(label, kept, resized)[0], self.shrunk(resized)
+        if steps := self.steps.get(label):
+            gain = steps.total / steps.full_ne
+        elif self.scores.method == MODEL_MEASURED:
+            gain = float(self.scores.scores[label].clip(lower=0).sum())
+        else:
+            return {}
+        unit = gain * max(1 - held.lost, 0) / (sum(part.gain for part in held.parts) or 1)
+        costs = dict.fromkeys(shrunk, 0.0)
+        for part in held.parts:
+            own = {name: shrunk[name] for name in self.curves_by_table(part) if name in shrunk}
+            for name in own:
+                others = {other: size for other, size in own.items() if other != name}
+                costs[name] += unit * part.gain * (self.left(part, others) - self.left(part, own))
+        return {name: Rise(value=cost, interval=None) for name, cost in costs.items()}
 
     def _plan(
         self, label: str, kept: frozenset[str], resized: Mapping[str, Size]
@@ -168,20 +183,8 @@ class GainModel:
         held = self._holding(label, self._in_order(kept, hot))
         if not (resized and (whole := sum(part.gain for part in held.parts))):
             return held, 1.0
-        shrunk = self._shrunk(resized)
-        return held, sum(part.gain * self._left(part, shrunk) for part in held.parts) / whole
-
-    def kept_by_rows(self, kept: frozenset[str], hot: Mapping[str, float]) -> dict[str, float]:
-        """For tables with these shares of hot IDs, the share of their gain that those have."""
-        sums = {name: np.zeros(2) for name in hot}
-        for label in self.scores.labels:
-            # A table that adds nothing to the others is judged by its features' gains alone.
-            own = (self.own_part(label, feature, 1e-9) for feature in sorted(kept))
-            for part in (*self._holding(label, self._in_order(kept, hot)).parts, *own):
-                for name, curve in self.curves_by_table(part).items():
-                    if name in hot:
-                        sums[name] += part.gain * np.array([kept_by_rows(curve, hot[name]), 1])
-        return {name: float(left / whole) for name, (left, whole) in sums.items()}
+        shrunk = self.shrunk(resized)
+        return held, sum(part.gain * self.left(part, shrunk) for part in held.parts) / whole
 
     def curves_by_table(self, part: Part) -> dict[str, RowCurve]:
         """Two features of one table lose the same IDs, so the worse curve stands for both."""
@@ -225,7 +228,7 @@ class GainModel:
             return self._held[label, kept]
         if steps := self.steps.get(label):
             regression, names = Regression(steps.signals), frozenset(kept)
-            parts = self._added(label, regression, kept)
+            parts = self.added(label, regression, kept)
             unexplained, carried = regression.unexplained(), self.scores.relations[label].carried
             expected, measured = steps.lost(regression, names, carried(names))
             held = _Held(parts, expected / (steps.total or 1), measured, unexplained)
@@ -236,7 +239,8 @@ class GainModel:
             held = _Held(parts, lost, Lost(), np.empty(0))
         return self._held.setdefault((label, kept), held)
 
-    def _added(self, label: str, regression: Regression, order: Iterable[str]) -> list[Part]:
+    def added(self, label: str, regression: Regression, order: Iterable[str]) -> list[Part]:
+        """Adds these features to the regression, and returns what they bring."""
         signals = self.signals[label]
         return [
             Part(signals.names[index], gain, signals.row_curves[index], signals.is_match[index])
@@ -245,7 +249,7 @@ class GainModel:
             for index, gain in regression.add([feature]).items()
         ]
 
-    def _shrunk(self, resized: Mapping[str, Size]) -> dict[str, tuple[float, float]]:
+    def shrunk(self, resized: Mapping[str, Size]) -> dict[str, tuple[float, float]]:
         """For each table that shrinks, its share of hot IDs, and what its other changes leave."""
         shrunk = {}
         for table in self.sizes.tables:
@@ -255,7 +259,8 @@ class GainModel:
                 shrunk[table.name] = size.hot_share(table.rows), left
         return shrunk
 
-    def _left(self, part: Part, shrunk: Mapping[str, tuple[float, float]]) -> float:
+    def left(self, part: Part, shrunk: Mapping[str, tuple[float, float]]) -> float:
+        """The share of a part's gain that the tables have at their new sizes."""
         left = 1.0
         for name, curve in self.curves_by_table(part).items():
             hot, otherwise = shrunk.get(name, (1.0, 1.0))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lofar_spark.decision.rise import t_90
+from lofar_spark.decision.rise import Lost, t_90
 from lofar_spark.metrics import Floats
 from lofar_spark.runs.plans import Resize
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
@@ -52,14 +52,19 @@ class Loss:
 
 @dataclass(frozen=True)
 class SegmentLoss:
-    """A model on one segment's test rows. `gain` is over dense only, in the segment's NE."""
+    """A model on one segment's test rows. `lost` is against all features, in the segment's NE."""
 
     name: str
     share: float
-    gain: float
     lost: float
     error: float
     calibration: float
+    full_ne: float
+
+    @property
+    def rise(self) -> Rise:
+        """It is a share of the NE of all rows, so that it compares with their rise."""
+        return Lost(self.lost, self.error**2).as_rise(self.full_ne, is_validated=True)
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,9 @@ class Retrains:
                 validation=_loss(seeds, dense, full, "validation_ne"),
                 test=_loss(seeds, dense, full, "ne"),
                 calibration=_mean(row["calibration"] for row in seeds.values()) or None,
-                segments=tuple(_segment_losses(seeds)),
+                segments=tuple(
+                    _segment_losses(seeds, _mean(row["ne"] for row in (full or seeds).values()))
+                ),
             )
             sets.append(retrained)
         return cls(
@@ -170,16 +177,16 @@ def _loss(model: BySeed, dense: BySeed, full: BySeed, column: str) -> Loss | Non
     )
 
 
-def _segment_losses(model: BySeed) -> Iterator[SegmentLoss]:
+def _segment_losses(model: BySeed, full_ne: float) -> Iterator[SegmentLoss]:
     by_name: dict[str, list[dict[str, Any]]] = {}
     for row in model.values():
         for segment in row["segments"] or ():
             by_name.setdefault(segment["name"], []).append(segment)
     for name, seeds in by_name.items():
-        means = {key: _mean(s[key] for s in seeds) for key in ("share", "gain", "calibration")}
+        means = {key: _mean(s[key] for s in seeds) for key in ("share", "calibration")}
         lost = np.array([seed["ne_vs_all"] for seed in seeds])
         error = _error(lost, (seed["ne_vs_all_se"] for seed in seeds))
-        yield SegmentLoss(name=name, lost=float(lost.mean()), error=error, **means)
+        yield SegmentLoss(name=name, lost=float(lost.mean()), error=error, full_ne=full_ne, **means)
 
 
 def _error(by_seed: Floats, errors_over_rows: Iterable[float | None]) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from lofar_spark.decision.scores import SIGNIFICANT
 from lofar_spark.decision.signals import MIN_NEW_SHARE, Regression, Signals
 from lofar_spark.estimator.joint.results import Entry, JointResult
+from lofar_spark.runs.selection import Rise
 
 Z_90 = 1.645
 """So many standard errors on either side make a 90% interval."""
@@ -42,6 +43,10 @@ class Lost:
     def margin(self) -> float:
         return Z_90 * math.sqrt(self.variance)
 
+    def as_rise(self, full_ne: float, is_validated: bool) -> Rise:
+        low, high = ((self.mean + side * self.margin) / full_ne for side in (-1, 1))
+        return Rise(value=self.mean / full_ne, interval=(low, high), is_validated=is_validated)
+
 
 @dataclass(frozen=True, eq=False)
 class Steps:
@@ -65,7 +70,7 @@ class Steps:
         entries = (*self.search.dense_inputs, *self.search.entries)
         return max(1 - sum(entry.score for entry in entries), _LEAST_NE)
 
-    @property
+    @cached_property
     def is_validated(self) -> bool:
         return all(entry.validated for entry in self.search.entries)
 
@@ -84,23 +89,28 @@ class Steps:
         """
         expected, measured = 0.0, Lost()
         for entry in self.search.entries:
-            if (feature := entry.feature) in kept:
-                continue
-            now, in_turn = self._added(regression, feature), self._in_turn[feature]
-            share = min(now / in_turn, 1) if in_turn else 1.0
-            share, of_pairs = max(share, 1 - carried.get(feature, 1)), max(now - in_turn, 0)
-            expected += share * self.expected(entry) + of_pairs
-
-            found = entry.validated
-            gain, error = (found.gain, found.error) if found else (entry.score, entry.ne_se)
-            # A feature that seems to do harm must not pay for the loss of others.
-            gain = max(gain, -SIGNIFICANT * error)
-            # The regression takes a small remainder for none, which is safe only for a true copy.
-            is_guess = carried.get(feature, 0) < 1
-            of_guess = is_guess * (1 - share) * gain * MIN_NEW_SHARE / Z_90
-            errors = math.hypot(share * error, of_guess, _ERROR_OF_AN_INTERACTION * of_pairs)
-            measured += Lost(share * gain + of_pairs, errors**2)
+            if entry.feature not in kept:
+                own = self.lost_with(entry, self._added(regression, entry.feature), carried)
+                expected, measured = expected + own[0], measured + own[1]
         return expected, measured
+
+    def lost_with(
+        self, entry: Entry, now: float, carried: Mapping[str, float]
+    ) -> tuple[float, Lost]:
+        """The same for one feature, which by the regression would `now` add this to the others."""
+        feature, in_turn = entry.feature, self._in_turn[entry.feature]
+        share = min(now / in_turn, 1) if in_turn else 1.0
+        share, of_pairs = max(share, 1 - carried.get(feature, 1)), max(now - in_turn, 0)
+
+        found = entry.validated
+        gain, error = (found.gain, found.error) if found else (entry.score, entry.ne_se)
+        # A feature that seems to do harm must not pay for the loss of others.
+        gain = max(gain, -SIGNIFICANT * error)
+        # The regression takes a small remainder for none, which is safe only for a true copy.
+        is_guess = carried.get(feature, 0) < 1
+        of_guess = is_guess * (1 - share) * gain * MIN_NEW_SHARE / Z_90
+        errors = math.hypot(share * error, of_guess, _ERROR_OF_AN_INTERACTION * of_pairs)
+        return share * self.expected(entry) + of_pairs, Lost(share * gain + of_pairs, errors**2)
 
     @cached_property
     def _in_turn(self) -> dict[str, float]:

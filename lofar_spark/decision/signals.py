@@ -5,6 +5,7 @@ all that a regression of the label on those effects needs, and it is solved a fe
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -98,6 +99,13 @@ class Regression:
         """The share of each signal's gain that those held so far do not carry."""
         left = np.square(self._covariances.clip(0)) / self._variances * (1 + _RIDGE)
         return np.asarray((left / self._signals.gains.clip(1e-30)).clip(0, 1))
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """What is added within this is taken out again at its end."""
+        state = self._size, self._held.copy(), self._covariances.copy(), self._variances
+        yield
+        self._size, self._held, self._covariances, self._variances = state
 
     def add(self, features: Collection[str]) -> dict[int, float]:
         """Returns what each signal that these features complete has added, by its index."""

@@ -1,41 +1,24 @@
 """Which kept feature carries the most of a dropped one's own signal, under `joint`."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from lofar_spark.decision.gain_model import GainModel
 
-
-@dataclass(frozen=True)
-class StandIn:
-    """The kept features carry the share `carried` of a signal, and this one alone `own`."""
-
-    feature: str
-    own: float
-    carried: float
+_MOST = 0.8
+"""A feature is replaced if the kept ones carry this much of its signal."""
 
 
-def stand_in(model: GainModel, label: str, feature: str, kept: frozenset[str]) -> StandIn | None:
-    if not (relations := model.scores.relations.get(label)):
-        return None
-    found = _correlated(model, label, feature, kept)
+def stand_in(model: GainModel, label: str, feature: str, kept: frozenset[str]) -> str | None:
+    """None unless the kept features together carry most of it."""
+    relations, signals = model.scores.relations[label], model.signals.get(label)
     if (cover := relations.covered_by.get(feature)) in kept and relations.alone[feature] > 0:
         # The search has measured this on the rows, which beats an estimate.
-        left = max(float(model.scores.scores[label][feature]), 0) / relations.alone[feature]
-        own = found.own if found and found.feature == cover else 0.0
-        return StandIn(str(cover), min(own, 1 - left), 1 - left)
-    return found
-
-
-def _correlated(model: GainModel, label: str, feature: str, kept: frozenset[str]) -> StandIn | None:
-    signals = model.signals.get(label)
+        left = float(model.scores.scores[label][feature]) / relations.alone[feature]
+        return cover if left <= 1 - _MOST else None
     if not signals or (index := signals.own.get(feature)) is None or not signals.gains[index]:
         return None
     others = [i for i in np.flatnonzero(signals.correlations[index] > 0).tolist() if i != index]
     others = [i for i in others if len(signals.names[i]) == 1 and signals.names[i][0] in kept]
-    if not others:
+    if not others or model.unexplained(label, kept)[index] > 1 - _MOST:
         return None
-    own, carried = signals.carried_by(others, index), 1 - model.unexplained(label, kept)[index]
-    best = int(own.argmax())
-    return StandIn(signals.names[others[best]][0], float(min(own[best], carried)), float(carried))
+    return signals.names[others[int(signals.carried_by(others, index).argmax())]][0]

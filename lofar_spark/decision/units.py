@@ -1,6 +1,14 @@
 """Numbers as people read them, alike on the terminal and on the page."""
 
+import re
+
 from lofar_spark.runs.plans import Size
+from lofar_spark.runs.selection import LEAST_RISE, ByLabel, Rise
+
+
+def format_number(value: float, spec: str) -> str:
+    """A value that rounds to 0 gets no sign. Python 3.10 lacks the option `z` for that."""
+    return re.sub(r"^-(?=[0.,%]+$)", "", format(value, spec))
 
 
 def format_bytes(count: float) -> str:
@@ -14,7 +22,8 @@ def format_bytes(count: float) -> str:
 def format_size(size: Size | None) -> str:
     if size is None:
         return "dropped"
-    return f"{format_bytes(size.bytes)} ({size.rows:,} × {size.dim} × {size.bytes_per_value:g} B)"
+    shape = f"{size.rows:,} rows × {size.dim} × {8 * size.bytes_per_value:g} bits"
+    return f"{format_bytes(size.bytes)} ({shape})"
 
 
 def format_share(share: float) -> str:
@@ -23,7 +32,7 @@ def format_share(share: float) -> str:
         return "under 0.1%"
     if 0.9995 <= share < 1:
         return "over 99.9%"
-    return f"{share:z.1%}"
+    return format_number(share, ".1%")
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,10 +40,31 @@ def counted(count: int, noun: str) -> str:
 
 
 def format_gain(gain: float, error: float | None = None) -> str:
-    """A fall in NE, with any standard error. One that rounds to 0 has no sign."""
-    return f"{gain:z.5f}" + (f" ± {error:.5f}" if error else "")
+    """A fall in NE, with any standard error."""
+    return format_number(gain, ".5f") + (f" ± {error:.5f}" if error else "")
 
 
 def format_rise(rise: float) -> str:
     """A relative change of NE. Users decide on 0.02%, so a small one has three decimals."""
-    return f"{rise:z.3%}" if abs(rise) < 0.001 else f"{rise:.2%}"
+    return format_number(rise, ".3%" if abs(rise) < 0.001 else ".2%")
+
+
+def format_cost(rise: Rise) -> str:
+    """What follows "NE rises by". A cost that could be chance is given by its interval's top."""
+    if rise.top < LEAST_RISE:
+        return f"under {format_rise(LEAST_RISE)}"
+    if not rise.interval:
+        return f"about {format_rise(rise.value)}"
+    if not rise.is_clear:
+        return f"at most {format_rise(rise.top)}"
+    return "{} ({} to {})".format(*map(format_rise, (rise.value, *rise.interval)))
+
+
+def weight_of(rise: Rise) -> float:
+    """The figure that `format_cost` starts with."""
+    return rise.value if rise.is_clear else max(rise.top, 0)
+
+
+def weightiest(costs: ByLabel) -> tuple[str, Rise]:
+    """The label whose cost is shown where there is room for one. A clear cost comes first."""
+    return max(costs.items(), key=lambda own: (own[1].is_clear, weight_of(own[1])))

@@ -20,7 +20,7 @@ _PALETTE = (
 class Chart:
     """`x` and `y` are Plotly axes. `title` and `note` are set by the page, as text.
 
-    A wide chart takes a whole row, and has its legend at the side. `hover` is Plotly's mode.
+    A wide chart takes a whole row, and has its legend at the side.
     """
 
     title: str
@@ -30,7 +30,6 @@ class Chart:
     height: int = 340
     note: str = ""
     is_wide: bool = False
-    hover: str = "closest"
 
 
 def axis(title: str, **options: object) -> dict[str, Any]:

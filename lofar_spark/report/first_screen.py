@@ -26,19 +26,18 @@ def bring_up_to_date(run: RunFolder, prices: Prices) -> Proposal | None:
 
 
 def show_proposal(proposal: Proposal) -> None:
-    print_prose(*proposal.alarms, proposal.headline, proposal.basis, TERMS)
-    print_prose(*[""] * bool(proposal.changes))
+    print_prose(*proposal.alarms, proposal.headline, "")
+    for title, text in proposal.facts:
+        print_prose(f"  {title:<10}{text}", indent=12)
+    if proposal.changes:
+        print_prose("", "The largest changes, with the ranking's estimate of each one's cost:")
     for table in proposal.changes:
-        sizes = f"{format_bytes(table.before.bytes)}"
+        size = f", which frees {format_bytes(table.before.bytes)}"
         if table.after:
-            sizes = f"from {sizes} to {format_bytes(table.after.bytes)}"
-        print_prose(f"  {table.action.title()} {table.name!r}, {sizes}. {table.why}")
+            size = f" from {format_bytes(table.before.bytes)} to {format_bytes(table.after.bytes)}"
+        print_prose(f"  {table.action.title()} {table.name!r}{size}. {table.why}", indent=4)
     print_prose(*[f"  {proposal.rest}"] * bool(proposal.rest))
-    for title, sentences in (
-        ("What it costs", proposal.cost),
-        ("What the run could not judge, and so keeps", proposal.undecided),
-        ("Who is hurt", proposal.hurt),
-        ("How sure we are", proposal.certainty),
-    ):
-        if sentences:
-            print_prose("", f"{title}:", *(f"  {sentence}" for sentence in sentences))
+    for _, title, sentences in proposal.parts:
+        print_prose("", f"{title}:")
+        print_prose(*(f"  {sentence}" for sentence in sentences), indent=4)
+    print_prose("", TERMS)

@@ -1,31 +1,34 @@
 """Charts of what pruning costs in quality: against the budget, and against storage."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
+from lofar_spark.decision.rise import t_90
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.decision.units import counted, format_bytes
+from lofar_spark.decision.units import counted, format_bytes, format_cost
 from lofar_spark.report import chart
-from lofar_spark.report.chart import Chart, Trace, axis, numbers, plain
+from lofar_spark.report.chart import Chart, Trace, axis, number, numbers, plain
 from lofar_spark.runs.retrains import ALL_FEATURES, SELECTION
 from lofar_spark.runs.selection import Selection
 
 _STAR = {"symbol": "star", "size": 14, "color": chart.INK, "line": {"color": "white", "width": 1}}
+_LEAST_SPAN = 0.001
+"""An axis reaches at least a rise of 0.1%, or it would make much of a difference of nothing."""
 
 
 @dataclass(frozen=True)
 class _Point:
+    """`margin` is half of the 90% interval of the difference from all features."""
+
     features: int
     bytes: float
-    gains: list[float]
-
-    @property
-    def gain(self) -> float:
-        return fmean(self.gains)
+    gain: float
+    margin: float
 
 
 def gain_by_budget(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
@@ -39,36 +42,37 @@ def gain_by_storage(evidence: Evidence, sizes: TableSizes) -> list[Chart]:
 
 
 def frontier_charts(selection: Selection) -> list[Chart]:
-    """The estimated gain at each byte limit, which needs no retrain. A jump names its table."""
+    """The estimated cost at each byte limit, which needs no retrain."""
     traces: list[Trace] = []
+    tops = [_LEAST_SPAN]
     for label, color in chart.colors(selection.labels).items():
-        if not (points := [p for p in selection.frontier if p.score_kept[label] is not None]):
+        if not (points := [(p, rise) for p in selection.frontier if (rise := p.rise(label))]):
             continue
-        notes = [
-            f"--max-bytes {plain(p.limit)}: {_size_of(p.features, p.bytes_kept)}"
-            + (f", a jump as {plain(p.jump)} fits" if p.jump else "")
-            for p in points
-        ]
-        is_chosen = [point.bytes_kept == selection.bytes_kept for point in points]
-        marker = {
-            "symbol": ["star" if chosen else "circle" for chosen in is_chosen],
-            "size": [15 if chosen else 7 for chosen in is_chosen],
-        }
+        tops += [rise.top for _, rise in points]
+        is_chosen = [point.bytes_kept == selection.bytes_kept for point, _ in points]
         trace = {
             "name": plain(label),
-            "x": [point.bytes_kept for point in points],
-            "y": [point.score_kept[label] for point in points],
-            "hovertext": notes,
-            "hovertemplate": "%{hovertext}<br>an estimated %{y:.1%}<extra></extra>",
+            "x": [point.bytes_kept for point, _ in points],
+            "y": _percents(rise.value for _, rise in points),
+            "error_y": _bars(rise.top - rise.value for _, rise in points),
+            "hovertext": [
+                f"--max-bytes {plain(point.limit)}: {_size_of(point.features, point.bytes_kept)}"
+                f"<br>NE rises by {format_cost(rise)}"
+                for point, rise in points
+            ],
+            "hovertemplate": "%{hovertext}<extra></extra>",
             "mode": "lines+markers",
-            "line": {"color": color, "width": 2, "shape": "hv"},
-            "marker": marker,
+            "line": {"color": color, "width": 2},
+            "marker": {
+                "symbol": ["star" if chosen else "circle" for chosen in is_chosen],
+                "size": [15 if chosen else 7 for chosen in is_chosen],
+            },
         }
         traces.append(trace)
-    jumps = [f"{p.jump!r} at {format_bytes(p.bytes_kept)}" for p in selection.frontier if p.jump]
-    note = "The star is this selection." + f" The jumps come with {', '.join(jumps)}." * bool(jumps)
-    y_axis = axis(f"Estimated share of the {selection.method} score", tickformat=".0%")
+    y_axis = _percent_axis("Rise in NE", max(tops))
     title = "With shrinking" if selection.shrink else "By dropping alone"
+    note = "The star is this plan. A plan that shrinks tables has no interval until a retrain."
+    note = note if selection.shrink else "The star is this plan. Bars are 90% intervals."
     return [Chart(title, traces, _bytes_axis(), y_axis, note=note)] if traces else []
 
 
@@ -91,17 +95,13 @@ def _gain_charts(
         if not traces:
             continue
         traces[0]["zorder"] = 1  # Methods often tie, and the recommended one should stay in view.
-        note = ""
+        top = _LEAST_SPAN
         for full in _points(ALL_FEATURES, retrains.by(ALL_FEATURES, label), sizes):
-            traces.append(
-                chart.reference_line("all features", [0, position(full)], [full.gain] * 2)
-            )
-            note = f"All features: {full.gain:.2%}"
-            if len(full.gains) > 1:
-                note += f", from {min(full.gains):.2%} to {max(full.gains):.2%}"
-            note += f" over {counted(len(full.gains), 'seed')}."
-        y_axis = axis("NE gain over dense only", tickformat=".2~%")
-        charts.append(Chart(label, traces, x_axis, y_axis, height=380, note=note))
+            top = max(top, full.gain)
+            line = [0, position(full)], [100 * full.gain] * 2
+            traces.append(chart.reference_line("all features", *line))
+        y_axis = _percent_axis("Fall in NE against no tables", top)
+        charts.append(Chart(label, traces, x_axis, y_axis, height=380))
     return charts
 
 
@@ -110,39 +110,49 @@ def _points(method: str, sets: list[RetrainedSet], sizes: TableSizes) -> list[_P
     by_budget: dict[int, list[RetrainedSet]] = {}
     for retrained in sets:
         by_budget.setdefault(len(retrained.features), []).append(retrained)
-    return [
-        _Point(
-            features=len(group[0].features),
-            bytes=fmean(sizes.bytes_of(s.features, sizes.resized_by(s.resizes)) for s in group),
-            gains=[gain for retrained in group for gain in retrained.gains],
-        )
-        for group in ([[s] for s in sets] if method == SELECTION else by_budget.values())
-    ]
+
+    def point(group: list[RetrainedSet]) -> _Point:
+        gains, losses = [own.gain for own in group], [own.test for own in group if own.test]
+        within = fmean([own.margin / (own.full_ne + own.full_gain) for own in losses] or [0])
+        between = 0.0
+        if len(gains) > 1:
+            between = t_90(1 / (len(gains) - 1)) * stdev(gains) / len(gains) ** 0.5
+        size = fmean(sizes.bytes_of(s.features, sizes.resized_by(s.resizes)) for s in group)
+        return _Point(len(group[0].features), size, fmean(gains), math.hypot(within, between))
+
+    return list(map(point, [[s] for s in sets] if method == SELECTION else by_budget.values()))
 
 
 def _gain_curve(
     method: str, points: list[_Point], position: Callable[[_Point], float], color: str
 ) -> Trace:
-    """The mean over seeds, with a bar from the worst seed to the best."""
     curve = {
         "name": plain(method),
         "x": numbers(map(position, points)),
-        "y": numbers(point.gain for point in points),
-        "error_y": {
-            "array": numbers(max(point.gains) - point.gain for point in points),
-            "arrayminus": numbers(point.gain - min(point.gains) for point in points),
-            "symmetric": False,
-            "thickness": 1,
-            "width": 3,
-        },
+        "y": _percents(point.gain for point in points),
+        "error_y": _bars(point.margin for point in points),
         "hovertext": [f"{plain(method)}<br>{_size_of(p.features, p.bytes)}" for p in points],
-        "hovertemplate": "%{hovertext}<br>NE gain %{y:.2%}<extra></extra>",
+        "hovertemplate": "%{hovertext}<br>NE falls by %{y:.2f}%<extra></extra>",
         "mode": "lines+markers",
         "line": {"color": color, "width": 2},
         "marker": {"color": color},
     }
     # Selections were made one by one, so no line joins them.
     return curve | {"mode": "markers", "marker": _STAR} if method == SELECTION else curve
+
+
+def _percents(shares: Iterable[float]) -> list[float | None]:
+    return numbers(100 * share for share in shares)
+
+
+def _bars(margins: Iterable[float]) -> dict[str, Any]:
+    return {"array": _percents(margins), "thickness": 1, "width": 3}
+
+
+def _percent_axis(title: str, top: float) -> dict[str, Any]:
+    """It takes in 0 and the `top`. Plotly gives its ticks as many digits as tell them apart."""
+    span = {"include": [0, number(100 * top)]}
+    return axis(title, ticksuffix="%", exponentformat="none", autorangeoptions=span)
 
 
 def _bytes_axis() -> dict[str, Any]:

@@ -22,10 +22,6 @@ class ListedInteraction(Record):
     def phrase(self) -> str:
         return f"{self.features[0]} {_VERBS[self.kind]} {self.features[1]}"
 
-    @property
-    def quoted_phrase(self) -> str:
-        return f"{self.features[0]!r} {_VERBS[self.kind]} {self.features[1]!r}"
-
 
 def interactions_of(provenance: Provenance, label: str) -> list[ListedInteraction]:
     """The best come first. A ranking by another method lists none."""

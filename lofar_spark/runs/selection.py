@@ -19,6 +19,8 @@ from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record, read_v
 from lofar_spark.storage import Location
 
 _LINE_BREAK = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+LEAST_RISE = 1e-5
+"""A smaller rise in NE is not shown."""
 
 
 class Cause(StrEnum):
@@ -54,6 +56,18 @@ class Rise(Record):
     interval: tuple[float, float] | None
     is_validated: bool = True
 
+    @property
+    def top(self) -> float:
+        return self.interval[1] if self.interval else self.value
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether all of its interval is above 0."""
+        return (self.interval[0] if self.interval else self.value) >= LEAST_RISE / 2
+
+
+ByLabel = dict[str, Rise]
+
 
 class Cost(Record):
     """What a plan costs one label. `score_kept` is the share of its gain that is left, if any."""
@@ -70,7 +84,13 @@ class FrontierPoint(Record):
     features: int
     score_kept: dict[str, float | None]
     ne_rise: dict[str, float] = Field(default_factory=dict)
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
     jump: str | None = None
+
+    def rise(self, label: str) -> Rise | None:
+        if label not in self.ne_rise:
+            return None
+        return Rise(value=self.ne_rise[label], interval=self.intervals.get(label))
 
 
 class LabelShare(Cost):
@@ -89,7 +109,8 @@ class Selection(Record):
 
     `tables` are all the tables before pruning. `doubts` and `hurt` repeat the warnings that make
     it inconclusive, and those about segments. `failed_checks` say why its retrain is no check,
-    which makes it inconclusive too. Each retrain brings them up to date.
+    which makes it inconclusive too. Each retrain brings them up to date. `feature_costs` are those
+    of dropping each feature, and `table_costs` those of the change that the plan makes to a table.
     """
 
     format_version: int = FORMAT_VERSION
@@ -118,6 +139,8 @@ class Selection(Record):
     failed_checks: tuple[str, ...] = ()
     hurt: tuple[str, ...] = ()
     frontier: tuple[FrontierPoint, ...] = ()
+    feature_costs: dict[str, ByLabel] = Field(default_factory=dict)
+    table_costs: dict[str, ByLabel] = Field(default_factory=dict)
 
     @property
     def resized(self) -> dict[str, Size]:

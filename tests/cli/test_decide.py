@@ -47,8 +47,8 @@ def test_select_leads_with_the_recommendation_and_says_that_it_is_unchecked(lofa
     status, output, _ = lofar("select", run, "--budget", 1)
 
     assert (status, kept(run)) == (0, ["a"])
-    assert output.splitlines()[0] == ("Drop 3 of 4 tables, which frees 3 kB of 4 kB (75.0%).")
-    assert "Not checked by a retrain: it rests on a ranking of 100,000 rows." in output
+    assert output.splitlines()[0] == ("Drop 3 of 4 tables, which frees 3 kB (75.0%).")
+    assert "Not checked by a retrain yet." in output
     assert "Your own model has the last word" in output
 
 
@@ -102,7 +102,7 @@ def test_the_example_config_serves_all_three_commands(lofar, run):
     for arguments in (["select", run], ["report", run], ["diff", run, run]):
         assert lofar(*arguments, "--config", EXAMPLE_CONFIG)[0] == 0
 
-    assert "of 52 refreshes" in (run / "report.html").read_text()
+    assert "train the model 52 times" in (run / "report.html").read_text()
 
 
 def test_names_and_paths_stay_text_on_the_terminal(lofar, tmp_path):
@@ -138,7 +138,7 @@ def test_a_retrain_of_the_selection_does_not_change_what_select_writes(lofar, ru
 
     _, output, _ = lofar("select", run, "--budget", 2)
 
-    assert "Checked by a retrain for 'click'" in output
+    assert "Checked by a retrain, with" in output
     assert (run / "selection.json").read_bytes() == before
 
 

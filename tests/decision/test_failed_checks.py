@@ -35,8 +35,8 @@ def test_a_sound_retrain_checks_the_plan_with_no_new_select(tmp_path):
 @pytest.mark.parametrize(
     ("retrain", "cause"),
     [
-        ({"gain": -20}, "does not clearly beat the one with none"),
-        ({"error": 1.0}, "does not clearly beat the one with none"),
+        ({"gain": -20}, "is not shown to beat the one with none"),
+        ({"error": 1.0}, "is not shown to beat the one with none"),
         ({"calibration": 1.6}, "predicts 1.60 times as many positives"),
         ({"calibration": 0.6}, "predicts 0.60 times as many positives"),
         ({"gain": 0.1}, "where the ranking found"),

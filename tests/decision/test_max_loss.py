@@ -37,7 +37,7 @@ def test_the_loss_that_is_allowed_goes_to_the_most_bytes(lofar, tmp_path):
     assert rise.value == pytest.approx(0.00035 / 0.8)
     assert rise.interval == pytest.approx(((0.00035 - margin) / 0.8, (0.00035 + margin) / 0.8))
     said = lofar("select", run, "--max-loss", "0.05%").out
-    assert "NE rises by 0.044% (90% interval of the rise: 0.040% to 0.047%), and 99.8%" in said
+    assert "NE for 'click' rises by 0.044% (90% interval: 0.040% to 0.047%)." in said
 
 
 def test_it_is_the_top_of_the_interval_that_must_be_under_the_limit(tmp_path):
@@ -104,4 +104,4 @@ def test_a_retrain_that_is_clearly_over_the_limit_fails_the_plan(tmp_path, ne, f
     add_references(run, 0.8, error=0.0002)
     add_retrain_of(run, selection, ne, error=0.0002)
     alarms = bring_up_to_date(run, Prices()).alarms
-    assert any("clearly over --max-loss 0.05%" in alarm for alarm in alarms) == fails
+    assert any("interval is over --max-loss 0.05%" in alarm for alarm in alarms) == fails

@@ -2,8 +2,8 @@ import pytest
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError
-from lofar_spark.report.proposal.summary import headline
-from lofar_spark.report.proposal.verdict import LAST_WORD, check
+from lofar_spark.report.proposal.summary import Proposal, headline
+from lofar_spark.report.proposal.verdict import LAST_WORD
 from tests.made_runs import add_ranking, add_references, add_retrains, made_run, select
 
 SCORES = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}
@@ -18,8 +18,8 @@ def run(tmp_path):
     return run
 
 
-def checked(run, selection):
-    return check(selection, Evidence.read(run))
+def proposed(run, selection):
+    return Proposal.of(selection, Evidence.read(run))
 
 
 def test_retain_gain_chooses_on_validation_rows_and_reports_on_test_rows(run):
@@ -29,12 +29,16 @@ def test_retain_gain_chooses_on_validation_rows_and_reports_on_test_rows(run):
 
     assert (selection.keep, selection.inconclusive) == (AB, False)
     assert "rests on one seed" in selection.warnings[0]
-    assert checked(run, selection).sentences[0] == (
-        "Checked by a retrain for 'click': NE rises by 2.22% (90% interval of the rise: 2.04% to "
-        "2.41%), and 80.0% ± 1.0% of the gain is kept, on 10,000 test rows (80,000 training rows, "
-        "1 seed). "
-        "One seed cannot show how much training varies."
-    )
+    proposal = proposed(run, selection)
+    assert proposal.facts[1:3] == [
+        ("Cost", "NE for 'click' rises by 2.22% (90% interval: 2.04% to 2.41%)."),
+        (
+            "Check",
+            "Checked by a retrain, with 1 seed, on 80,000 training rows and 10,000 test rows.",
+        ),
+    ]
+    assert "the plan kept 80.0% (78.4% to 81.6%) of" in proposal.notes[0]
+    assert proposal.notes[1].startswith("One seed cannot show how much training varies")
 
 
 def test_a_set_that_keeps_exactly_the_share_is_enough(run):
@@ -76,7 +80,7 @@ def test_features_that_gain_nothing_at_all_leave_the_choice_inconclusive(tmp_pat
     selection = select(run, retain_gain=0.99)
 
     assert (selection.keep, selection.inconclusive) == (A, True)
-    assert "of the gain" not in checked(run, selection).sentences[0]
+    assert not any("the plan kept" in note for note in proposed(run, selection).notes)
 
 
 def test_two_labels_get_the_union_which_itself_is_not_checked(tmp_path):
@@ -89,11 +93,11 @@ def test_two_labels_get_the_union_which_itself_is_not_checked(tmp_path):
         add_retrains(run, "lofar", nes, label=label)
 
     selection = select(run, retain_gain=0.99)
-    result = checked(run, selection)
+    proposal = proposed(run, selection)
 
     assert set(selection.keep) == {"a", "b", "d"}
-    assert not result.is_complete
-    assert "For 'click', only 1 of the kept features" in result.results["click"]
+    assert not proposal.check.is_complete
+    assert "For 'click', only 1 of the kept features" in " ".join(proposal.notes)
 
 
 def test_a_feature_ranked_after_the_retrains_is_not_dropped_by_them(run):
@@ -115,13 +119,13 @@ def test_retrains_of_another_method_are_pointed_out(run):
 def test_a_selection_is_checked_by_its_exact_features_whatever_the_method(run):
     selection = select(run, budget=2)
     add_retrains(run, "lofar", {A: 0.92, ABC: 0.9})
-    before = checked(run, selection)
+    before = proposed(run, selection)
     add_retrains(run, "random", {AB: 0.91})
-    after = checked(run, selection)
+    after = proposed(run, selection)
 
-    assert (before.is_complete, after.is_complete) == (False, True)
-    assert before.caveats[0] == "Not checked by a retrain."
-    assert before.sentences[-1] == after.sentences[-1] == LAST_WORD
+    assert (before.check.is_complete, after.check.is_complete) == (False, True)
+    assert dict(before.facts)["Check"] == "Not checked by a retrain yet."
+    assert before.notes[-1] == after.notes[-1] == LAST_WORD
 
 
 def test_few_seeds_that_vary_widen_the_interval_as_students_t_does(tmp_path):

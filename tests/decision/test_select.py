@@ -5,7 +5,8 @@ import pytest
 
 from lofar_spark.config.decision import bytes_in
 from lofar_spark.errors import InputError
-from lofar_spark.report.proposal.summary import headline
+from lofar_spark.report.proposal.summary import Proposal, headline
+from lofar_spark.decision.evidence import Evidence
 from tests.made_runs import add_ranking, made_run, select, table, written
 
 SCORES = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}
@@ -15,12 +16,12 @@ def test_a_budget_keeps_the_best_and_explains_every_feature(tmp_path):
     selection = select(made_run(tmp_path, SCORES), budget=2)
 
     assert (selection.keep, selection.drop) == (("a", "b"), ("c", "d"))
-    assert (
-        selection.reasons["b"]
-        == "Kept, in a table of 6.4 kB. At rank 2, it lowers NE for 'click' by 0.30000 ± 0.00100."
+    assert selection.reasons["b"] == (
+        "Kept, and its table stays at 6.4 kB. It helps. "
+        "By its lofar score, it lowers NE by 30.00% (29.84% to 30.16%)."
     )
     assert selection.reasons["c"].startswith(
-        "Dropped, which frees 6.4 kB. The budget of 2 is filled"
+        "Dropped, which frees 6.4 kB. It helps. Other features fill the budget of 2."
     )
 
 
@@ -140,7 +141,7 @@ def test_without_tables_sizes_come_from_the_vocabulary_with_a_warning(tmp_path):
 
     assert (selection.bytes_kept, selection.bytes_total) == (1_000 * 16 * 4, 1_100 * 16 * 4)
     assert "understates the largest tables" in selection.warnings[0]
-    assert "an estimated" in headline(selection)
+    assert "estimated from the log" in Proposal.of(selection, Evidence.read(run)).facts[0][1]
 
 
 def test_tables_given_to_select_replace_the_runs_and_gaps_are_named(tmp_path):

@@ -41,7 +41,7 @@ def test_rows_that_hold_gain_go_only_under_a_tight_limit(run):
     roomy, tight = (plans(select(run, max_bytes=s, shrink=True))["user"] for s in ("25%", "2%"))
     assert roomy.hot_share == 1 > 0.25 > tight.hot_share
     assert (tight.after.dim, tight.after.bytes_per_value) == (16, 2)
-    assert "hottest" in tight.why
+    assert "most frequent" in tight.why
     assert "assumed" in tight.why
 
 

@@ -48,7 +48,7 @@ def test_effects_converge_to_those_of_a_ridge_logistic_regression():
     means = np.array([np.bincount(row, minlength=6) / len(row) for row in lists])
 
     def logits(parameters):
-        return before.logits + parameters[0] + means @ parameters[1:]
+        return before.logits.astype(float) + parameters[0] + means @ parameters[1:]
 
     def loss(parameters):
         losses = training.weights * np.logaddexp(0, -signs(labels) * logits(parameters))

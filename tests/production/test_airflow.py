@@ -6,11 +6,11 @@ from datetime import date, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
-import pandas as pd
+import numpy as np
 import pytest
 
 from tests.production.processes import BIN, ROOT, completed, environment
-from tests.ranked_runs import Run, damage_column, small_logs, written
+from tests.ranked_runs import Run, damage_column, small_logs, with_columns, written
 
 pytestmark = pytest.mark.slow
 
@@ -32,18 +32,13 @@ def webhook():
     server.shutdown()
 
 
-def test_the_dag_runs_each_week_and_a_repeat_changes_nothing(webhook, tmp_path):
+@pytest.fixture
+def env(webhook, tmp_path):
     assert AIRFLOW.exists(), "run `make test-slow`, which installs Airflow"
-    written(small_logs(3000), tmp_path / "logs" / "day=2026-01-06" / "part.parquet")
-    second_week = written(
-        small_logs(2000, 1), tmp_path / "logs" / "day=2026-01-13" / "part.parquet"
-    )
-    damage_column(second_week, "weak")
     config = {
-        "rank": {"input": str(tmp_path / "logs"), "label": "click", "exclude": "event,day"},
-        "select": {"budget": 2},
+        "plan": {"input": str(tmp_path / "logs"), "label": "click", "exclude": "event,day"},
+        "select": {"max_bytes": "30%"},
         "diff": {"fail_under": 0.1},
-        "retrain": {"repeats": 1},
     }
     (tmp_path / "config.yaml").write_text(json.dumps(config))
     env = environment(
@@ -58,33 +53,51 @@ def test_the_dag_runs_each_week_and_a_repeat_changes_nothing(webhook, tmp_path):
         AIRFLOW_VAR_LOFAR_ALERT_URL=f"http://127.0.0.1:{webhook.server_port}",
     )
     completed([AIRFLOW, "db", "migrate"], tmp_path / "log", env)
+    return env
 
-    def run_dag(day, retrain="false"):
-        command = [AIRFLOW, "dags", "test", "lofar_weekly", day]
-        output = completed(command, tmp_path / "log", env | {"AIRFLOW_VAR_LOFAR_RETRAIN": retrain})
-        return Run(tmp_path / "runs" / day), output
 
-    first, _ = run_dag("2026-01-11", retrain="true")
+def run_dag(day, env, tmp_path, retrain="false"):
+    command = [AIRFLOW, "dags", "test", "lofar_weekly", day]
+    output = completed(command, tmp_path / "log", env | {"AIRFLOW_VAR_LOFAR_RETRAIN": retrain})
+    return Run(tmp_path / "runs" / day), output
+
+
+@pytest.mark.long
+def test_each_week_is_checked_and_compared_and_a_repeat_changes_nothing(env, webhook, tmp_path):
+    written(small_logs(20_000), tmp_path / "logs" / "day=2026-01-06" / "part.parquet")
+    later = written(small_logs(2000, 1), tmp_path / "logs" / "day=2026-01-13" / "part.parquet")
+    damage_column(later, "weak")
+
+    first, _ = run_dag("2026-01-11", env, tmp_path, retrain="true")
     files = first.files()
-    assert first.record["input_rows"] == 3000
-    assert json.loads(files["selection.json"])["keep"] == ["strong", "tags"]
-    assert "selection" in set(pd.read_parquet(first.path / "retrains.parquet")["method"])
-    assert {"report.html", "_SUCCESS"} <= set(files)
-    assert run_dag("2026-01-11", retrain="true")[0].files() == files
+    assert first.record["input_rows"] == 20_000
+    assert json.loads(files["selection.json"])["keep"][:2] == ["strong", "tags"]
+    assert b"Checked by a retrain" in files["report.html"]
+    assert {"rankings/measured.parquet", "_SUCCESS"} <= set(files)
+    assert run_dag("2026-01-11", env, tmp_path, retrain="true")[0].files() == files
     assert webhook.texts == []
 
-    second, output = run_dag("2026-01-18")
+    second, output = run_dag("2026-01-18", env, tmp_path)
     assert (second.record["input_rows"], second.record["status"]) == (2000, "partial")
     selection = json.loads(second.files()["selection.json"])
-    assert (selection["undecided"], selection["left"]) == (["weak"], ["tags"])
+    assert (selection["undecided"], selection["left"] is not None) == (["weak"], True)
     assert "Jaccard" in output
     assert "_SUCCESS" not in second.files()
     assert "some features failed" in webhook.texts[0]["text"]
 
-    # A run that is started by hand has no logical date, and takes the week before its start.
+
+def test_an_inconclusive_plan_raises_an_alert_and_is_not_retrained(env, webhook, tmp_path):
+    """The run is started by hand, so it has no logical date and takes the week before its start."""
+    logs = small_logs(1500)
+    noise = with_columns(logs, click=np.random.default_rng(5).permutation(logs["click"].to_numpy()))
     day = f"day={date.today() - timedelta(days=3)}"
-    written(small_logs(1500), tmp_path / "logs" / day / "part.parquet")
+    written(noise, tmp_path / "logs" / day / "part.parquet")
     by_hand = "import airflow_dag; airflow_dag.lofar_weekly().test(logical_date=None)"
-    python = [AIRFLOW.with_name("python"), "-c", by_hand]
-    completed(python, tmp_path / "log", env | {"PYTHONPATH": str(ROOT / "jobs")})
-    assert Run(max((tmp_path / "runs").iterdir())).record["input_rows"] == 1500
+    settings = {"PYTHONPATH": str(ROOT / "jobs"), "AIRFLOW_VAR_LOFAR_RETRAIN": "true"}
+    completed([AIRFLOW.with_name("python"), "-c", by_hand], tmp_path / "log", env | settings)
+
+    (run,) = map(Run, (tmp_path / "runs").iterdir())
+    assert run.record["input_rows"] == 1500
+    assert not {"retrains.parquet", "_SUCCESS"} & set(run.files())
+    (alert,) = webhook.texts
+    assert alert["text"].startswith("lofar: the plan is inconclusive. See")

@@ -12,6 +12,9 @@ import pandas as pd
 import pytest
 
 from lofar_spark import LoFarSelectorModel
+from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.units import format_share
+from lofar_spark.report.proposal.summary import Proposal
 from lofar_spark.runs.current import Results
 from lofar_spark.runs.folder import RunFolder
 from tests.production.processes import ROOT, completed, environment
@@ -106,10 +109,13 @@ def train(released):
 
 
 def verdict_of(run):
-    """Its figures from the share of the gain on. What stands before that differs by release."""
+    """The share of the gain that was kept, its error, and then the counts and any estimate."""
     page = html.unescape((run.path / "report.html").read_text())
-    verdict = re.search(r"Checked by a retrain[^<]*?([\d.]+% ± [^<]*)", page)[1]
-    return re.findall(r"\d(?:[\d,.]*\d)?", verdict)
+    return numbers_in(re.search(r"Checked by a retrain[^<]*?([\d.]+% ± [^<]*)", page)[1])
+
+
+def numbers_in(text):
+    return re.findall(r"\d(?:[\d,.]*\d)?", text)
 
 
 def assert_all_is_current(run):
@@ -138,9 +144,14 @@ def test_the_folder_opens_whole_with_its_figures(run, version, lofar):
     verdict, before = verdict_of(run), run.files()
 
     assert lofar("report", "run").err == ""
-    renewed = verdict_of(run)
-    without_estimate = renewed[:-1]
-    assert verdict == (without_estimate if version == 1 else renewed)
+    evidence = Evidence.read(RunFolder.at(run.path))
+    selection = evidence.selection.current
+    proposal = Proposal.of(selection, evidence)
+    loss, estimate = proposal.check.retrained["click"].test, selection.labels["click"].score_kept
+    assert verdict[:2] == numbers_in(f"{loss.retained:.1%} ± {loss.retained_error:.1%}")
+    counts = numbers_in(dict(proposal.facts)["Check"])[::-1]
+    assert verdict[2:] == counts + numbers_in(format_share(estimate)) * (version > 1)
+    assert f"the plan kept {verdict[0]}%" in (run.path / "report.html").read_text()
     assert lofar("diff", "run", "run", "--fail-under", 1).status == 0
     assert lofar("select", "run", "--budget", 3).status == 0
 

@@ -25,4 +25,4 @@ def test_weak_features_are_seen_from_a_sample_that_cannot_show_them(spark, tmp_p
     assert len({"weak_1", "copy_1"}.intersection(selection.keep)) == 1
     noise = next(name for name in selection.drop if name.startswith("noise"))
     assert selection.causes[noise] is Cause.NO_SIGNAL
-    assert "shown to lower NE by under 0.000" in selection.reasons[noise]
+    assert "adds next to nothing" in selection.reasons[noise]

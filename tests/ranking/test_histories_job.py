@@ -46,7 +46,7 @@ def test_a_history_is_kept_with_its_candidate_and_a_late_one_is_a_leak(spark, lo
     assert lofar("select", run, "--max-bytes=60%").status == 0
     guess = json.loads((run / "selection.json").read_text())
     assert (guess["keep"], guess["inconclusive"]) == (["slot"], True)
-    assert "nothing with a clear gain fits 60%" in guess["doubts"][0]
+    assert "no feature that is shown to help fits 60%" in guess["doubts"][0]
 
     assert lofar("prepare", run, "--rows=all").status == 0
     shards = Shards.of(RunFolder.at(run))

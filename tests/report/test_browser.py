@@ -7,7 +7,7 @@ from lofar_spark.runs.selection import selection_file
 from tests.made_runs import AWKWARD_NAMES, add_ranking, full_study, made_run, select
 from tests.report.pages import column, opened
 
-FEATURES = 250
+FEATURES = 475
 LABELS = ("click", "<b onclick=alert(3)>buy</b>")
 
 
@@ -35,7 +35,7 @@ def sort_by(page, title):
 
 @pytest.mark.parametrize(
     ("section", "count"),
-    [("ranking", 4), ("quality", 2), ("overlap", 2), ("storage", 2), ("gates", 4)],
+    [("quality", 2), ("overlap", 2), ("storage", 2), ("gates", 4)],
 )
 def test_every_chart_is_drawn(page, section, count):
     charts = page.locator(f"#{section} .chart").all()
@@ -45,14 +45,7 @@ def test_every_chart_is_drawn(page, section, count):
         assert chart.locator(".cartesianlayer :is(.point, .js-line)").count() > 1
 
 
-def test_the_ranking_has_error_bars_and_a_noise_floor(page):
-    best = page.locator("#ranking .chart").first
-
-    assert best.locator(".errorbar").count() == 20
-    assert "noise floor" in best.locator(".legendtext").all_text_contents()
-
-
-def test_the_gain_curves_show_the_spread_over_seeds(page):
+def test_the_gain_curves_have_error_bars(page):
     heights = page.locator("#quality .errorbar").evaluate_all(
         "bars => bars.map(bar => bar.getBBox().height)"
     )
@@ -64,36 +57,44 @@ def test_the_gain_curves_show_the_spread_over_seeds(page):
 def test_search_finds_a_feature_past_the_first_rows(page):
     page.fill("#features input", "HISTORY_24")
 
-    expected = {f"user_history_{n}_ids" for n in (24, 240, 241, 242)}
+    expected = {f"user_history_{n}_ids" for n in (24, *range(240, 250))}
     assert set(column(page, "Feature")) == expected
-    assert page.inner_text("#features [role=status]") == f"4 of {FEATURES}"
+    assert page.inner_text("#features [role=status]") == f"11 of {FEATURES}"
 
 
 def test_a_click_on_a_heading_sorts_all_rows_by_number_and_a_second_reverses(page):
     page.click("#features .show-all")
-    sort_by(page, "IDs seen")
-    rising = [int(text.replace(",", "")) for text in column(page, "IDs seen")]
-    sort_by(page, "IDs seen")
-    falling = [int(text.replace(",", "")) for text in column(page, "IDs seen")]
+    sort_by(page, "Distinct IDs")
+    rising = [int(text.replace(",", "")) for text in column(page, "Distinct IDs")]
+    sort_by(page, "Distinct IDs")
+    falling = [int(text.replace(",", "")) for text in column(page, "Distinct IDs")]
 
     assert len(rising) == FEATURES
     assert rising == sorted(rising) == falling[::-1]
 
 
+def test_a_search_keeps_the_sort_and_both_go_back_to_the_first_row(page):
+    rows = page.locator("#feature-list .scroll")
+    for change in (
+        lambda: sort_by(page, "Distinct IDs"),
+        lambda: page.fill("#features input", "y_1"),
+    ):
+        rows.evaluate("rows => rows.scrollTo(0, 2000)")
+        assert rows.evaluate("rows => rows.scrollTop") > 0
+        change()
+        assert rows.evaluate("rows => rows.scrollTop") == 0
+    counts = [int(text.replace(",", "")) for text in column(page, "Distinct IDs")]
+    assert counts in (sorted(counts), sorted(counts)[::-1])
+
+
 @pytest.mark.parametrize("name", AWKWARD_NAMES)
-def test_a_name_stays_text_in_the_table_and_on_the_axis(page, name):
+def test_a_name_stays_text_in_the_table(page, name):
     page.fill("#features input", name)
 
     assert column(page, "Feature") == [name]
-    assert f"{name} · keep" in page.locator("#ranking .ytick").all_text_contents()
 
 
-def test_a_name_stays_text_in_a_tooltip_a_legend_and_a_title(page):
-    chart = page.locator("#ranking .chart").first
-    names = chart.locator(".ytick").all_text_contents()
-    chart.locator(".point").nth(names.index(f"{AWKWARD_NAMES[0]} · keep")).hover(force=True)
-
-    assert chart.locator(".hovertext").text_content().startswith(AWKWARD_NAMES[0])
+def test_a_name_stays_text_in_a_legend_and_a_title(page):
     assert "lofar vs <i>own@lofar-2" in page.locator("#overlap .legendtext").all_text_contents()
     assert LABELS[1] in page.locator("#quality h3").all_text_contents()
     assert page.locator("main :is(a[href='#x'], img, u, [onclick])").count() == 0

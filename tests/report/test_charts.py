@@ -2,8 +2,8 @@ import pytest
 
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.sizes import TableSizes
+from lofar_spark.report.method_charts import gate_charts
 from lofar_spark.report.quality_charts import gain_by_budget, gain_by_storage
-from lofar_spark.report.ranking_charts import gate_charts
 from tests.made_runs import add_ranking, add_references, add_retrains, made_run, table
 
 SCORES = {"a": 0.3, "b": 0.2, "c": 0.1}
@@ -21,9 +21,10 @@ def test_sets_drawn_under_different_seeds_make_one_point_with_their_spread(tmp_p
     curve, all_features = by_budget.traces
 
     assert (curve["x"], by_storage.traces[0]["x"]) == ([1], [200])
-    assert curve["y"] == pytest.approx([0.04])
-    assert curve["error_y"]["array"] == curve["error_y"]["arrayminus"] == pytest.approx([0.02])
-    assert all_features["y"] == pytest.approx([0.1, 0.1])
+    assert curve["y"] == pytest.approx([4])
+    # Student's t for two draws, of 2% and 6%.
+    assert curve["error_y"]["array"] == pytest.approx([6.314 * 2], rel=1e-3)
+    assert all_features["y"] == pytest.approx([10, 10])
 
 
 def test_a_staged_search_shows_only_its_own_gates_and_that_they_did_not_separate(tmp_path):

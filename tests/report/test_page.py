@@ -2,9 +2,8 @@ import html
 import re
 from pathlib import Path
 
-import pytest
-
 from lofar_spark.report.page import write_report
+from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.selection import selection_file
 from tests.made_runs import add_references, add_retrains, full_study, made_run, select, written
 
@@ -24,7 +23,7 @@ def words_of(run):
 def test_with_no_selection_the_page_opens_with_all_that_may_help(tmp_path):
     words = words_of(made_run(tmp_path, SCORES, facts={"d": {"ne_se": 0.00001}}))
 
-    assert words.startswith("Drop 1 of 4 tables, which frees 6.4 kB of an estimated 25.6 kB")
+    assert words.startswith("Drop 1 of 4 tables, which frees 6.4 kB (25.0%). Size 25.6 kB now")
     assert "This is a suggestion" in words
     assert not (tmp_path / "selection.json").exists()
 
@@ -45,7 +44,7 @@ def test_the_page_shows_the_stored_selection_with_the_tables_that_it_used(tmp_pa
 
     words = words_of(run)
 
-    assert words.startswith("Drop 1 of 4 tables, which frees 4 GB of 16 GB")
+    assert words.startswith("Drop 1 of 4 tables, which frees 4 GB (25.0%). Size 16 GB now")
     assert "suggestion" not in words
 
 
@@ -56,7 +55,7 @@ def test_a_retrain_after_the_selection_shows_as_its_check(tmp_path):
 
     add_references(run, 0.9)
     add_retrains(run, "selection", {("a", "b", "c"): 0.905})
-    assert "95.0% of the gain is kept, on 10,000 test rows" in words_of(run)
+    assert "the plan kept 95.0% of what all tables gain" in words_of(run)
 
 
 def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
@@ -67,7 +66,7 @@ def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
     words = words_of(run)
 
     assert words.startswith("selection.json was made from an earlier ranking")
-    assert "That keeps 4 of 4" in words
+    assert "The plan keeps 4 of 4" in words
 
 
 def test_a_damaged_selection_does_not_stop_the_report(tmp_path):
@@ -80,30 +79,24 @@ def test_a_damaged_selection_does_not_stop_the_report(tmp_path):
 def test_a_kept_leak_is_named_in_the_recommendation(tmp_path):
     run = made_run(tmp_path, SCORES, facts={"a": {"flags": ["leak"]}})
 
-    assert "'a' is undecided. It may leak" in words_of(run).partition("How sure we are")[0]
+    assert "'a' is undecided. It may leak" in words_of(run).partition("Before you apply it")[0]
 
 
 def test_the_runs_warnings_and_failures_are_listed(tmp_path):
     words = words_of(made_run(tmp_path, SCORES | {"e": None}, warnings=("Use --k <b>.",)))
 
     assert "Use --k <b>." in words
-    assert "Scoring failed for 'e'" in words
+    assert "The run could not judge 'e'" in words
+    assert "It failed to score: the column is too large." in page_of(RunFolder.at(tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("section", "command"),
-    [
-        ("quality", "lofar-train retrain RUN"),
-        ("overlap", "lofar-train rank RUN"),
-        ("storage", "lofar-train retrain RUN"),
-        ("gates", "--methods shufflegate"),
-        ("costs", "lofar report RUN --config FILE"),
-    ],
-)
-def test_a_section_with_no_data_names_the_command_that_fills_it(tmp_path, section, command):
-    page = page_of(made_run(tmp_path, SCORES))
+def test_a_page_has_only_the_sections_for_which_the_run_has_data(tmp_path):
+    def sections(run):
+        return re.findall(r'<section id="(\w+)"', page_of(run))
 
-    assert command in page.partition(f'<section id="{section}">')[2].partition("</section>")[0]
+    assert sections(made_run(tmp_path / "bare", SCORES)) == ["tables", "features", "warnings"]
+    comparison = {"quality", "storage", "overlap", "gates", "costs"}
+    assert comparison < set(sections(full_study(tmp_path / "study", 20)))
 
 
 def test_a_full_study_of_2000_features_is_under_8_mb(tmp_path):

@@ -172,7 +172,8 @@ def test_a_retrain_does_not_check_other_tables_that_are_given_to_select(lofar, t
     ended = lofar(*command, other)
 
     assert CHECKED not in ended.out + page_of(lofar, run)
-    assert "retrained with other tables: NE rises by 1.11%" in ended.out
+    assert "NE for 'click' rises by 1.11%" in ended.out
+    assert "Not checked: the retrain had other tables." in ended.out
     assert "--tables FILE" in ended.out
     assert "other tables" in lofar("select", run, "--retain-gain", 0.5, "--tables", other).err
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from lofar_spark.decision.units import format_number
 from lofar_spark.progress import printable
 from lofar_spark.runs.rankings import Ranking
 from lofar_spark.runs.widths import WIDTHS_NOTE
@@ -60,9 +61,9 @@ def show_retrains(retrains: pa.Table) -> None:
             [
                 [
                     *(row.set, str(row.budget), f"{row.embedding_bytes:,.0f}", str(row.seeds)),
-                    *(f"{row.ne:.4f}", f"{-row.delta_ne:z.2%}", f"{row.auc:.4f}"),
+                    *(f"{row.ne:.4f}", format_number(-row.delta_ne, ".2%"), f"{row.auc:.4f}"),
                     *(f"{row.log_loss:.4f}", f"{row.calibration:.3f}"),
-                    f"{row.ne_vs_all:+z.4f} ± {row.ne_vs_all_se:.4f}",
+                    f"{format_number(row.ne_vs_all, '+.4f')} ± {row.ne_vs_all_se:.4f}",
                 ]
                 for row in means.itertuples()
             ],

@@ -11,6 +11,7 @@ from lofar_spark.decision.selection.candidates import Candidates, Choice
 from lofar_spark.decision.shrinking.planner import Plan, Planner
 from lofar_spark.errors import InputError, listed
 from lofar_spark.estimator.flags import Flag
+from lofar_spark.estimator.joint.results import COVERED_SHARE
 from lofar_spark.runs.searches import JOINT, searches_behind
 
 
@@ -43,11 +44,28 @@ class ByBytes:
         taken, resized = plan.features & candidates.free, plan.resized
         if not candidates.fixed and not taken:
             raise self._nothing_to_buy(option, limit)
-        paid = {
-            candidates.sizes.table_of[feature].name for feature in taken.union(candidates.fixed)
-        }
-        taken |= {f for f in self._clear if candidates.sizes.table_of[f].name in paid}
-        return Choice(taken, {name: size for name, size in resized.items() if name in paid})
+        kept = taken.union(candidates.fixed)
+        paid = {candidates.sizes.table_of[feature].name for feature in kept}
+        resized = {name: size for name, size in resized.items() if name in paid}
+        room = 0 if self.shrink else limit - candidates.sizes.bytes_of(kept)
+        return Choice(taken.union(self._also_fitting(kept, paid, room)), resized)
+
+    def _also_fitting(self, kept: frozenset[str], paid: set[str], room: int) -> Iterator[str]:
+        """The planner passes over a feature that others mostly carry, even if its score is clear.
+
+        It is kept after all if its table stays anyway, or fits and is not that of a copy or of
+        half a pair.
+        """
+        scores, table_of = self.model.scores, self.candidates.sizes.table_of
+        carried = [scores.carried(kept, label) for label in scores.labels]
+        for feature in filter(self._clear.__contains__, self.candidates.features):
+            table = table_of[feature]
+            is_copied = any(own.get(feature, 0) >= 1 - COVERED_SHARE for own in carried)
+            is_paired = any(own.is_paired(feature) for own in scores.relations.values())
+            if table.name not in paid and table.bytes <= room and not (is_copied or is_paired):
+                paid, room = paid | {table.name}, room - table.bytes
+            if table.name in paid:
+                yield feature
 
     @cached_property
     def least(self) -> int:

@@ -33,7 +33,7 @@ def frontier(
         kept = choice.taken.union(candidates.fixed)
         costs = {x: model.cost(x, kept, choice.resized) for x in model.scores.labels}
         shares = {label: cost.score_kept for label, cost in costs.items()}
-        rises = {label: cost.ne_rise.value for label, cost in costs.items() if cost.ne_rise}
+        rises = {label: cost.ne_rise for label, cost in costs.items() if cost.ne_rise}
         share = fmean([own for own in shares.values() if own is not None] or [0])
         tables = map(candidates.sizes.table_of.__getitem__, sorted(kept))
         sizes = {table.name: choice.resized.get(table.name, table).bytes for table in tables}
@@ -47,7 +47,8 @@ def frontier(
                 bytes_kept=size,
                 features=len(kept),
                 score_kept=shares,
-                ne_rise=rises,
+                ne_rise={label: rise.value for label, rise in rises.items()},
+                intervals={label: rise.interval for label, rise in rises.items() if rise.interval},
                 jump=jump,
             )
         )

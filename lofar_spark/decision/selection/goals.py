@@ -72,8 +72,9 @@ class Chooser:
         if self.candidates.fixed or not clear or not clear.isdisjoint(choice.taken):
             return choice
         doubt = (
-            f"The choice is inconclusive: nothing with a clear gain fits {limit}, so the gain "
-            "of what is kept could be chance. Raise the limit, or rank with a larger --sample."
+            f"The choice is inconclusive: no feature that is shown to help fits {limit}, so "
+            "the gain of what is kept could be chance. Raise the limit, or rank with a larger "
+            "--sample."
         )
         return replace(choice, doubts=[doubt])
 

@@ -2,7 +2,7 @@
 
 const FIRST_ROWS = 200;
 
-function drawChart(element) {
+async function drawChart(element) {
   const chart = JSON.parse(element.nextElementSibling.textContent);
   // On a phone, a swipe has to scroll the page.
   const isStill = matchMedia("(pointer: coarse), (max-width: 860px)").matches;
@@ -15,16 +15,23 @@ function drawChart(element) {
     yaxis: { ...axis, ...chart.y },
     showlegend: true,
     legend: chart.is_wide && element.clientWidth > 700 ? {} : legendOnTop,
-    hovermode: chart.hover,
     dragmode: isStill ? false : "zoom",
     hoverlabel: { namelength: -1 },
-    barmode: "overlay",
     bargap: 0.08,
   };
   const buttons = [["resetScale2d", "toImage"]];
   const config = { responsive: true, displaylogo: false, showTips: false, modeBarButtons: buttons };
   drawValues(element.parentElement.querySelector("details div"), chart);
-  return Plotly.newPlot(element, chart.traces, layout, config);
+  await Plotly.newPlot(element, chart.traces, layout, config);
+  element.on("plotly_afterplot", () => makeScalable(element));
+  makeScalable(element);
+}
+
+// Plotly does not draw again for paper. With a viewBox, its picture shrinks to the page.
+function makeScalable(chart) {
+  for (const layer of chart.querySelectorAll(".main-svg")) {
+    layer.setAttribute("viewBox", `0 0 ${layer.getAttribute("width")} ${layer.getAttribute("height")}`);
+  }
 }
 
 // Names come from the user's data, so they only ever enter the page through textContent.
@@ -42,14 +49,10 @@ function drawValues(parent, chart) {
   const table = append(parent, "table");
   const headings = append(append(table, "thead"), "tr");
   const axes = [chart.x, chart.y];
-  for (const title of ["Series", "Point", ...axes.map((axis) => axis.name ?? unescaped(axis.title.text))]) {
+  for (const title of ["Series", "Point", ...axes.map((axis) => unescaped(axis.title.text))]) {
     append(headings, "th", title);
   }
-  const formats = axes.map((axis) =>
-    axis.tickformat?.endsWith("%")
-      ? { style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 2 }
-      : { maximumFractionDigits: 5 },
-  );
+  const format = { maximumFractionDigits: 3, signDisplay: "negative" };
   const fill = () => {
     const body = append(table, "tbody");
     for (const trace of chart.traces) {
@@ -57,7 +60,7 @@ function drawValues(parent, chart) {
         const line = append(body, "tr");
         for (const text of [trace.name, trace.hovertext?.[point] ?? ""]) append(line, "td", unescaped(text), "name");
         [x, trace.y[point]].forEach((value, axis) => {
-          append(line, "td", value?.toLocaleString("en-US", { ...formats[axis], signDisplay: "negative" }) ?? "");
+          append(line, "td", value === null ? "" : value.toLocaleString("en-US", format) + (axes[axis].ticksuffix ?? ""));
         });
       });
     }
@@ -73,9 +76,8 @@ function labelCells(table) {
 
 function appendCell(line, column, row) {
   const value = column.values[row];
-  if (column.kind === "decision" || column.kind === "flags") {
-    const cell = append(line, "td", "", "tags");
-    for (const word of [value ?? []].flat()) append(cell, "span", word, "tag").dataset.tag = word;
+  if (column.kind === "decision") {
+    append(append(line, "td", "", "tags"), "span", value, "tag").dataset.tag = value;
   } else {
     append(line, "td", column.texts?.[row] ?? value?.toLocaleString("en-US") ?? "", column.kind);
   }
@@ -93,13 +95,13 @@ function comparing(column, direction) {
 
 const folded = (text) => text.toLowerCase().replace(/[\s_]+/g, " ").trim();
 
-// The whole phrase, or else all its words. A name that is the phrase comes first, then names that hold it.
-function searched(rows, names, words, query) {
+// The whole phrase, or else all its words. Unless the reader has sorted, the nearest names come first.
+function searched(rows, names, words, query, isSorted) {
   const phrase = folded(query);
   let found = rows.filter((row) => words[row].includes(phrase));
   if (!found.length) found = rows.filter((row) => phrase.split(" ").every((word) => words[row].includes(word)));
   const distance = (row) => (names[row] !== phrase) + !names[row].includes(phrase);
-  return phrase ? found.sort((a, b) => distance(a) - distance(b)) : found;
+  return phrase && !isSorted ? found.sort((a, b) => distance(a) - distance(b)) : found;
 }
 
 function drawLongTable(card) {
@@ -127,28 +129,31 @@ function drawLongTable(card) {
 
   function drawFound() {
     const chosen = rows.filter((row) => !decision.value || columns[1].values[row] === decision.value);
-    drawRows(searched(chosen, names, words, search.value), limit);
+    drawRows(searched(chosen, names, words, search.value, table.querySelector("[aria-sort]")), limit);
+  }
+
+  function drawFromTheTop() {
+    drawFound();
+    table.parentElement.scrollTo(0, 0);
   }
 
   const headings = append(table.tHead, "tr");
   for (const column of columns) {
     const heading = append(headings, "th", "", column.kind);
-    const button = append(heading, "button");
-    if (column.group) append(button, "small", `${column.group} `);
-    button.append(column.title);
+    append(heading, "button", column.title);
     heading.addEventListener("click", () => {
       const ascending = heading.ariaSort !== "ascending";
       for (const other of headings.children) other.ariaSort = null;
       heading.ariaSort = ascending ? "ascending" : "descending";
       rows.sort(comparing(column, ascending ? 1 : -1));
-      drawFound();
+      drawFromTheTop();
     });
   }
   showAll.addEventListener("click", () => {
     limit = Infinity;
     drawFound();
   });
-  card.addEventListener("input", drawFound);
+  card.addEventListener("input", drawFromTheTop);
   // After Back, the browser fills the search box in again, and sends no event for that.
   addEventListener("pageshow", () => setTimeout(drawFound));
   addEventListener("beforeprint", () => drawRows(rows, Infinity));

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from lofar_spark.config.names import Names
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.decision.units import format_gain, format_share, format_size
+from lofar_spark.decision.units import format_cost, format_size
 from lofar_spark.errors import listed
 from lofar_spark.estimator.joint.results import ROW_SHARES
 from lofar_spark.report.proposal.summary import TERMS
+from lofar_spark.report.selection.cautions import segments_that_need
 from lofar_spark.report.selection.explained import stored_or_suggested
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.selection import Selection
@@ -25,7 +26,7 @@ def explanation(evidence: Evidence, name: str) -> str:
     )
     if name in selection.reasons:
         table = TableSizes(selection.tables).table_of[name]
-        lines = [f"{name}: {selection.reasons[name]}", *_figures(evidence, selection, name), ""]
+        lines = [f"{name}: {selection.reasons[name]}", *_evidence(evidence, selection, name), ""]
     else:
         table, lines = tables[name], []
     plan = next(plan for plan in selection.plan if plan.name == table.name)
@@ -36,34 +37,34 @@ def explanation(evidence: Evidence, name: str) -> str:
     if plan.action == "shrink":
         lines.append(f"  after:  {format_size(plan.after)}")
     lines += [f"  {f}: {selection.reasons[f]}" for f in table.features if f != name]
-    basis = f"That is by the stored selection, {selection.request}."
+    basis = f"This explains the stored plan, which was made with {selection.request}."
     if not evidence.selection.current:
-        basis = "The run has no current selection, so that is by the report's suggestion."
+        basis = "The run has no current plan, so this explains the one that its report suggests."
     return "\n".join([*lines, "", *selection.failed_checks, *selection.doubts, basis, TERMS])
 
 
-def _figures(evidence: Evidence, selection: Selection, feature: str) -> Iterator[str]:
-    scores, segments = evidence.scores(selection.method), evidence.segment_gains(selection.method)
+def _evidence(evidence: Evidence, selection: Selection, feature: str) -> Iterator[str]:
+    scores, costs = evidence.scores(selection.method), selection.feature_costs.get(feature, {})
+    needs = list(segments_that_need(evidence, selection.method))
     for label in scores.labels:
         if feature not in scores.scores[label].dropna():
             continue
-        score = format_gain(scores.scores[label][feature], scores.errors[label][feature])
         yield ""
         rank = int(scores.ranks[label][feature])
-        yield f"For {label!r}: rank {rank:,} by {scores.method}, with a score of {score}."
-        for own in segments.get((label, feature), (0, []))[1]:
-            gain = format_gain(own.gain, own.error)
-            yield f"  In the segment {own.name!r} ({format_share(own.share)} of the rows): {gain}."
+        yield f"For {label!r}, it has rank {rank:,} by {scores.method}."
+        if label in costs and len(costs) > 1:
+            yield f"  Its figure for this label is {format_cost(costs[label])}."
+        for *own, segment in needs:
+            if own == [label, feature]:
+                yield f"  In the segment {segment!r}, it matters at least twice as much as overall."
         pairs = [i for i in interactions_of(scores.provenance, label) if feature in i.features]
         for found in pairs[:_PAIRS_SHOWN]:
-            yield f"  {found.quoted_phrase}, which gains {format_gain(found.score, found.ne_se)}."
+            yield f"  It is part of a pair: {found.phrase}."
         entries = evidence.joint_searches[label].entries if label in evidence.joint_searches else ()
         for entry in entries:
             if entry.feature == feature and entry.row_curve and entry.alone > 0:
                 points = zip(ROW_SHARES, entry.row_curve, strict=True)
                 left = ", ".join(f"{kept:.0%} with 1/{1 / share:.0f}" for share, kept in points)
-                yield f"  Alone it gains {format_gain(entry.alone)}. It keeps {left} of its rows."
+                yield f"  With fewer table rows, it keeps this much of its gain: {left}."
     if flags := evidence.flags.get(feature):
-        yield f"Flags: {listed(flags)}."
-    if error := evidence.failures.get(feature):
-        yield f"It failed to score: {error}"
+        yield f"Scored alone, it has the flags {listed(flags)}."

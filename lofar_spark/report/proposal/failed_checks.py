@@ -32,9 +32,9 @@ def why_no_check(
     model = "the model with all features"
     if gain <= SIGNIFICANT * error or full.ne >= 1:
         return (
-            f"{model} does not clearly beat the one with none. Its NE on test rows is "
-            f"{full.ne:.4f}, against {dense.ne:.4f}. Retrain on more rows, or with a `model` "
-            "that is like yours"
+            f"{model} is not shown to beat the one with none. Its NE on test rows is "
+            f"{full.ne:.4f}, against {dense.ne:.4f}. Retrain on more rows, or set the config's "
+            "`model` section to a network like yours"
         )
     positives = label.positives.get("test", 0) or label.rows.get("test", 1)
     allowed = math.log(_MISCALIBRATION) + SIGNIFICANT / math.sqrt(positives)
@@ -49,8 +49,8 @@ def why_no_check(
     loss, limit = plan.test, share_in(max_loss) if max_loss else math.inf
     if loss and loss.lost - loss.margin > limit * loss.full_ne:
         return (
-            f"NE rises by {format_rise(loss.rise.value)}, which is clearly over --max-loss "
-            f"{max_loss}. Do not apply the plan, but give a lower limit"
+            f"NE rises by {format_rise(loss.rise.value)}, and all of its interval is over "
+            f"--max-loss {max_loss}. Do not apply the plan, but give a lower limit"
         )
     if estimate is not None and plan.test and plan.test.retained is not None:
         margin = _SHARE_GAP + SIGNIFICANT * (plan.test.retained_error or 0)

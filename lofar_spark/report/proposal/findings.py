@@ -18,14 +18,17 @@ _TRUST = "list it under rank.trust in the --config file"
 def how_it_was_read(record: RunRecord) -> Iterator[str]:
     config, audit = record.config, record.audit
     if audit.found_time:
-        yield f"The rows are split by the time in {config.time!r}. --time none splits at random."
+        yield (
+            f"Features were learned on earlier rows and judged on later ones, by the time in "
+            f"{config.time!r}. With --time none, the rows would be split at random."
+        )
     if config.refresh:
         yield f"Features are judged for a model that learns again every {config.refresh}."
     if not (config.time or config.group or config.split):
         way = "If the log has a time, give it with --time."
         if audit.other_times:
             way = f"If {listed(audit.other_times)} is the time of the event, give it with --time."
-        yield f"The split is random, which flatters short-lived IDs such as sessions. {way}"
+        yield f"The rows were split at random, which flatters short-lived IDs like sessions. {way}"
     if audit.repeats:
         yield (
             f"About {format_share(min(audit.repeats.share, 1))} of the rows repeat another in "

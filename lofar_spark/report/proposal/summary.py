@@ -1,44 +1,45 @@
-"""The first screen: which tables go or shrink, what that costs, who is hurt, and how sure it is."""
+"""The first screen: what the plan saves, what it costs, how that was checked, and what changes."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lofar_spark.config.decision import bytes_in
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import chance_level, stands_out
-from lofar_spark.decision.units import counted, format_bytes, format_gain, format_share
+from lofar_spark.decision.units import counted, format_bytes, format_cost, format_share
 from lofar_spark.errors import listed
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.report.proposal import verdict
 from lofar_spark.report.proposal.findings import how_it_was_read, undecided_sentences
 from lofar_spark.runs.interactions import interactions_of
-from lofar_spark.runs.plans import HASHED_ROWS, TablePlan, training_bytes
+from lofar_spark.runs.plans import TablePlan, training_bytes
 from lofar_spark.runs.rankings import MEASURED, MODEL_MEASURED
-from lofar_spark.runs.selection import Cost, Selection
+from lofar_spark.runs.selection import Selection
 
 TERMS = (
-    "NE, or normalized entropy, is a model's log loss over that of always predicting the mean. "
-    "A gain is a fall in NE, and ± is one standard error."
+    "NE, or normalized entropy, is the model's log loss divided by that of always predicting the "
+    "mean. A cost is the share by which NE rises. A range in brackets is a 90% interval, and "
+    '"at most" gives the top of one that reaches down to 0.'
 )
 _LARGEST_CHANGES, _NAMED = 5, 4
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """`changes` are the tables that free the most, and `rest` sums up the others that free any.
+    """`facts` are the rows of the leading table, and `alarms` say why the plan is inconclusive.
 
-    `alarms` say why it is inconclusive, and `undecided` why some features stay unjudged.
+    `changes` are the tables that free the most, and `rest` sums up the others that free any.
     """
 
     alarms: list[str]
-    undecided: list[str]
     headline: str
-    basis: str
+    facts: list[tuple[str, str]]
     changes: list[TablePlan]
     rest: str
-    cost: list[str]
+    undecided: list[str]
     hurt: list[str]
-    certainty: list[str]
+    notes: list[str]
     check: verdict.Check
 
     @classmethod
@@ -49,120 +50,110 @@ class Proposal:
         freed = format_bytes(sum(table.bytes_freed for table in rest))
         return cls(
             alarms=[*check.failures, *selection.doubts],
-            undecided=list(_undecided(selection, evidence)),
             headline=headline(selection),
-            basis=f"{_features(selection)} {_goal(selection, evidence)}",
+            facts=list(_facts(selection, evidence, check)),
             changes=changed[:_LARGEST_CHANGES],
-            rest=f"{counted(len(rest), 'more table')}, for another {freed}." if rest else "",
-            cost=list(_cost(selection, evidence, check)),
-            hurt=list(_hurt(selection, evidence, check)),
-            certainty=[*_doubts(selection, evidence, check), *check.caveats],
+            rest=f"Changes to {counted(len(rest), 'more table')} free {freed}." if rest else "",
+            undecided=list(_undecided(selection, evidence)),
+            hurt=list(_hurt(selection, check)),
+            notes=[*_notes(selection, evidence, check), verdict.LAST_WORD],
             check=check,
         )
+
+    @property
+    def parts(self) -> list[tuple[str, str, list[str]]]:
+        """The name, title and sentences of each part that follows the changes."""
+        parts = [
+            ("undecided", "Kept because the run could not judge them", self.undecided),
+            ("hurt", "Who loses most", self.hurt),
+            ("notes", "Before you apply it", self.notes),
+        ]
+        return [part for part in parts if part[2]]
 
 
 def headline(selection: Selection) -> str:
     actions = Counter(table.action for table in selection.plan)
     total, freed = selection.bytes_total, selection.bytes_total - selection.bytes_kept
-    size = "an estimated " * bool(selection.estimated_tables) + format_bytes(total)
     tables = counted(len(selection.plan), "table")
     if steps := [f"{verb} {actions[verb]:,}" for verb in ("drop", "shrink") if actions[verb]]:
-        saving = f"{format_bytes(freed)} of {size} ({format_share(freed / (total or 1))})"
+        saving = f"{format_bytes(freed)} ({format_share(freed / (total or 1))})"
         advice = f"{' and '.join(steps)} of {tables}, which frees {saving}."
     else:
         shared = " Dropping features frees 0 bytes, since kept ones share their tables."
-        advice = f"keep every table: {size} in {tables}." + shared * bool(selection.drop)
+        advice = "keep every table as it is." + shared * bool(selection.drop)
     if selection.inconclusive:
         return f"Inconclusive, but the best guess is to {advice}"
     return advice[0].upper() + advice[1:]
 
 
-def _features(selection: Selection) -> str:
-    kept, dropped = len(selection.keep), len(selection.drop)
-    sentence = (
-        f"That keeps {kept:,} of {counted(kept + dropped, 'feature')}, "
-        f"in {format_bytes(selection.bytes_kept)}."
-    )
+def _facts(
+    selection: Selection, evidence: Evidence, check: verdict.Check
+) -> Iterator[tuple[str, str]]:
+    yield "Size", " ".join(_size(selection))
+    labels = evidence.record.label_names
+    checks = [verdict.how_it_was_checked(selection, evidence, check, label) for label in labels]
+    is_alike = len(set(checks)) == 1
+    for label, how in zip(labels, checks, strict=True):
+        if rise := verdict.stated_rise(selection, check, label)[0]:
+            yield "Cost", f"{verdict.rise_in_words(rise, f'NE for {label!r}')}."
+        else:
+            yield "Cost", f"Unknown for {label!r}, as {selection.method} gives no rise in NE."
+        if not is_alike or label == labels[-1]:
+            yield "Check", how
+    yield "Features", " ".join(_features(selection))
+
+
+def _size(selection: Selection) -> Iterator[str]:
+    total, goal = selection.bytes_total, selection.goal
+    yield f"{format_bytes(total)} now, and {format_bytes(selection.bytes_kept)} with the plan."
+    if goal.max_bytes:
+        yield f"The limit is {format_bytes(bytes_in(goal.max_bytes, total))}."
     if selection.serving:
         training = format_bytes(training_bytes(selection.plan))
-        sentence += f" Those are the bytes that are served. Training takes {training}."
-    if selection.entered is not None and selection.left is not None:
-        sentence += (
-            f" Since the previous selection, {counted(len(selection.entered), 'feature')} entered "
-            f"and {len(selection.left):,} left."
-        )
-    return sentence
+        yield f"That is as they are served, and training takes {training}."
+    if estimated := len(selection.estimated_tables):
+        which = "All" if estimated == len(selection.plan) else f"{estimated:,} of the"
+        yield f"{which} sizes {'is' if which == '1 of the' else 'are'} estimated from the log."
 
 
-def _goal(selection: Selection, evidence: Evidence) -> str:
-    goal, method = selection.goal, selection.method
-    if goal.budget is not None:
-        return f"They are the best by {method}, within a budget of {goal.budget:,}."
-    if goal.max_bytes is not None:
-        return f"By the {method} ranking, that is the most gain within {goal.max_bytes}."
-    if goal.max_loss is not None:
-        return f"That is the least for which NE is shown to rise by under {goal.max_loss}."
-    if goal.retain_gain is not None:
-        which = "the smallest retrained plan" if selection.shrink else "the smallest retrained sets"
+def _features(selection: Selection) -> Iterator[str]:
+    goal, kept = selection.goal, len(selection.keep)
+    yield f"The plan keeps {kept:,} of {kept + len(selection.drop):,}."
+    if goal.budget:
+        yield f"The budget is {goal.budget:,}."
+    if goal.max_loss:
+        yield f"It drops tables for as long as the cost is shown to be under {goal.max_loss}."
+    if goal.retain_gain:
         share = format_share(goal.retain_gain)
-        return f"They come from {which} with {share} of each label's gain on validation rows."
-    if not evidence.scores(method).has_errors:
-        return f"They have a positive {method} score, which cannot tell signal from noise."
-    return "They are all that may help: the others are copies, or are shown to add next to nothing."
+        yield f"That is the least that kept {share} of each label's gain in a retrain."
+    if selection.entered is not None and selection.left is not None:
+        entered, left = len(selection.entered), len(selection.left)
+        yield f"Since the previous plan, {entered:,} entered and {left:,} left."
 
 
-def _cost(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
-    """What was measured comes first. Scores with no errors are no gains, and estimate none."""
-    is_gain = evidence.scores(selection.method).has_errors
-    for label in dict.fromkeys([*check.results, *selection.labels]):
-        cost = selection.labels.get(label) if is_gain else None
-        estimate = _estimate(cost) if cost else None
-        if result := check.results.get(label):
-            yield f"{result} By the ranking, {estimate}" if estimate else result
-        elif estimate:
-            yield f"For {label!r}, {estimate}"
-        else:
-            yield f"For {label!r}, the {selection.method} ranking gives no estimate of the cost."
-        retrained, full = (
-            check.retrained.get(label),
-            evidence.retrains.exactly(evidence.trainable, label),
-        )
-        if retrained and retrained.calibration and full and full.calibration:
-            yield (
-                f"Its calibration, or predicted over actual positives, is "
-                f"{retrained.calibration:.3f}, against {full.calibration:.3f} with all features."
-            )
+def _undecided(selection: Selection, evidence: Evidence) -> Iterator[str]:
+    doubts = {name: own for name, own in evidence.doubts.items() if name not in selection.drop}
+    yield from undecided_sentences(doubts)
+    if others := [feature for feature in selection.undecided if feature not in doubts]:
+        yield f"The run could not judge {listed(others, _NAMED)}. lofar explain says why."
 
 
-def _estimate(cost: Cost) -> str | None:
-    kept = cost.score_kept is not None and f"{format_share(cost.score_kept)} of the gain is kept."
-    if not (rise := cost.ne_rise):
-        return f"an estimated {kept}" if kept else None
-    sentence = verdict.rise_in_words(rise) + (f", and {kept}" if kept else ".")
-    return sentence + " That comes from the rows that chose the plan, so it may be too low." * (
-        not rise.is_validated
-    )
-
-
-def _hurt(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
-    named = [*measured_harm(check), *selection.hurt]
-    yield from named
-    if selection.resized and not check.retrained:
-        yield "Only a retrain can tell what shrinking costs each segment of the rows."
-    elif not named:
-        gains = evidence.segment_gains(selection.method).values()
-        segments = {own.name for _, found in gains for own in found}
-        segments |= {own.name for one in check.retrained.values() for own in one.segments}
+def _hurt(selection: Selection, check: verdict.Check) -> Iterator[str]:
+    harm = list(measured_harm(check))
+    yield from (*harm, *selection.hurt)
+    losses = [(x, own) for x, model in check.retrained.items() for own in model.segments]
+    if losses and not harm:
+        label, own = max(losses, key=lambda loss: loss[1].rise.top)
         yield (
-            f"No segment is known to lose clearly more than the whole: {listed(sorted(segments))}."
-            if segments
-            else "No segment of the rows was looked at. Name some with --segment of lofar rank."
+            f"Of the segments in the retrain, {own.name!r} may lose most: its NE for {label!r} "
+            f"rises by {format_cost(own.rise)}."
         )
-    if cut := [table.name for table in selection.plan if 0 < table.hot_share < 1]:
-        yield (f"The rarer IDs of {listed(cut, _NAMED)} are hashed into {HASHED_ROWS} shared rows.")
     for label, share in selection.labels.items():
         if share.gives_up:
-            yield f"{label!r} gives up {listed(share.gives_up, _NAMED)} for the other labels."
+            yield (
+                f"A plan for {label!r} alone would also keep {listed(share.gives_up, _NAMED)}, "
+                "but the other labels need that room."
+            )
 
 
 def measured_harm(check: verdict.Check) -> Iterator[str]:
@@ -173,22 +164,22 @@ def measured_harm(check: verdict.Check) -> Iterator[str]:
         for own in retrained.segments:
             if stands_out(own.lost, whole, level * own.error):
                 yield (
-                    f"In the retrain, the segment {own.name!r} ({format_share(own.share)} of the "
-                    f"rows) lost more than the whole: its NE for {label!r} rose by "
-                    f"{format_gain(own.lost, own.error)}, and that of all by {format_gain(whole)}."
+                    f"In the retrain, the segment {own.name!r} lost at least twice as much as all "
+                    f"rows did: its NE for {label!r} rises by {format_cost(own.rise)}."
                 )
 
 
-def _undecided(selection: Selection, evidence: Evidence) -> Iterator[str]:
-    doubts = {name: own for name, own in evidence.doubts.items() if name not in selection.drop}
-    yield from undecided_sentences(doubts)
-    if others := [feature for feature in selection.undecided if feature not in doubts]:
-        yield f"The run could not judge {listed(others, _NAMED)}. lofar explain says why."
-
-
-def _doubts(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
-    yield from how_it_was_read(evidence.record)
+def _notes(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
     scores = evidence.scores(selection.method)
+    for label, cost in selection.labels.items():
+        if label not in check.retrained and scores.has_errors and cost.score_kept is not None:
+            what = "what all tables gain over none" if cost.ne_rise else "the sum of the scores"
+            yield (
+                f"By the {scores.method} ranking for {label!r}, the plan keeps "
+                f"{format_share(cost.score_kept)} of {what}."
+            )
+    yield from verdict.details(selection, evidence, check)
+    yield from how_it_was_read(evidence.record)
     histories = {
         found.features[0]: None
         for label in scores.labels
@@ -197,14 +188,12 @@ def _doubts(selection: Selection, evidence: Evidence, check: verdict.Check) -> I
     }
     if histories:
         yield (
-            f"The gain of {listed(histories, _NAMED)} assumes that your model can tell when a list "
-            "holds the candidate, by a match input or attention."
+            f"The lists in {listed(histories, _NAMED)} help by holding the item on offer. Their "
+            "gain assumes that your model can see such a match, by attention or an input for it."
         )
     narrower = [t for t in selection.plan if t.after and t.after.dim < t.before.dim]
     if narrower and not {MEASURED, MODEL_MEASURED}.isdisjoint(evidence.rankings):
         yield (
-            "The ranking's cost of a measured width is that of compressing trained weights. A "
-            "retrain's is that of training at that width from the start, and can be higher."
+            "The cost of each narrower table is that of compressing its trained weights. Training "
+            "it that narrow from the start, as a retrain does, can cost more."
         )
-    elif narrower and not check.is_complete:
-        yield "What a narrower table costs is an assumption, until a retrain has checked it."

@@ -7,43 +7,39 @@ from lofar_spark.decision.blind_spots import unlearned, unseen_matches, with_los
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.retrained import RetrainedSet
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.decision.units import counted, format_rise
+from lofar_spark.decision.units import counted, format_cost, format_rise
 from lofar_spark.errors import listed
 from lofar_spark.report.proposal.failed_checks import why_no_check
 from lofar_spark.runs.plans import resizes_of
-from lofar_spark.runs.record import LabelSummary
-from lofar_spark.runs.selection import Rise, Selection
+from lofar_spark.runs.selection import LEAST_RISE, Rise, Selection
 from lofar_spark.runs.training_data import TrainingData
 
-LAST_WORD = "Your own model has the last word: retrain it on this selection first."
+LAST_WORD = "Your own model has the last word, so retrain it with this plan before a table goes."
 
 
 @dataclass(frozen=True)
 class Check:
-    """`is_complete` means that exactly the plan was retrained, for every label.
+    """`retrained` has each label's model of exactly the plan, and `flaws` why it is no check.
 
-    `results` has what a retrain measured for each label, and `retrained` the models of exactly the
-    plan. `needs_tables` means that no retrain can check it until `lofar rank` has its tables.
-    `failures` say why the retrain of the plan is no check.
+    `needs_tables` means that no retrain can check the plan until `lofar rank` has its tables.
+    `failures` are the flaws that make the plan inconclusive.
     """
 
-    is_complete: bool
-    results: dict[str, str]
-    caveats: list[str]
     retrained: dict[str, RetrainedSet]
-    needs_tables: bool
+    flaws: dict[str, str]
     failures: list[str]
+    caveats: list[str]
+    needs_tables: bool
 
     @property
-    def sentences(self) -> list[str]:
-        return [*self.results.values(), *self.caveats]
+    def is_complete(self) -> bool:
+        return not self.flaws
 
 
 def check(selection: Selection, evidence: Evidence) -> Check:
     """A retrain counts if it had exactly the kept features and their tables, by any method."""
     unlike = TableSizes(selection.tables, selection.estimated_tables).unlike_the_retrains(evidence)
-    results, exact, unchecked, training_data = {}, {}, [], evidence.training_data
-    failures: list[str] = []
+    exact, flaws, failures = {}, {}, []
     blind: dict[str, None] = {}
     unmatched: dict[str, None] = {}
     # A feature that only --tables names has no column here, so no retrain can include it.
@@ -52,43 +48,27 @@ def check(selection: Selection, evidence: Evidence) -> Check:
     for label in evidence.record.labels:
         name = label.name
         if not (retrained := evidence.retrains.exactly(trainable, name, resizes)):
-            unchecked.append(name)
-            if part := _retrained_part(selection, evidence, name):
-                results[name] = (
-                    f"For {name!r}, only {len(part.features):,} of the kept features were "
-                    f"retrained together: {_result(part, label, training_data)}"
-                )
+            flaws[name] = ""
             continue
         cut, exact[name] = with_lost_ids(evidence, retrained), retrained
         blind |= dict.fromkeys(too_rare := unlearned(evidence, retrained))
         unmatched |= dict.fromkeys(unseen := unseen_matches(evidence, cut, name))
-        start = f"Checked by a retrain for {name!r}"
-        if leaks := sorted(set(selection.keep).intersection(evidence.record.leaks)):
-            start += f", without {listed(leaks)}, which may leak and which the plan still holds"
         estimate = selection.labels[name].score_kept if name in selection.labels else None
         is_gain = evidence.scores(selection.method).provenance.interaction_aware
         if cause := why_no_check(
             evidence, label, retrained, estimate if is_gain else None, selection.goal.max_loss
         ):
-            unchecked.append(name)
+            flaws[name] = "failed as a check"
             failures.append(f"The choice is inconclusive: in the retrain for {name!r}, {cause}.")
-            start = f"For {name!r}, in the retrain that failed as a check"
-        elif unlike or too_rare or unseen:
-            unchecked.append(name)
-            how = "on too few rows" if too_rare else "with no input for a match"
-            how = "with other tables" if unlike else how
-            start = f"For {name!r}, the kept features were retrained {how}"
-        results[name] = f"{start}: {_result(retrained, label, training_data)}"
+        elif unlike:
+            flaws[name] = "had other tables"
+        elif too_rare or unseen:
+            flaws[name] = "had too few rows" if too_rare else "had no input for a match"
 
-    caveats = []
-    if unchecked:
-        which = f" for {listed(unchecked)}" if len(unchecked) < len(evidence.record.labels) else ""
-        rows = evidence.record.sample_rows
-        support = "." if results else f": it rests on a ranking of {rows:,} rows."
-        caveats.append(f"Not checked by a retrain{which}{support}")
-    caveats += [_rows_trained_on(training_data)] * bool(results)
-    caveats += _gaps(list(blind), list(unmatched), unlike, training_data)
-    return Check(not unchecked, results, [*caveats, LAST_WORD], exact, bool(unlike), failures)
+    caveats = list(_gaps(list(blind), list(unmatched), unlike, evidence.training_data))
+    if exact and (leaks := sorted(set(selection.keep).intersection(evidence.record.leaks))):
+        caveats.append(f"The retrain left out {listed(leaks)}, which may leak, and which stays.")
+    return Check(exact, flaws, failures, caveats, bool(unlike))
 
 
 def as_checked(selection: Selection, evidence: Evidence) -> Selection:
@@ -102,11 +82,69 @@ def as_checked(selection: Selection, evidence: Evidence) -> Selection:
 
 def rise_in_words(rise: Rise, subject: str = "NE") -> str:
     """A measured rise can be below 0, by chance or because the dropped features were overfitted."""
-    change, size = f"{subject} {'rises' if rise.value >= 0 else 'falls'} by", abs(rise.value)
-    if not rise.interval:
-        return f"{change} an estimated {format_rise(size)}"
-    low, high = map(format_rise, rise.interval)
-    return f"{change} {format_rise(size)} (90% interval of the rise: {low} to {high})"
+    if not rise.interval or 0 <= rise.top < LEAST_RISE:
+        return f"{subject} rises by {format_cost(rise)}"
+    if rise.top < 0:
+        fall, low, high = (format_rise(-own) for own in (rise.value, *rise.interval[::-1]))
+        return f"{subject} falls by {fall} (90% interval: {low} to {high})"
+    value, low, high = map(format_rise, (rise.value, *rise.interval))
+    if rise.is_clear:
+        return f"{subject} rises by {value} (90% interval: {low} to {high})"
+    return f"{subject} rises by at most {high} (measured: {value}; 90% interval: {low} to {high})"
+
+
+def stated_rise(selection: Selection, check: Check, label: str) -> tuple[Rise | None, bool]:
+    """The plan's cost, and whether a retrain measured it. A flawed one counts if it is worse."""
+    estimate = selection.labels[label].ne_rise if label in selection.labels else None
+    if not ((retrained := check.retrained.get(label)) and retrained.test):
+        return estimate, False
+    measured = retrained.test.rise
+    if label in check.flaws and estimate and estimate.value > measured.value:
+        return estimate, False
+    return measured, True
+
+
+def how_it_was_checked(selection: Selection, evidence: Evidence, check: Check, label: str) -> str:
+    rise, is_measured = stated_rise(selection, check, label)
+    if label not in check.flaws:
+        return f"Checked by a retrain, {_extent(evidence, check.retrained[label])}."
+    flaw = check.flaws[label]
+    start = f"Not checked: the retrain {flaw}." if flaw else "Not checked by a retrain yet."
+    if not rise:
+        return start
+    if is_measured:
+        return f"{start} The cost above is what that retrain measured."
+    if rise.is_validated:
+        return f"{start} The cost is the ranking's estimate."
+    return f"{start} The cost comes from the rows that chose the plan, so it may be too low."
+
+
+def details(selection: Selection, evidence: Evidence, check: Check) -> Iterator[str]:
+    """What else the retrains showed."""
+    training_data = evidence.training_data
+    for label in evidence.record.label_names:
+        if retrained := check.retrained.get(label):
+            yield f"In the retrain for {label!r}, the plan {_result(retrained)}."
+            full = evidence.retrains.exactly(evidence.trainable, label)
+            if retrained.calibration and full and full.calibration:
+                yield (
+                    f"It predicted {retrained.calibration:.3f} times as many positives as there "
+                    f"were, and the model with all tables {full.calibration:.3f} times."
+                )
+        elif part := _retrained_part(selection, evidence, label):
+            yield (
+                f"For {label!r}, only {len(part.features):,} of the kept features were retrained "
+                f"together, and that model {_result(part)}."
+            )
+    if any(len(own.gains) == 1 for own in check.retrained.values()):
+        yield "One seed cannot show how much training varies, so retrain with --repeats auto."
+    if check.retrained and (training_data.can_add_rows or training_data.epochs < 1):
+        rows = round(training_data.rows * training_data.epochs)
+        yield (
+            f"The retrain trained on {rows:,} of the source's {training_data.source_rows:,} "
+            "labelled rows."
+        )
+    yield from check.caveats
 
 
 def _gaps(
@@ -116,8 +154,9 @@ def _gaps(
         yield _blind_spot_warning(blind, training_data)
     if unmatched:
         yield (
-            f"It was not shown the matches of {listed(unmatched)}, so it cannot show what that "
-            "drop costs. To check it, run lofar prepare again, and retrain the match network."
+            f"The retrain's network could not see when {listed(unmatched)} holds the candidate, "
+            "so it cannot show what that drop costs. To check it, run lofar prepare again, and "
+            "retrain with the network `match`."
         )
     if unlike:
         yield (
@@ -127,22 +166,13 @@ def _gaps(
         )
 
 
-def _rows_trained_on(training_data: TrainingData) -> str:
-    rows = round(training_data.rows * training_data.epochs)
-    labelled = training_data.source_rows
-    start = f"The retrain trained on {rows:,} of the source's {labelled:,} labelled rows"
-    if training_data.can_add_rows or training_data.epochs < 1:
-        return f"{start}."
-    return f"{start}, which is all that the split allows."
-
-
 def _blind_spot_warning(features: list[str], training_data: TrainingData) -> str:
     steps = ["run lofar prepare RUN --rows all"] if training_data.can_add_rows else []
     if training_data.epochs < 1:
         steps.append("set model.max_epochs to at least 1")
     return (
-        f"It saw the IDs of {listed(features)} too seldom to learn them, so it cannot show what "
-        f"that drop costs. To check it, {', '.join(steps)}, and retrain."
+        f"The retrain saw the IDs of {listed(features)} too seldom to learn them, so it cannot "
+        f"show what that drop costs. To check it, {', '.join(steps)}, and retrain."
     )
 
 
@@ -155,18 +185,19 @@ def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> Ret
     return parts[-1] if parts else None
 
 
-def _result(retrained: RetrainedSet, label: LabelSummary, training_data: TrainingData) -> str:
-    result, loss = f"an NE gain of {retrained.gain:.2%}", retrained.test
-    if loss is not None:
-        result = rise_in_words(loss.rise)
-    if loss is not None and loss.retained is not None:
-        error = f" ± {loss.retained_error:.1%}" if loss.error else ""
-        result += f", and {loss.retained:.1%}{error} of the gain is kept,"
-    test_rows = training_data.test_rows.get(label.name) or label.rows.get("test", 0)
-    training_rows = round(training_data.label_rows.get(label.name, 0) * training_data.epochs)
-    seeds = len(retrained.gains)
-    caveat = " One seed cannot show how much training varies." if seeds == 1 else ""
-    return (
-        f"{result} on {test_rows:,} test rows "
-        f"({training_rows:,} training rows, {counted(seeds, 'seed')}).{caveat}"
-    )
+def _result(retrained: RetrainedSet) -> str:
+    loss = retrained.test
+    if loss is None or loss.retained is None:
+        return f"had an NE {retrained.gain:.2%} below that of a model with no tables"
+    margin = loss.margin / loss.full_gain
+    interval = f" ({loss.retained - margin:.1%} to {loss.retained + margin:.1%})" * bool(margin)
+    return f"kept {loss.retained:.1%}{interval} of what all tables gain over none"
+
+
+def _extent(evidence: Evidence, retrained: RetrainedSet) -> str:
+    data, label = evidence.training_data, retrained.label
+    (summary,) = (own for own in evidence.record.labels if own.name == label)
+    test_rows = data.test_rows.get(label) or summary.rows.get("test", 0)
+    training_rows = round(data.label_rows.get(label, 0) * data.epochs)
+    seeds = counted(len(retrained.gains), "seed")
+    return f"with {seeds}, on {training_rows:,} training rows and {test_rows:,} test rows"

@@ -5,12 +5,10 @@ from collections.abc import Collection, Iterator
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import Scores, chance_level, stands_out
 from lofar_spark.decision.selection.candidates import Candidates
-from lofar_spark.decision.units import format_gain, format_share
 from lofar_spark.errors import listed
-from lofar_spark.estimator.segments import SegmentGain
 from lofar_spark.report.proposal.findings import where_flag
 
-_NAMED_SEGMENT_COSTS = 3
+_NAMED = 4
 
 
 def doubts_about(evidence: Evidence, scores: Scores, uses_retrains: bool) -> Iterator[str]:
@@ -28,29 +26,33 @@ def doubts_about(evidence: Evidence, scores: Scores, uses_retrains: bool) -> Ite
         )
     if scores.has_errors and not uses_retrains and not _clear_labels(evidence, scores):
         yield (
-            f"The choice is inconclusive: no feature's {scores.method} score is clear of chance, "
+            f"The choice is inconclusive: every feature's {scores.method} score could be chance, "
             "so their order may be noise. Rank with a larger --sample."
         )
 
 
-def segment_warnings(evidence: Evidence, method: str, lost: Collection[str]) -> Iterator[str]:
-    """Names the `lost` features that gain at least twice as much in a segment, beyond chance."""
-    gains = {key: found for key, found in evidence.segment_gains(method).items() if key[1] in lost}
+def segments_that_need(evidence: Evidence, method: str) -> Iterator[tuple[str, str, str]]:
+    """Each label, feature and segment where the gain is twice that in all rows, beyond chance."""
+    gains = evidence.segment_gains(method)
     level = chance_level(sum(len(segments) for _, segments in gains.values()))
-    costs: dict[tuple[str, str], list[tuple[SegmentGain, float, str]]] = {}
-    for (label, feature), (whole, segments) in gains.items():
-        for own in segments:
-            if stands_out(own.gain, whole, level * own.error):
-                costs.setdefault((label, own.name), []).append((own, whole, feature))
-    for (label, name), found in costs.items():
-        (own, whole, feature), *others = sorted(found, key=lambda cost: -cost[0].gain)
-        also = listed((other[2] for other in others), _NAMED_SEGMENT_COSTS)
+    found = (
+        (own.gain, label, feature, own.name)
+        for (label, feature), (whole, segments) in gains.items()
+        for own in segments
+        if stands_out(own.gain, whole, level * own.error)
+    )
+    return (own[1:] for own in sorted(found, reverse=True))
+
+
+def segment_warnings(evidence: Evidence, method: str, lost: Collection[str]) -> Iterator[str]:
+    features: dict[tuple[str, str], list[str]] = {}
+    for label, feature, segment in segments_that_need(evidence, method):
+        if feature in lost:
+            features.setdefault((label, segment), []).append(feature)
+    for (label, segment), own in features.items():
         yield (
-            f"Dropping {feature!r} hurts the segment {name!r} ({format_share(own.share)} of the "
-            f"rows) more than the whole: for {label!r} it lowers NE by "
-            f"{format_gain(own.gain, own.error)} there, and by {format_gain(whole)} in all rows."
-            + f" So does dropping {also}."
-            * bool(others)
+            f"Dropping {listed(own, _NAMED)} hurts the segment {segment!r}: for {label!r}, it "
+            "costs at least twice as much there as in all rows."
         )
 
 
@@ -63,34 +65,20 @@ def lesser_warnings(
         yield f"{scores.method} has no ranking for {listed(unserved)}, so the selection ignores it."
     clear = _clear_labels(evidence, scores)
     if scores.has_errors and clear and (unclear := [x for x in scores.labels if x not in clear]):
-        yield f"No score for {listed(unclear)} is clear of chance, so we cannot tell what it needs."
+        yield f"Every score for {listed(unclear)} could be chance, so we cannot tell what it needs."
     if candidates.incumbents and candidates.incumbents.isdisjoint(candidates.sizes.table_of):
         yield "--previous names none of this run's features."
     elif candidates.incumbents and not scores.has_errors:
         yield f"{scores.method} has no standard errors, so --previous only breaks ties."
-    yield from _relation_warnings(scores, candidates, kept)
+    dropped = set(scores.features).difference(candidates.free, candidates.fixed)
+    covers = (cover for own in scores.relations.values() for cover in own.covered_by.values())
+    if gone := sorted(dropped.intersection(covers)):
+        yield (
+            f"{scores.method} ranked other features lower because of {listed(gone)}, which "
+            "--drop removes. For an exact order without, rank again with --exclude."
+        )
 
 
 def _clear_labels(evidence: Evidence, scores: Scores) -> list[str]:
     is_clear = scores.beyond_chance().drop(index=list(evidence.constant), errors="ignore").any()
     return [label for label in scores.labels if is_clear[label]]
-
-
-def _relation_warnings(
-    scores: Scores, candidates: Candidates, kept: Collection[str]
-) -> Iterator[str]:
-    dropped = set(scores.features).difference(candidates.free, candidates.fixed)
-    relations = scores.relations.values()
-    if covers := sorted(dropped.intersection(c for r in relations for c in r.covered_by.values())):
-        yield (
-            f"{scores.method} ranked other features lower because of {listed(covers)}, which "
-            "--drop removes. For an exact order without, rank again with --exclude."
-        )
-    pairs = {pair for own in relations for pair in own.pairs}
-    split = sorted(
-        (a, b) for pair in pairs for a, b in (pair, pair[::-1]) if a in kept and b not in kept
-    )
-    if split:
-        one, other = split[0]
-        also = f" In all, {len(split):,} pairs are split." * (len(split) > 1)
-        yield f"{one!r} is kept without {other!r}, so what the two gain as a pair is lost.{also}"

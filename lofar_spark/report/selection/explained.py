@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from lofar_spark.config.decision import Goal, SelectSettings
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.selection.candidates import Choice
 from lofar_spark.decision.selection.frontier import frontier
@@ -15,8 +14,9 @@ from lofar_spark.errors import InputError
 from lofar_spark.report.proposal.findings import cause_of
 from lofar_spark.report.proposal.verdict import as_checked
 from lofar_spark.report.selection import cautions
+from lofar_spark.report.selection.figures import Figures
 from lofar_spark.report.selection.reasons import Reasons
-from lofar_spark.report.selection.shrinking import how_they_shrink
+from lofar_spark.report.selection.shrinking import how_it_shrinks
 from lofar_spark.runs.fingerprints import SELECTION_INPUTS, Fingerprint, Input
 from lofar_spark.runs.plans import TablePlan, plan_of
 from lofar_spark.runs.rankings import MEASURED, PER_DIMENSION
@@ -25,7 +25,6 @@ from lofar_spark.runs.searches import JOINT
 from lofar_spark.runs.selection import Cause, LabelShare, Selection
 
 SUGGESTED_RETAINED_GAIN = 0.99
-_NEARLY_ALL = 0.9
 
 
 def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
@@ -34,11 +33,12 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     scores, candidates = chooser.scores, chooser.candidates
     sizes, features = candidates.sizes, candidates.features
     previous = candidates.previous if settings.previous else None
-    model, undecided = chooser.stated, _undecided(evidence, scores, features)
-    choice = chooser.choose()
+    model, choice = chooser.stated, chooser.choose()
     kept = choice.taken.union(candidates.fixed)
     plan = plan_of(sizes.tables, kept, choice.resized)
-    reasons = _reasons(chooser, model, plan, kept, undecided)
+    figures = Figures(model, plan, kept, choice.resized, candidates.unjudged | evidence.constant)
+    undecided = _undecided(evidence, scores, features)
+    reasons = Reasons(chooser, figures, _on_merit(chooser, kept), undecided)
     whys = {feature: reasons.why(feature) for feature in features}
 
     lost = {f for f, (cause, _) in whys.items() if f not in kept and cause is not Cause.REPLACED}
@@ -67,13 +67,18 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
         if previous is None
         else tuple(f for f in keep if f not in candidates.incumbents),
         left=None if previous is None else tuple(f for f in previous if f not in kept),
-        labels={label: _share(chooser, model, choice, label) for label in scores.labels},
+        labels={label: _share(reasons, choice, label) for label in scores.labels},
         warnings=warnings,
         doubts=doubts,
         hurt=hurt,
         causes={feature: cause for feature, (cause, _) in whys.items()},
-        reasons={feature: f"{reasons.action(feature)} {why}" for feature, (_, why) in whys.items()},
-        plan=_explained(plan, model, kept, {f: why for f, (_, why) in whys.items()}),
+        reasons={
+            feature: _joined(reasons.action(feature), why, figures.sentence_on_feature(feature))
+            for feature, (_, why) in whys.items()
+        },
+        plan=_explained(reasons),
+        feature_costs=figures.of_features,
+        table_costs=figures.of_tables,
         frontier=frontier(chooser.by_bytes, model, {limit: choice}) if limit else (),
         ranking_id=scores.id,
         fingerprint=_fingerprint(evidence, scores.method, settings),
@@ -116,59 +121,63 @@ def _undecided(evidence: Evidence, scores: Scores, features: list[str]) -> dict[
     """The features that the run could not judge, each with the cause."""
     unranked = set(features) - set(scores.features)
     causes = dict.fromkeys(unranked, f"{scores.method} has not ranked it.")
-    causes |= dict.fromkeys(scores.failed, "It failed to score.")
+    errors = {f: evidence.failures.get(f, "its score is no number") for f in scores.failed}
+    causes |= {f: f"It failed to score: {error[:300].rstrip('.')}." for f, error in errors.items()}
     if (group := evidence.record.columns.group) in features:
         causes[group] = "--group kept its IDs out of the held-out rows."
     doubts = evidence.doubts
     return causes | {f: f"It {cause_of(f, doubts[f])}" for f in features if f in doubts}
 
 
-def _reasons(
-    chooser: Chooser,
-    model: GainModel,
-    plan: tuple[TablePlan, ...],
-    kept: frozenset[str],
-    undecided: dict[str, str],
-) -> Reasons:
-    candidates, settings, on_merit = chooser.candidates, chooser.settings, kept
+def _on_merit(chooser: Chooser, kept: frozenset[str]) -> frozenset[str]:
+    """What would be kept without `--previous`."""
+    candidates = chooser.candidates
     if candidates.incumbents:
         with suppress(InputError):
             afresh = replace(chooser, candidates=replace(candidates, previous=())).choose().taken
             # Only a swap between an incumbent and a newcomer is the doing of --previous.
-            on_merit = kept - (candidates.incumbents - afresh) | (afresh - candidates.incumbents)
-    return Reasons(
-        *(model, settings, candidates, {table.name: table for table in plan}, kept, on_merit),
-        undecided=undecided,
-        smallest=chooser.by_bytes.smallest,
-        least=chooser.by_bytes.least if settings.max_bytes else 0,
-    )
+            return kept - (candidates.incumbents - afresh) | (afresh - candidates.incumbents)
+    return kept
 
 
-def _explained(
-    plan: tuple[TablePlan, ...], model: GainModel, kept: frozenset[str], whys: dict[str, str]
-) -> tuple[TablePlan, ...]:
-    """A table that does not shrink has the reason of its best feature. `whys` are best first."""
-    sentences, table_of = how_they_shrink(model, plan, kept), model.sizes.table_of
-    for feature in sorted(whys, key=lambda feature: feature not in kept):
-        table = table_of[feature]
-        subject = "" if table.features == (table.name,) else f"For {feature!r}: "
-        sentences.setdefault(table.name, subject + whys[feature])
-    return tuple(table.model_copy(update={"why": sentences[table.name]}) for table in plan)
+def _explained(reasons: Reasons) -> tuple[TablePlan, ...]:
+    """A table that does not shrink has the reason of its best feature."""
+    figures, candidates = reasons.figures, reasons.chooser.candidates
+    order = sorted(candidates.features, key=lambda feature: feature not in figures.kept)
+    best = {candidates.sizes.table_of[feature].name: feature for feature in reversed(order)}
+
+    def why(plan: TablePlan) -> str:
+        features = candidates.sizes.table_of[best[plan.name]].features
+        figure = figures.sentence_on_table(plan, features)
+        if plan.action == "shrink":
+            return _joined(*how_it_shrinks(plan, figure, figures.model.widths[plan.name]))
+        it = "it" if features == (plan.name,) else repr(best[plan.name])
+        start = f"Of its {len(features):,} features, {it} ranks highest." * (len(features) > 1)
+        return _joined(start * (not plan.after), reasons.why(best[plan.name], it)[1], figure)
+
+    return tuple(plan.model_copy(update={"why": why(plan)}) for plan in figures.plan)
 
 
-def _share(chooser: Chooser, model: GainModel, choice: Choice, label: str) -> LabelShare:
+def _share(reasons: Reasons, choice: Choice, label: str) -> LabelShare:
     """Compares the selection with the one that this label alone would make."""
-    scores, fixed, alone = chooser.scores, chooser.candidates.fixed, choice
-    if len(scores.labels) > 1:
+    chooser, figures, alone = reasons.chooser, reasons.figures, choice
+    if len(chooser.scores.labels) > 1:
         alone = Choice(frozenset())
         with suppress(InputError):  # None of this label's own tables may fit the limit.
-            alone = replace(chooser, scores=scores.only(label)).choose()
-    kept, own = choice.taken.union(fixed), alone.taken.union(fixed)
-    carried = scores.carried(kept, label)
+            alone = replace(chooser, scores=chooser.scores.only(label)).choose()
+    own = alone.taken.union(chooser.candidates.fixed)
+
+    def is_given_up(feature: str) -> bool:
+        cost = figures.of_features.get(feature, {}).get(label)
+        return reasons.why(feature)[0] is Cause.OUTRANKED and (not cost or cost.is_clear)
+
+    lacking = (f for f in chooser.scores.ranked(label) if f in own and f not in figures.kept)
     return LabelShare(
-        **dict(model.cost(label, kept, choice.resized)),
-        score_alone=model.cost(label, own, alone.resized).score_kept,
-        gives_up=tuple(
-            f for f in scores.ranked(label) if f in own and carried.get(f, 0) < _NEARLY_ALL
-        ),
+        **dict(figures.model.cost(label, figures.kept, choice.resized)),
+        score_alone=figures.model.cost(label, own, alone.resized).score_kept,
+        gives_up=tuple(filter(is_given_up, lacking)),
     )
+
+
+def _joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))

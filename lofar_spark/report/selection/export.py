@@ -129,7 +129,6 @@ def _torchrec_tables(selection: Selection) -> str:
 
 
 def _plan_table(selection: Selection) -> pa.Table:
-
     def measures(size: Size | None, when: str) -> dict[str, float]:
         names = ("rows", "dim", "bytes_per_value", "bytes")
         return {f"{name}_{when}": getattr(size, name, 0) for name in names}

@@ -1,252 +1,192 @@
-"""Why each feature is kept or dropped. A reason is derived from the figures that it quotes."""
+"""Why each feature is kept or dropped. A cause is checked against the plan and the figures."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-import pandas as pd
-
-from lofar_spark.config.decision import SelectSettings, bytes_in
-from lofar_spark.decision.gain_model import GainModel
-from lofar_spark.decision.selection.candidates import Candidates
-from lofar_spark.decision.stand_ins import StandIn, stand_in
-from lofar_spark.decision.units import format_bytes, format_gain, format_share
-from lofar_spark.runs.interactions import ListedInteraction, interactions_of
+from lofar_spark.config.decision import bytes_in
+from lofar_spark.decision.selection.goals import Chooser
+from lofar_spark.decision.stand_ins import stand_in
+from lofar_spark.decision.units import format_bytes, format_share
+from lofar_spark.report.selection.figures import Figures
 from lofar_spark.runs.plans import TablePlan
 from lofar_spark.runs.selection import Cause
 
-REPLACED_SHARE = 0.8
-"""A feature is replaced if the kept ones carry this much of its signal, for every label."""
+_NEXT_TO_NOTHING = 2e-4
+"""The least rise in NE on which users decide."""
+_SMALL_PART = 0.2
+"""If a drop costs less than this share of what the feature gains, others carry that gain."""
 
 Why = tuple[Cause, str]
 
 
 @dataclass(frozen=True, eq=False)
 class Reasons:
-    """`on_merit` is what would be kept without `--previous`, and `undecided` has each cause.
+    """`on_merit` is what would be kept without `--previous`, and `undecided` has each cause."""
 
-    `smallest` gives the least that a feature's table can take, and `least` what must be kept.
-    """
-
-    model: GainModel
-    settings: SelectSettings
-    candidates: Candidates
-    plan: Mapping[str, TablePlan]
-    kept: frozenset[str]
+    chooser: Chooser
+    figures: Figures
     on_merit: frozenset[str]
     undecided: Mapping[str, str]
-    smallest: Callable[[str], int]
-    least: int
 
     def action(self, feature: str) -> str:
         """What happens to the feature and its table."""
-        table = self.model.sizes.table_of[feature]
-        plan, before = self.plan[table.name], format_bytes(table.bytes)
-        if feature not in self.kept:
+        table = self.chooser.candidates.sizes.table_of[feature]
+        plan, before = self._plan[table.name], format_bytes(table.bytes)
+        if feature not in self.figures.kept:
             if plan.after:
                 return f"Dropped, which frees nothing, since the table {table.name!r} stays."
             rest = f" with the rest of the table {table.name!r}" * (len(table.features) > 1)
             return f"Dropped{rest}, which frees {before}."
-        if (payer := self._payers[table.name]) != feature:
-            return f"Kept at no cost, since the table {table.name!r} stays for {payer!r}."
+        shared = f"the shared table {table.name!r}" if len(table.features) > 1 else "its table"
         if plan.action == "shrink":
-            return f"Kept, in a table shrunk from {before} to {format_bytes(plan.bytes_kept)}."
-        return f"Kept, in a table of {before}."
+            return f"Kept, and {shared} shrinks from {before} to {format_bytes(plan.bytes_kept)}."
+        return f"Kept, and {shared} stays at {before}."
 
-    def why(self, feature: str) -> Why:
-        return self._why_kept(feature) if feature in self.kept else self._why_dropped(feature)
+    def why(self, feature: str, it: str = "it") -> Why:
+        """The sentence calls the feature `it`."""
+        is_kept = feature in self.figures.kept
+        cause, sentence = (self._why_kept if is_kept else self._why_dropped)(feature, it)
+        return cause, sentence[:1].upper() + sentence[1:]
 
-    def _why_kept(self, feature: str) -> Why:
-        if feature in self.candidates.pinned:
-            return Cause.PINNED, "--keep names it."
+    def _why_kept(self, feature: str, it: str) -> Why:
+        settings, candidates = self.chooser.settings, self.chooser.candidates
+        if feature in candidates.pinned:
+            return Cause.PINNED, f"--keep names {it}."
         if feature in self.undecided:
-            return Cause.UNDECIDED, f"The run could not judge it. {self.undecided[feature]}"
-        figure = self._figure(feature)
+            return Cause.UNDECIDED, f"the run could not judge {it}. {self.undecided[feature]}"
         if feature not in self.on_merit:
-            return (
-                Cause.PREVIOUS,
-                f"It was in --previous, and no newcomer is clearly better. {figure}",
-            )
-        if pair := self._best_pair(feature, has_partner=True):
-            return Cause.PARTNER, f"{pair}, but only if both are kept."
-        if feature in self._clear:
-            is_free = self._payers[self.model.sizes.table_of[feature].name] != feature
-            return Cause.FREE if is_free else Cause.GAIN, figure
-        if other := self._stands_in_for.get(feature):
-            return Cause.STAND_IN, f"It stands in for {other!r}, which is dropped. {figure}"
-        if self.settings.retain_gain:
-            return Cause.SPARE_ROOM, f"It is in the retrained set that was chosen. {figure}"
-        if self.settings.max_loss:
-            return Cause.SPARE_ROOM, f"We cannot tell that the plan can afford to lose it. {figure}"
-        return Cause.SPARE_ROOM, f"There is room for it, though its own gain is not clear. {figure}"
+            return Cause.PREVIOUS, f"{it} was in the previous plan, and no newcomer is far better."
+        if self._helps(feature):
+            if partner := self.figures.partners.get(feature):
+                return Cause.PARTNER, f"{it} helps mainly together with {partner.feature!r}."
+            if other := self._stands_in_for.get(feature):
+                return Cause.STAND_IN, f"{it} helps, and stands in for {other!r}, which is dropped."
+            is_free = self._payers[candidates.sizes.table_of[feature].name] != feature
+            return Cause.FREE if is_free else Cause.GAIN, f"{it} helps." * self._has_errors
+        if settings.retain_gain:
+            return Cause.SPARE_ROOM, f"{it} is in the retrained set that was chosen."
+        if settings.max_loss:
+            return Cause.SPARE_ROOM, f"we cannot show that the plan can afford to lose {it} too."
+        return Cause.SPARE_ROOM, f"we are not sure that {it} helps, but there is room for it."
 
-    def _why_dropped(self, feature: str) -> Why:
-        if feature not in self.candidates.free:
-            return Cause.PINNED, "--drop names it."
-        if feature in self.model.evidence.constant:
-            return Cause.CONSTANT, "It is the same in every training row of the sample."
-        if found := self._stand_ins.get(feature):
-            return Cause.REPLACED, self._replacement(found)
-        figure = self._figure(feature)
-        if feature not in self._with_signal and self.model.scores.has_errors:
-            return self._without_signal(feature, figure)
-        if too_large := self._too_large(feature):
-            return Cause.TOO_LARGE, f"{too_large} {figure}"
+    def _why_dropped(self, feature: str, it: str) -> Why:
+        candidates, figures = self.chooser.candidates, self.figures
+        if feature not in candidates.free:
+            return Cause.PINNED, f"--drop names {it}."
+        if feature in self.chooser.evidence.constant:
+            return Cause.CONSTANT, f"{it} is the same in every training row of the sample."
+        if carriers := self._carriers(feature):
+            return Cause.REPLACED, f"{carriers} most of what {it} predicts."
+        tops = [cost.top for cost in figures.of_features.get(feature, {}).values()]
+        if feature in candidates.noise and max(tops, default=0) < _NEXT_TO_NOTHING:
+            return Cause.NO_SIGNAL, f"{it} adds next to nothing."
+        cause, limit = self._limit_met(feature) or (None, "")
+        if not self._helps(feature):
+            limit = limit or "The ranking found no gain from it beside the kept features."
+            return Cause.CANNOT_TELL, f"we are not sure that {it} helps. {limit}"
         if feature in self.on_merit:
-            return Cause.PREVIOUS, f"It is not clearly better than what --previous has. {figure}"
-        if pair := self._best_pair(feature, has_partner=False):
-            return Cause.LOST_PARTNER, f"{pair}, but the two are not both kept."
-        return Cause.OUTRANKED, f"{self._outranked} {figure}"
+            return Cause.PREVIOUS, f"{it} is not far better than what the previous plan has."
+        partner = figures.partners.get(feature)
+        if partner and partner.feature not in figures.kept and cause is not Cause.TOO_LARGE:
+            together = f"{it} helps mainly together with {partner.feature!r}, which is dropped too."
+            return Cause.LOST_PARTNER, f"{together} {limit}".strip()
+        if cause:
+            return cause, f"{it} helps. {limit}" if self._has_errors else limit
+        return Cause.CANNOT_TELL, f"the ranking found no gain from {it} beside the kept features."
 
-    def _figure(self, feature: str) -> str:
-        """Its score for the label where that is clearest or, with no errors, ranks best."""
-        scores = self.model.scores
-        if feature not in self._best:
-            return f"The first stage of {scores.method} cut it."
-        label, rank, score, error = self._best[feature]
-        if not scores.has_errors:
-            return f"Its {scores.method} score for {label!r} is {score:z.3g}, at rank {rank:,}."
-        gain = f"lowers NE for {label!r} by {format_gain(score, error)}"
-        if relations := scores.relations.get(label):
-            alone = format_gain(relations.alone[feature])
-            return (
-                f"At rank {rank:,}, it {gain} beside the features above it, and by {alone} alone."
-            )
-        return f"At rank {rank:,}, it {gain}."
-
-    def _without_signal(self, feature: str, figure: str) -> Why:
-        if feature not in self._lost_to_dense:
-            tops = self._tops.loc[feature].fillna(0)
-            top = f"{tops.max() + 5e-7:.6f}"
-            if feature in self._negligible:
-                return Cause.NO_SIGNAL, f"It is shown to lower NE by under {top}."
-            why = self._too_large(feature) or self._outranked
-            label = f" for {tops.idxmax()!r}" if len(tops) > 1 else ""
-            doubt = f"We cannot tell whether it helps: it may lower NE by up to {top}{label}."
-            return Cause.CANNOT_TELL, f"{doubt} {why} {figure}"
-        if leaks := self.model.evidence.leaks_in_models:
-            cause = f"none beside {leaks[0]!r}, which may leak the label"
-            return Cause.REPLACED, f"It has a signal by itself, but {cause}."
-        cause = "no clear one beside the dense inputs and the features above it"
-        return Cause.REPLACED, f"It has a signal by itself, but {cause}. {figure}"
-
-    def _replacement(self, found: StandIn) -> str:
-        is_cut = self.plan[self.model.sizes.table_of[found.feature].name].hot_share < 1
-        signal = "of its signal" + " before it loses rows" * is_cut
-        if found.own >= REPLACED_SHARE:
-            return f"{found.feature!r} is kept, and carries {format_share(found.own)} {signal}."
-        share = format_share(found.carried)
-        return f"With the other kept features, {found.feature!r} carries {share} {signal}."
-
-    def _too_large(self, feature: str) -> str | None:
-        table = self.model.sizes.table_of[feature]
-        if self.settings.max_bytes is None or self.plan[table.name].after:
-            return None
-        room = bytes_in(self.settings.max_bytes, self.model.sizes.total) - self.least
-        if (smallest := self.smallest(feature)) <= room:
-            return None
-        start = f"Even at {format_bytes(smallest)}, its" if smallest < table.bytes else "Its"
-        limit = "that the limit leaves" if self.least else "of the limit"
-        return f"{start} table is too large for the {format_bytes(room)} {limit}."
-
-    @cached_property
-    def _outranked(self) -> str:
-        settings = self.settings
+    def _limit_met(self, feature: str) -> Why | None:
+        """None if the goal would have had room for the feature."""
+        settings, sizes = self.chooser.settings, self.chooser.candidates.sizes
         if settings.budget:
-            return f"The budget of {settings.budget:,} is filled by other features."
+            return Cause.OUTRANKED, f"Other features fill the budget of {settings.budget:,}."
         if settings.retain_gain:
             share = format_share(settings.retain_gain)
-            return f"A retrained set without it keeps {share} of the gain."
+            return Cause.OUTRANKED, f"A retrained set without it keeps {share} of the gain."
         if settings.max_loss:
-            return f"The plan can lose it, and still cost under {settings.max_loss} of NE."
-        if settings.max_bytes:
-            return "What it would add to the kept features is not worth its bytes at this limit."
-        return "It adds nothing clear."
-
-    def _best_pair(self, feature: str, has_partner: bool) -> str | None:
-        """Its best interaction, if that gains more than it does alone."""
-        for found, label in self._pairs.get(feature, ()):
-            alone = self.model.scores.relations[label].alone[feature]
-            if self.kept.issuperset(found.features) == has_partner and found.score > alone:
-                gain = format_gain(found.score, found.ne_se)
-                return f"{found.quoted_phrase}, which lowers NE for {label!r} by {gain}"
+            return Cause.OUTRANKED, f"Without it, the plan still costs under {settings.max_loss}."
+        if not settings.max_bytes or self._plan[sizes.table_of[feature].name].after:
+            return None
+        limit, by_bytes = bytes_in(settings.max_bytes, sizes.total), self.chooser.by_bytes
+        need = f"Its table needs at least {format_bytes(least := by_bytes.smallest(feature))}"
+        if least > (room := limit - by_bytes.least):
+            rest = " beside what must be kept" * bool(by_bytes.least)
+            return Cause.TOO_LARGE, f"{need}, and the limit allows {format_bytes(room)}{rest}."
+        if least > (room := limit - self._bytes_kept):
+            better = "tables that give more for their bytes"
+            return Cause.OUTRANKED, f"{need}, and {better} leave only {format_bytes(room)}."
         return None
 
-    @cached_property
-    def _pairs(self) -> dict[str, list[tuple[ListedInteraction, str]]]:
-        scores, pairs = self.model.scores, dict[str, list[tuple[ListedInteraction, str]]]()
-        found = [(i, x) for x in scores.labels for i in interactions_of(scores.provenance, x)]
-        for entry in sorted(found, key=lambda entry: -entry[0].score):
-            for feature in entry[0].features:
-                pairs.setdefault(feature, []).append(entry)
-        return pairs
+    def _helps(self, feature: str) -> bool:
+        """Both the rows that rank and those that state its cost must show it.
+
+        A method with no errors cannot tell, and is taken at its word.
+        """
+        costs = self.figures.of_features.get(feature, {}).values()
+        is_shown = feature in self._with_signal and any(cost.is_clear for cost in costs)
+        return is_shown or not self._has_errors
+
+    def _carriers(self, feature: str) -> str | None:
+        """What else carries a dropped feature's gain, with the verb."""
+        if other := self._stand_ins.get(feature):
+            return f"the kept features, above all {other!r}, already carry"
+        gains = dict(self._gains_alone.get(feature, {}))
+        if partner := self.figures.partners.get(feature):
+            gains[partner.label] = max(gains.get(partner.label, 0), partner.gain)
+        costs = self.figures.of_features.get(feature, {})
+        if not (gains and all(x in costs and costs[x].top < _SMALL_PART * gains[x] for x in gains)):
+            return None
+        if leaks := self.chooser.evidence.leaks_in_models:
+            return f"{leaks[0]!r}, which may leak the label, already carries"
+        return "the model's other inputs already carry"
 
     @cached_property
-    def _best(self) -> dict[str, tuple[str, int, float, float]]:
-        scores = self.model.scores
-        ranks, values, errors = (f.to_numpy() for f in (scores.ranks, scores.scores, scores.errors))
-        merit = values / (errors + 1e-12) if scores.has_errors else -ranks
-        best = np.where(np.isnan(values), -np.inf, merit).argmax(axis=1)
-        labels = scores.labels
-        return {
-            feature: (labels[at], int(ranks[row, at]), values[row, at], errors[row, at])
-            for row, (feature, at) in enumerate(zip(scores.features, best, strict=True))
-            if not np.isnan(values[row, at])
-        }
+    def _plan(self) -> dict[str, TablePlan]:
+        return {table.name: table for table in self.figures.plan}
+
+    @cached_property
+    def _bytes_kept(self) -> int:
+        return sum(table.bytes_kept for table in self.figures.plan)
+
+    @cached_property
+    def _has_errors(self) -> bool:
+        return self.chooser.scores.has_errors
 
     @cached_property
     def _payers(self) -> dict[str, str]:
         """For each table that stays, the feature that it stays for."""
-        order = [*self.candidates.fixed, *self.model.scores.order()]
-        table_of = self.model.sizes.table_of
-        return {table_of[f].name: f for f in reversed(order) if f in self.kept}
-
-    @cached_property
-    def _clear(self) -> frozenset[str]:
-        """A method with no errors cannot tell, and is taken at its word."""
-        scores = self.model.scores
-        clear = scores.with_signal() if scores.has_errors else scores.features
-        return frozenset(clear) - self.model.evidence.constant
-
-    @cached_property
-    def _tops(self) -> pd.DataFrame:
-        return self.model.scores.tops().reindex(list(self.candidates.free))
-
-    @cached_property
-    def _negligible(self) -> frozenset[str]:
-        return self.model.scores.negligible()
+        candidates, kept = self.chooser.candidates, self.figures.kept
+        order = [*candidates.fixed, *candidates.features]
+        return {candidates.sizes.table_of[f].name: f for f in reversed(order) if f in kept}
 
     @cached_property
     def _with_signal(self) -> frozenset[str]:
-        return self.model.evidence.with_signal(self.model.scores)
+        return self.chooser.evidence.with_signal(self.chooser.scores)
 
     @cached_property
-    def _lost_to_dense(self) -> frozenset[str]:
-        """The features that `lofar` finds clear, if the ranking followed is `joint`."""
-        alone = self.model.evidence.all_scores.get("lofar")
-        return frozenset(alone.with_signal() if alone and self.model.scores.relations else ())
+    def _gains_alone(self) -> dict[str, dict[str, float]]:
+        """By feature and label, what `lofar` finds, if the ranking followed is `joint`."""
+        alone, gains = self.chooser.evidence.all_scores.get("lofar"), dict[str, dict[str, float]]()
+        for label in alone.labels if alone and self.chooser.scores.relations else ():
+            assert alone
+            for feature in alone.only(label).with_signal():
+                gains.setdefault(feature, {})[label] = alone.scores[label][feature]
+        return gains
 
     @cached_property
-    def _stand_ins(self) -> dict[str, StandIn]:
-        """The dropped features that are replaced. One that gains most in a pair is not."""
-        model, found = self.model, {}
+    def _stand_ins(self) -> dict[str, str]:
+        """The dropped features that are replaced for every label. Half of a pair is not."""
+        model, kept, found = self.figures.model, self.figures.kept, {}
         scores = model.scores
         needs = {x: model.evidence.with_signal(scores.only(x)) for x in scores.relations}
-        for feature in sorted(self._with_signal - self.kept):
-            by_label = [
-                stand_in(model, x, feature, self.kept) for x in needs if feature in needs[x]
-            ]
-            enough = [own for own in by_label if own and own.carried >= REPLACED_SHARE]
-            if enough and len(enough) == len(by_label) and not self._needs_its_pair(feature):
-                found[feature] = min(enough, key=lambda own: own.carried)
+        for feature in sorted(self._with_signal - kept - self.figures.partners.keys()):
+            others = [stand_in(model, x, feature, kept) for x in needs if feature in needs[x]]
+            if others and others[0] and all(others):
+                found[feature] = others[0]
         return found
-
-    def _needs_its_pair(self, feature: str) -> bool:
-        paired = any(own.is_paired(feature) for own in self.model.scores.relations.values())
-        return paired and self._best_pair(feature, has_partner=False) is not None
 
     @cached_property
     def _stands_in_for(self) -> dict[str, str]:
-        order = reversed(self.model.scores.order())
-        return {self._stand_ins[f].feature: f for f in order if f in self._stand_ins}
+        """The kept features that took the place of one that ranks above them."""
+        places = {feature: place for place, feature in enumerate(self.chooser.candidates.features)}
+        return {own: f for f, own in self._stand_ins.items() if places[f] < places[own]}

@@ -1,42 +1,32 @@
 """How a table shrinks, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
-import numpy as np
-
-from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.units import format_share
-from lofar_spark.runs.plans import TablePlan
+from lofar_spark.runs.plans import HASHED_ROWS, TablePlan
+from lofar_spark.runs.widths import WidthCurve
+
+_BASES = {
+    "assumed": "The cost of that width is assumed, and not yet measured.",
+    "gates": "The cost of that width comes from ShuffleGate's gates.",
+    "weights": "The cost of that width was measured on trained weights.",
+}
 
 
-def how_they_shrink(
-    model: GainModel, plan: Sequence[TablePlan], kept: frozenset[str]
-) -> dict[str, str]:
-    """For each table that shrinks, what changes, and on what evidence."""
-    hot = {table.name: table.hot_share for table in plan if 0 < table.hot_share < 1}
-    by_rows, sentences = model.kept_by_rows(kept, hot) if hot else {}, {}
-    for table in plan:
-        if table.after and table.action == "shrink":
-            before, after, parts = table.before, table.after, []
-            if table.name in hot:
-                parts.append(
-                    f"The hottest {format_share(hot[table.name])} of its IDs keep their rows, and "
-                    f"hold an estimated {format_share(by_rows[table.name])} of its gain."
-                    + " That assumes that its features have the same hot IDs."
-                    * (len(table.features) > 1)
-                )
-            if after.dim < before.dim:
-                curve = model.widths[table.name]
-                left = format_share(
-                    float(np.interp(after.dim / before.dim, curve.shares, curve.kept))
-                )
-                basis = {
-                    "assumed": "which is assumed to cost little",
-                    "gates": f"where ShuffleGate's gates suggest that {left} of its gain is left",
-                    "weights": f"at which its trained weights kept {left} of their gain",
-                }[curve.basis]
-                parts.append(f"Its width goes from {before.dim} to {after.dim}, {basis}.")
-            if after.bytes_per_value < before.bytes_per_value:
-                parts.append(f"Its values are stored in {8 * after.bytes_per_value:g} bits.")
-            sentences[table.name] = " ".join(parts)
-    return sentences
+def how_it_shrinks(table: TablePlan, figure: str, widths: WidthCurve) -> Iterator[str]:
+    before, after = table.before, table.after or table.before
+    if table.hot_share < 1:
+        yield (
+            f"The most frequent {format_share(table.hot_share)} of its IDs keep their own rows, "
+            f"and the others share {HASHED_ROWS} rows."
+        )
+    if after.dim < before.dim:
+        yield f"Its width goes from {before.dim} to {after.dim}."
+    if after.bytes_per_value < before.bytes_per_value:
+        bits = 8 * before.bytes_per_value, 8 * after.bytes_per_value
+        yield "Its values go from {:g} bits to {:g}.".format(*bits)
+    yield figure
+    if after.dim < before.dim:
+        yield _BASES[widths.basis]
+    if table.hot_share < 1 and len(table.features) > 1:
+        yield "We assume that its features have the same frequent IDs."
