@@ -17,12 +17,12 @@ _SHARE_OF_A_WORKER = 1 / 8
 
 
 def tile_bytes(spark: SparkSession) -> int:
-    """Spark divides `spark.executor.pyspark.memory` among an executor's Python workers."""
+    """Spark divides this setting among an executor's Python workers, and takes 0 for no limit."""
     limit = str(setting(spark, "spark.executor.pyspark.memory"))
-    if not (size := re.fullmatch(r"(\d+)([kmgt]?)b?", limit.lower())):
+    if not (size := re.fullmatch(r"0*([1-9]\d*)([bkmgt]?)b?", limit.lower())):
         return TILE_BYTES
     cores = int(setting(spark, "spark.executor.cores") or 1)
-    memory = int(size[1]) << 10 * (1 + "kmgt".index(size[2] or "m"))
+    memory = int(size[1]) << 10 * "bkmgt".index(size[2] or "m")
     return int(_SHARE_OF_A_WORKER * memory / cores)
 
 

@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,18 @@ def test_the_tiling_changes_no_result(ranked, tmp_path, monkeypatch, feeder):
     monkeypatch.setattr(runner, "COLUMNS_IN_A_BLOCK", 3)
     monkeypatch.setattr(arrow_reader, "_ROWS_IN_A_RUN", 1000)
     assert_same_ranking(ranked(logs, key="event", sample=140, feeder=feeder), usual)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        *((own, 1 << 30) for own in ("8g", "8GB", "8192", f"{8 << 30}b")),
+        *((own, tiles.TILE_BYTES) for own in (None, "0", "0g")),
+    ],
+)
+def test_the_limit_on_pythons_memory_is_read_as_spark_reads_it(limit, expected):
+    spark = SimpleNamespace(conf={"spark.executor.pyspark.memory": limit})
+    assert tiles.tile_bytes(spark) == expected
 
 
 @given(st.lists(st.integers(0, 10**9), min_size=1, max_size=30), st.integers(1, 40))
