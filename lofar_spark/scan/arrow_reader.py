@@ -116,10 +116,8 @@ class ArrowReader:
             reader = _kept_open(file.stored) if self.by_column else FieldReader.open(file.stored)
             bounds = np.searchsorted(keys[ROW], reader.group_starts)
             for group in np.flatnonzero(np.diff(bounds)).tolist():
-                rows = _RowGroup(
-                    file, reader, group, taken(keys, slice(*bounds[group : group + 2]))
-                )
-                yield from rows.parts(paths)
+                rows = taken(keys, slice(*bounds[group : group + 2]))
+                yield from _RowGroup(file, reader, group, rows).parts(paths)
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,7 @@ class _RowGroup:
     def parts(self, paths: Mapping[Block, Sequence[FieldPath]]) -> Iterator[_Part]:
         """Small columns are read together, and a large one some rows at a time."""
         step = _LOCAL_STEP_BYTES if self.file.stored.location.is_local else _REMOTE_STEP_BYTES
-        if self.reader.stored_bytes(self.number) < step:
+        if self.reader.parquet.metadata.row_group(self.number).total_byte_size < step:
             yield from self._read(paths, 1)
             return
         decoded = self.reader.decoded_bytes(self.number, [p for own in paths.values() for p in own])

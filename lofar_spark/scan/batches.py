@@ -79,10 +79,6 @@ class Work:
     together: Sequence[Block]
     run: Callable[[Iterator[Batch]], Iterator[pa.RecordBatch]]
 
-    @property
-    def block(self) -> Block:
-        return tuple(name for names in self.together for name in names)
-
 
 class Reader(Protocol):
     """Brings the chosen rows of a source to tasks, in batches of a bounded size."""

@@ -130,9 +130,6 @@ class FieldReader:
             }
         )
 
-    def stored_bytes(self, group: int) -> int:
-        return int(self.parquet.metadata.row_group(group).total_byte_size)
-
     def decoded_bytes(self, group: int, paths: Iterable[FieldPath]) -> Counter[FieldPath]:
         """Roughly what each field of this row group takes in memory, by the footer's counts."""
         sizes: Counter[FieldPath] = Counter()
@@ -198,9 +195,7 @@ def _text_list_leaves(parquet: pq.ParquetFile, schema: pa.Schema) -> list[int]:
 
 
 def _descend(array: pa.Array, path: Sequence[str]) -> pa.Array:
-    if not path:
-        return array
-    if pa.types.is_null(array.type):
+    if not path or pa.types.is_null(array.type):
         return array
     if pa.types.is_struct(array.type):
         return _descend(pc.struct_field(array, [0 if path[0] == MAP_KEYS else path[0]]), path[1:])

@@ -12,7 +12,6 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from lofar_spark.metrics import Ints
 from lofar_spark.runs.arrays import Arrays, narrowed, read_arrays, write_arrays
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.record import FORMAT_VERSION, Record
@@ -49,7 +48,10 @@ class IndexedKeys:
         keys[ROW] = keys.pop(_STEPS).cumsum(dtype=np.int64)
         keys[ROW] += span.start
         for name in self.index.hashes.keys() & self.names:
-            keys[name] = _xxhash64(keys[ROW], self.index.hashes[name][span.file])
+            # Imported here, since the driver has no use for the compiler.
+            from lofar_spark.columns.hashing import spark_xxhash64
+
+            keys[name] = spark_xxhash64(keys[ROW], self.index.hashes[name][span.file])
         return keys | ({POSITION: keys[ROW]} if POSITION in self.names else {})
 
 
@@ -112,10 +114,3 @@ class _Spans(Analyzer[list[Span]]):
 
     def merge(self, pieces: Iterator[Span]) -> list[Span]:
         return sorted(pieces, key=lambda span: (span.file, span.start))
-
-
-def _xxhash64(positions: Ints, seed: int) -> Ints:
-    # Imported here, since the driver has no use for the compiler.
-    from lofar_spark.columns.hashing import spark_xxhash64
-
-    return spark_xxhash64(positions, seed)

@@ -1,9 +1,8 @@
 """The reader for what only Spark can read: a run of rows is a partition of its scan."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -51,37 +50,27 @@ class SparkReader:
     def scan(
         self, spark: SparkSession, works: Sequence[Work], runs: int | None, schema: str
     ) -> DataFrame:
-        scans = []
-        for work in works:
-            recipes = {name: self.recipes[name] for name in work.block}
-            stored = map(self.stored, stored_paths(recipes.values()))
-            columns = {**self.keys, **{str(place): own for place, own in enumerate(stored)}}
-            query = self.frame.select([column.alias(name) for name, column in columns.items()])
-            run = partial(_run, work, list(self.keys), self.choose, recipes)
-            scans.append((query.coalesce(runs) if runs else query).mapInArrow(run, schema))
-        return union(scans)
+        return union([self._scan(work, runs, schema) for work in works])
 
+    def _scan(self, work: Work, runs: int | None, schema: str) -> DataFrame:
+        recipes = {name: self.recipes[name] for names in work.together for name in names}
+        # Tasks cannot be sent the reader itself, since it holds a DataFrame.
+        keys, choose, paths = list(self.keys), self.choose, stored_paths(recipes.values())
 
-def _run(
-    work: Work,
-    keys: list[str],
-    choose: Choose,
-    recipes: Mapping[str, Recipe],
-    partition: Iterable[pa.RecordBatch],
-) -> Iterator[pa.RecordBatch]:
-    paths = stored_paths(recipes.values())
+        def batches(partition: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
+            for file, table in chain.from_iterable(map(_by_file, filter(len, partition))):
+                arrays = {name: table[name].to_numpy() for name in keys if name != FILE}
+                chosen = choose(arrays | {ROW: np.arange(len(table))})
+                if len(rows := chosen[ROW]):
+                    columns = table.columns[len(keys) :]
+                    columns = [own if len(rows) == len(own) else own.take(rows) for own in columns]
+                    stored = dict(zip(paths, columns, strict=True))
+                    yield replace(Batch.made(chosen, recipes, stored.__getitem__), file=file)
 
-    def batches() -> Iterator[Batch]:
-        for file, table in (own for batch in filter(len, partition) for own in _by_file(batch)):
-            arrays = {name: table[name].to_numpy() for name in keys if name != FILE}
-            chosen = choose(arrays | {ROW: np.arange(len(table))})
-            if len(rows := chosen[ROW]):
-                columns = table.columns[len(keys) :]
-                columns = [own if len(rows) == len(own) else own.take(rows) for own in columns]
-                stored = dict(zip(paths, columns, strict=True))
-                yield Batch(chosen, Batch.made(chosen, recipes, stored.__getitem__).columns, file)
-
-    return work.run(batches())
+        named = {**self.keys, **{str(place): self.stored(own) for place, own in enumerate(paths)}}
+        query = self.frame.select([column.alias(name) for name, column in named.items()])
+        query = query.coalesce(runs) if runs else query
+        return query.mapInArrow(lambda partition: work.run(batches(partition)), schema)
 
 
 def _by_file(batch: pa.RecordBatch) -> Iterator[tuple[str | None, pa.Table]]:
