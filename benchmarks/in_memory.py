@@ -15,8 +15,7 @@ from lofar_spark.estimator.joint.arrays import SearchArrays
 from lofar_spark.estimator.joint.results import JointResult
 from lofar_spark.estimator.joint.search import Search
 from lofar_spark.metrics import Ints
-from lofar_spark.ranking.coding_task import CodingTask, TrainingLists
-from lofar_spark.ranking.searching import training_of
+from lofar_spark.ranking.searching import CodingTask, TrainingLists, training_of
 from lofar_spark.runs.arrays import Arrays
 from lofar_spark.runs.sample import Sample, SampleFacts, SampleRef
 from lofar_spark.sampling.background import BackgroundRule

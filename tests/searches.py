@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from lofar_spark.columns.id_lists import id_lists
-from lofar_spark.estimator.joint.arrays import SearchArrays, probabilities_key
+from lofar_spark.estimator.joint.arrays import SearchArrays, Stored
 from lofar_spark.estimator.joint.fitting.prediction import Training
 from lofar_spark.estimator.joint.inputs import put_column
 from lofar_spark.estimator.joint.search import Search
@@ -52,7 +52,7 @@ def searched(
     )
     store, numbers = ArrayStore() if store is None else store, dict(dense)
     if base_score is not None:
-        store[probabilities_key("base")], numbers["base"] = (
+        store[Stored.PROBABILITIES, "base"], numbers["base"] = (
             {"probabilities": base_score},
             base_score,
         )

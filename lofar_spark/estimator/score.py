@@ -12,7 +12,6 @@ from lofar_spark.errors import InputError
 from lofar_spark.estimator.background import Background
 from lofar_spark.estimator.counts import IdCounts, count_ids
 from lofar_spark.estimator.extensions.background_k import (
-    LateRows,
     k_by_late_rows,
     k_by_leaving_out,
     k_for_fractions,
@@ -60,10 +59,11 @@ def score_feature(
 
     held_out, scores = coded.explode(rows.score), {}
     for label, target in targets.items():
-        more, late = background.of(label) if background else None, None
+        more, own = background.of(label) if background else None, settings
         if background and more and rows.is_late is not None and settings.k == "auto":
-            late = LateRows(rows.is_late, background.early(label))
-        found = _estimate(coded.ids, fit, target, settings, more, late)
+            k = k_by_late_rows(fit, rows.is_late, background.early(label), target, settings)
+            own = settings.model_copy(update={"k": k or "auto"})
+        found = _estimate(coded.ids, fit, target, own, more)
         predictions = aggregate(found.rates, held_out, settings.aggregate)
         scores[label] = _label_score(predictions, target, found, fit)
     return FeatureScore(described, scores, len(coded.ids) - 1)
@@ -81,21 +81,14 @@ def _as_published(
 
 
 def _estimate(
-    ids: Ints,
-    fit: Exploded,
-    target: Target,
-    settings: EstimatorSettings,
-    background: IdCounts | None,
-    late: LateRows | None = None,
+    ids: Ints, fit: Exploded, target: Target, settings: EstimatorSettings, more: IdCounts | None
 ) -> _Estimate:
-    """Applies the paper's estimator where it can, and else our extension of it."""
-    if background is None and target.sampling_weights is None and _is_whole(fit, target):
+    """Applies the paper's estimator where it can, and else ours. `more` is the background."""
+    if more is None and target.sampling_weights is None and _is_whole(fit, target):
         return _as_published(ids, fit, target, settings)
-    counts = LearnedCounts.of(fit, target.fit_labels, target, background)
+    counts = LearnedCounts.of(fit, target.fit_labels, target, more)
     if settings.k != "auto":
         k = settings.k
-    elif late and (forward := k_by_late_rows(fit, late, target, settings)):
-        k = forward
     elif _is_whole(fit, target):
         k = k_by_leaving_out(counts, fit.tally, target.fit_labels)
     else:

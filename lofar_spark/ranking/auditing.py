@@ -1,17 +1,19 @@
 """Runs the audit within a job, and writes what it finds into the run's record."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from lofar_spark.audit.timeline import first_unripe_time, spelled
 from lofar_spark.columns.times import timestamp_sql
 from lofar_spark.config.names import is_among
-from lofar_spark.errors import InputError, listed
-from lofar_spark.estimator.flags import UNDECIDED
+from lofar_spark.errors import InputError, LofarError, listed
+from lofar_spark.estimator.flags import UNDECIDED, Flag
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.lofar import lofar_rows
 from lofar_spark.ranking.scoring import ScoredColumns
-from lofar_spark.runs.record import Doubt, RunRecord
+from lofar_spark.report.proposal.findings import undecided_sentences
+from lofar_spark.runs.record import Doubt
+from lofar_spark.scan.batches import Failure
 from lofar_spark.sources.source import sql_name
 
 _FAIR_ROWS = 0.05
@@ -44,14 +46,35 @@ def settled(context: Context, scores: ScoredColumns) -> tuple[Context, ScoredCol
     return amended(context, columns, found), ScoredColumns(features, dense, fresh)
 
 
-def with_doubts(context: Context, doubts: Mapping[str, Doubt]) -> Context:
-    return amended(context, {}, {"doubts": context.record.audit.doubts | dict(doubts)})
+def job_warnings(
+    context: Context, scores: ScoredColumns, failed: Mapping[str, Exception]
+) -> Iterator[str]:
+    """Says what could make a ranking mislead."""
+    rows = [row for x in context.record.label_names for row in lofar_rows(context, scores, x)]
+
+    def flagged(flag: Flag) -> list[str]:
+        return list(dict.fromkeys(row["feature"] for row in rows if flag in row["flags"]))
+
+    for method, error in failed.items():
+        cause = str(error) if isinstance(error, LofarError) else Failure.of(error).message
+        yield f"{method} failed, and is tried again on a rerun: {cause}"
+    yield from undecided_sentences(context.record.audit.doubts)
+    if row_ids := [f for f in flagged(Flag.ROW_ID) if f not in context.record.audit.doubts]:
+        yield f"Nearly every ID of {listed(row_ids)} is in one row only, as a row's ID would be."
+    if rising := flagged(Flag.STILL_RISING):
+        yield (
+            f"The gain of {listed(rising)} still rises steeply with the number of rows, so a "
+            "longer log would rate it higher."
+        )
+    for name, scored in scores.dense.items():
+        if scored.error:
+            yield f"The dense input {name!r} cannot be read: {scored.error}"
 
 
 def amended(
     context: Context, columns: Mapping[str, object], audit: Mapping[str, object]
 ) -> Context:
-    record: RunRecord = context.record
+    record = context.record
     parts = {
         "columns": record.columns.model_copy(update=columns),
         "audit": record.audit.model_copy(update=audit),

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from lofar_spark.config.rank import RankConfig
 from lofar_spark.errors import InputError, listed, suggestion
-from lofar_spark.ranking import binding, diagnostics
-from lofar_spark.ranking.auditing import settled, with_doubts
+from lofar_spark.ranking import binding
+from lofar_spark.ranking.auditing import amended, job_warnings, settled
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.first_look import stored_and_audited
 from lofar_spark.ranking.history import history_table, merge_history
@@ -34,7 +33,7 @@ from lofar_spark.store.reopening import (
     input_changed,
     lazy_source,
 )
-from lofar_spark.store.snapshot import LazySource, Snapshot
+from lofar_spark.store.snapshot import LazySource
 
 
 @dataclass(frozen=True)
@@ -74,8 +73,21 @@ def ranked(config: RankConfig) -> Iterator[Outcome]:
             )
             stages.spark = spark = stack.enter_context(spark_session(config.master, needs))
             start_workers_early(spark)
-        opener = partial(_open, spark, run, previous, config, listing, snapshot)
-        yield _rank(set_up(spark, run, config, previous, stages, opener))
+
+        def open_source() -> Opened:
+            where = config.where
+            if previous and snapshot:
+                # A Delta table in the catalog is bound by its version, and so has no count of rows.
+                rows = None if config.query else previous.input.rows
+                if rows is not None and catalog_rows(spark, listing, where) not in (None, rows):
+                    raise input_changed(run, previous)
+                return lazy_source(spark, run, previous, config, listing, snapshot), previous.input
+            source, identity = open_input(spark, listing, config, where, run.private("input"))
+            if previous:
+                check_same_input(run, previous, identity)
+            return LazySource.opened(listing, source), identity
+
+        yield _rank(set_up(spark, run, config, previous, stages, open_source))
 
 
 @contextmanager
@@ -93,7 +105,7 @@ def ranked_frame(
             source, identity = open_frame(frame, config.where, is_kept)
             if previous:
                 check_same_input(run, previous, identity)
-            return LazySource.opened(Listing(DATAFRAME, DATAFRAME), source, config), identity
+            return LazySource.opened(Listing(DATAFRAME, DATAFRAME), source), identity
 
         stages = Stages(previous.stages if previous else {})
         stages.spark = spark
@@ -139,26 +151,6 @@ def _check_methods(config: RankConfig) -> None:
         )
 
 
-def _open(
-    spark: SparkSession,
-    run: RunFolder,
-    previous: RunRecord | None,
-    config: RankConfig,
-    listing: Listing,
-    snapshot: Snapshot | None,
-) -> Opened:
-    if previous and snapshot:
-        # A Delta table in the catalog is bound by its version, and so has no count of rows.
-        rows = None if config.query else previous.input.rows
-        if rows is not None and catalog_rows(spark, listing, config.where) not in (None, rows):
-            raise input_changed(run, previous)
-        return lazy_source(spark, run, previous, config, listing, snapshot), previous.input
-    source, identity = open_input(spark, listing, config, config.where, run.private("input"))
-    if previous:
-        check_same_input(run, previous, identity)
-    return LazySource.opened(listing, source, config), identity
-
-
 def _methods_to_run(run: RunFolder, config: RankConfig) -> Sequence[str]:
     """A ranking that an earlier command asked for would go stale if it were left as it is."""
     names = {*config.methods, *run.methods(), *[INCREMENTAL] * bool(config.base_score)}
@@ -181,18 +173,14 @@ def _write_ranking(context: Context, scores: ScoredColumns, name: str) -> Contex
         notes=ranked.notes,
     )
     failed = [
-        {
-            "feature": feature,
-            "error": error,
-            "flags": [],
-            "seconds": scores.by_feature[feature].seconds,
-        }
-        for feature, error in sorted(scores.failed.items())
+        {"feature": feature, "error": scored.error, "flags": [], "seconds": scored.seconds}
+        for feature, scored in sorted(scores.by_feature.items())
+        if scored.error
     ]
     rows = {label: [*own, *failed] for label, own in ranked.rows.items()}
     _check_still_ours(context)
     context.run.write_ranking(Ranking.in_order(provenance, rows, method.columns))
-    return with_doubts(context, ranked.doubts)
+    return amended(context, {}, {"doubts": context.record.audit.doubts | dict(ranked.doubts)})
 
 
 def _write_record(
@@ -207,7 +195,7 @@ def _write_record(
         "status": status,
         "labels": tuple(labels),
         "unread_rows": context.unread_rows,
-        "warnings": (*diagnostics.job_warnings(context, scores, failed), *record.warnings),
+        "warnings": (*job_warnings(context, scores, failed), *record.warnings),
         "stages": context.stages.totals(bool(scores.fresh)),
     }
     _check_still_ours(context)

@@ -1,18 +1,18 @@
 """Checks settings against a source, all at once, and says what will be ranked and how."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from pyspark.sql import types as T
 
 from lofar_spark.columns.base_scores import resolve_base_scores
 from lofar_spark.columns.fields import Fields
-from lofar_spark.columns.roles import ColumnChoice, choose_columns
+from lofar_spark.columns.roles import choose_columns
 from lofar_spark.columns.types import id_type, is_vector
 from lofar_spark.columns.value_checks import Check, value_checks
 from lofar_spark.config.rank import ColumnSettings, RankConfig, RankSettings
-from lofar_spark.config.tables import load_tables
+from lofar_spark.config.tables import Table, load_tables
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.record import Audit, Columns, FeederChoice
 from lofar_spark.sampling.keys import RowKeys
@@ -24,21 +24,14 @@ from lofar_spark.store.survey import MAX_KEYS, Survey
 class Plan:
     keys: RowKeys
     fields: Fields
-    choice: ColumnChoice
+    columns: Columns
+    tables: tuple[Table, ...]
     base_scores: dict[str, str]
-
-    @property
-    def columns(self) -> Columns:
-        group = self.keys.named.get("group")
-        return self.choice.columns.model_copy(update={"group": group and group.name})
+    warnings: tuple[str, ...]
 
     @property
     def value_checks(self) -> dict[str, Check]:
         return value_checks(self.fields, self.columns, self.base_scores.values())
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return self.choice.warnings
 
 
 def make_plan(
@@ -46,12 +39,12 @@ def make_plan(
 ) -> Plan:
     """`surveys` are those of the source's maps of features and of its vectors."""
     fields, problems, reserved = fields_of(source, settings, surveys), Problems(), {}
-    base_score = settings.base_score
     tables = load_tables(settings.tables) if settings.tables else ()
     with problems.collecting():
         keys = RowKeys.resolve(source, fields, settings)
         reserved = _reserved(keys)
-        base_scores = resolve_base_scores(base_score, [label.name for label in keys.labels], fields)
+        labels = [label.name for label in keys.labels]
+        base_scores = resolve_base_scores(settings.base_score, labels, fields)
         reserved |= dict.fromkeys(base_scores.values(), "it is the base score")
     with problems.collecting():
         restating = dict.fromkeys(audit.restating_time, "it only restates the time")
@@ -69,8 +62,9 @@ def make_plan(
         and name in choice.columns.features
         and not is_vector(fields[name].type)
     ]
-    choice = replace(choice, warnings=(*choice.warnings, *too_many))
-    return Plan(keys, fields, choice, base_scores)
+    group = keys.named.get("group")
+    columns = choice.columns.model_copy(update={"group": group and group.name})
+    return Plan(keys, fields, columns, choice.tables, base_scores, (*choice.warnings, *too_many))
 
 
 def fields_of(source: Source, settings: ColumnSettings, surveys: Mapping[str, Survey]) -> Fields:

@@ -57,8 +57,7 @@ class ScoreTask:
         sample = self.sample.load()
         started, cpu_started = time.perf_counter(), time.process_time()
         try:
-            score = self._score_dense if name in self.dense else self._score_feature
-            found = score(name, read(name), sample)
+            found = self._score(name, read(name), sample)
         except (InputChangedError, LostSampleError, ImportError, OSError):
             raise
         except Exception as error:
@@ -74,11 +73,14 @@ class ScoreTask:
             self.parts.write(self.keys[name], scored)
         return scored
 
-    def _score_feature(self, name: str, column: Column, sample: Sample) -> dict[str, Any]:
+    def _score(self, name: str, column: Column, sample: Sample) -> dict[str, Any]:
         # Imported here, since the driver has no use for the compiler.
         from lofar_spark.audit.doubts import as_amount, doubts_about, score_dense
         from lofar_spark.estimator.score import score_feature
 
+        if name in self.dense:
+            result, doubts = score_dense(name, column.numbers, sample)
+            return {"result": result, "doubts": doubts}
         settings, format = self.settings, self.settings.format_of(name)
         rows, targets = rows_and_targets(sample, bool(settings.time or settings.split))
         folds = settings.folds and folds_of(sample, settings.folds)
@@ -97,12 +99,6 @@ class ScoreTask:
             "doubts": tuple(doubts_about(name, values, lists, format, result, sample)),
             "as_amount": amount and Scored(feature=name, result=amount[0], doubts=amount[1]),
         }
-
-    def _score_dense(self, name: str, column: Column, sample: Sample) -> dict[str, Any]:
-        from lofar_spark.audit.doubts import score_dense
-
-        result, doubts = score_dense(name, column.numbers, sample)
-        return {"result": result, "doubts": doubts}
 
 
 def _filled(peaks: Floats) -> Floats:

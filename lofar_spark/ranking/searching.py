@@ -3,32 +3,37 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from multiprocessing.pool import ThreadPool
 from threading import Event
 from typing import Any
 
 import numpy as np
-from pyspark.sql import SparkSession
 
-from lofar_spark.estimator.joint.arrays import ColumnFacts, SearchArrays
+from lofar_spark.estimator.joint.arrays import ArrayStore, ColumnFacts, SearchArrays, Stored
 from lofar_spark.estimator.joint.fitting.prediction import Training
+from lofar_spark.estimator.joint.inputs import Refresh, put_column
 from lofar_spark.estimator.joint.rounds import remembered
 from lofar_spark.estimator.joint.search import Search
-from lofar_spark.metrics import blocks_of
+from lofar_spark.estimator.lists import IdLists, binned
+from lofar_spark.metrics import Ints, blocks_of
 from lofar_spark.progress import log
-from lofar_spark.ranking.coding_task import CodingTask, TrainingLists
 from lofar_spark.ranking.context import Context
 from lofar_spark.runs.arrays import FolderArrays
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.sample import UNLABELLED, Role, Sample
+from lofar_spark.runs.sample import UNLABELLED, Role, Sample, SampleRef
 from lofar_spark.runs.searches import Searched, Starts, searches
+from lofar_spark.runs.targets import rows_and_targets
+from lofar_spark.sampling.judging_rows import sampled_pooled_rows
+from lofar_spark.sampling.periods import lessons_of
 from lofar_spark.spark.session import name_stage
 from lofar_spark.spark.spread import spread
 from lofar_spark.spark.stages import with_cpu_seconds
+from lofar_spark.store.column import Read, Unit
 
 _LABELS_AT_ONCE = 4
+_QUANTILES = 32
 
 
 def run_searches(
@@ -45,16 +50,27 @@ def run_searches(
         return [label for label in starts if keys[label] not in stored]
 
     def search(label: str) -> None:
-        rounds, started = _Rounds(context.store.spark, label, has_ended), time.thread_time()
-        found = Search(SearchArrays(arrays, label), lists, rounds).run(
+        started, rounds = time.thread_time(), list[list[float]]()
+
+        def run_round(title: str, work: Callable[[Any], Any], units: Sequence[Any]) -> list[Any]:
+            """Notes each task's CPU time in `rounds`. `has_ended` stops a thread after Ctrl-C."""
+            if has_ended.is_set():
+                raise InterruptedError
+            log.info("%s: %s", label, title)
+            name_stage(store.spark, f"{label}: {title}")
+            results = spread(store.spark, with_cpu_seconds(work), units)
+            rounds.append([seconds for _, seconds in results])
+            return [result for result, _ in results]
+
+        found = Search(SearchArrays(arrays, label), lists, run_round).run(
             training_of(store.sample.load(), label, bool(context.record.config.held_out)),
             {name: facts[name] for name in features},
             context.record.columns.dense,
             starts[label],
         )
-        serial = time.thread_time() - started + sum(r[0] for r in rounds.seconds if len(r) == 1)
-        parallel = sum(sum(r) for r in rounds.seconds if len(r) > 1) + coding / len(starts)
-        cpu_seconds.extend(map(sum, rounds.seconds))
+        serial = time.thread_time() - started + sum(r[0] for r in rounds if len(r) == 1)
+        parallel = sum(sum(r) for r in rounds if len(r) > 1) + coding / len(starts)
+        cpu_seconds.extend(map(sum, rounds))
         searched = Searched(result=found, serial_share=serial / (serial + parallel))
         searches(context.run).write(keys[label], searched)
 
@@ -139,19 +155,53 @@ def _scored_on(role: Role, sample: Sample, label: str) -> Training:
 
 
 @dataclass(frozen=True)
-class _Rounds:
-    """`seconds` has the CPU time of each round's tasks. `has_ended` stops a thread after Ctrl-C."""
+class CodingTask:
+    """What a worker does with one column before a search: it stores the column's codes."""
 
-    spark: SparkSession
-    label: str
-    has_ended: Event
-    seconds: list[list[float]] = field(default_factory=list)
+    sample: SampleRef
+    store: ArrayStore
+    dense: frozenset[str]
+    base_scores: frozenset[str]
+    largest_weight: float | None
 
-    def __call__(self, title: str, work: Callable[[Any], Any], units: Sequence[Any]) -> list[Any]:
-        if self.has_ended.is_set():
-            raise InterruptedError
-        log.info("%s: %s", self.label, title)
-        name_stage(self.spark, f"{self.label}: {title}")
-        results = spread(self.spark, with_cpu_seconds(work), units)
-        self.seconds.append([seconds for _, seconds in results])
-        return [result for result, _ in results]
+    def __call__(self, unit: Unit, read: Read) -> ColumnFacts:
+        (name,) = unit
+        sample, column = self.sample.load(), read(name)
+        rows, fit_rows = sample.searched_rows, len(sample.rows(Role.FIT))
+        if name in self.dense or name in self.base_scores:
+            values = column.numbers
+            lists = binned(values, rows[:fit_rows], _QUANTILES)
+            if name in self.base_scores:
+                self.store.put((Stored.PROBABILITIES, name), {"probabilities": values[rows]})
+        else:
+            lists = column.lists
+        is_late, background = rows_and_targets(sample)[0].is_late, column.background
+        is_refreshed = sample.facts.periods and name not in self.dense | self.base_scores
+        pooled = sampled_pooled_rows(sample, self.largest_weight) if background else None
+        refresh = _refresh(sample, self.largest_weight) if is_refreshed else None
+        return put_column(
+            self.store, name, lists, rows, fit_rows, background, is_late, pooled, refresh
+        )
+
+
+@lru_cache(maxsize=1)
+def _refresh(sample: Sample, largest_weight: float | None) -> Refresh:
+    assert sample.facts.periods
+    assert sample.times is not None
+    times = sample.times[sample.searched_rows]
+    lessons = {
+        label: lessons_of(sample, label, rows, times, np.ones(len(times), np.bool_))
+        for label, rows in sampled_pooled_rows(sample, largest_weight).items()
+    }
+    return Refresh(sample.facts.periods.of(times), lessons)
+
+
+@dataclass(frozen=True)
+class TrainingLists:
+    """Reads a feature's raw IDs, which a match compares, in some of the searched rows."""
+
+    sample: SampleRef
+    read: Read
+
+    def __call__(self, name: str, rows: Ints) -> IdLists:
+        return self.read(name).lists_in(self.sample.load().searched_rows[rows])

@@ -4,7 +4,6 @@ import math
 import platform
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import version
 
@@ -63,8 +62,7 @@ def set_up(
         plan = None if (unknown := to_survey(fields)) else make_plan(source, config, {}, audit)
         keys = plan.keys if plan else RowKeys.resolve(source, fields, config)
         feeder = choose_feeder(source, config.feeder)
-        origin = replace(origin, settings=config)
-        readers = cache(partial(origin.readers, run, feeder.name))
+        readers = cache(partial(origin.readers, run, config, feeder.name))
         if plan and not previous:
             config = _with_sample_size(config, readers(), plan.columns.features)
     with stages.timed("sample"):
@@ -97,7 +95,7 @@ def set_up(
         sample_rows=len(sample),
         labels=labels,
         columns=plan.columns,
-        tables=plan.choice.tables,
+        tables=plan.tables,
         feeder=feeder,
         audit=audit,
         warnings=(
@@ -149,12 +147,11 @@ def with_repeats_together(context: Context, repeats: Repeats) -> Context:
     audit = record.audit.model_copy(update={"repeats": repeats})
     sample_id = binding.sample_id(config, record.input)
     record = record.model_copy(update={"config": config, "audit": audit, "sample_id": sample_id})
-    origin = replace(store.origin, settings=config)
-    origin.snapshot.write(run, sample_id)
+    store.origin.snapshot.write(run, sample_id)
     run.write_record(record)
     run.private("columns").delete()
     run.sample_file(context.record.sample_id).delete()
-    opened = origin, record.input
+    opened = store.origin, record.input
     return set_up(store.spark, run, config, record, context.stages, lambda: opened, store.is_shared)
 
 

@@ -28,6 +28,7 @@ BACKGROUND_VERSION = 1
 """Raise it when a change would alter which rows are background, or what is counted in them."""
 
 _USABLE, _ANY = 0, 1
+_Counts = Counter[str | int]
 
 
 class BackgroundTotals(Record):
@@ -78,36 +79,25 @@ class BackgroundRows:
 
     def reader(self, names: Iterable[str], choose: Choose, more_keys: Sequence[str] = ()) -> Reader:
         """Reads these columns in the usable rows, with the keys that `choose` gives."""
-        return self._reader(names, choose, more_keys, self.totals.files)
-
-    def _reader(
-        self,
-        names: Iterable[str],
-        choose: Choose,
-        more_keys: Sequence[str],
-        files: Sequence[str] | None,
-    ) -> Reader:
-        readers = self.readers()
-        keys = [*readers.keys.of_all_rows(), *more_keys]
-        recipes, among = readers.recipes(names), files and frozenset(files)
-        return readers.of_rows(
-            keys, choose, recipes, where=readers.keys.usable(), files=among or None
-        )
+        readers, files = self.readers(), frozenset(self.totals.files or ()) or None
+        keys, recipes = [*readers.keys.of_all_rows(), *more_keys], readers.recipes(names)
+        return readers.of_rows(keys, choose, recipes, where=readers.keys.usable(), files=files)
 
     def _counted(self, limit: int | None) -> BackgroundTotals:
         """With a limit, it takes the first files, in a seeded order, that hold so many rows."""
-        source, labels = self.readers().keys.source, self.record.label_names
-        if limit and not source.is_located:
+        keys, labels = self.readers().keys, self.record.label_names
+        if limit and not keys.source.is_located:
             raise InputError(
-                f"--learn-from {limit} takes whole Parquet files, but {source.reason}.\n"
+                f"--learn-from {limit} takes whole Parquet files, but {keys.source.reason}.\n"
                 "Give --learn-from all or sample, and read less with --where."
             )
-        reader = self._reader((), self.rule.classify, [FILE] * bool(limit), None)
-        (by_file,) = analyze(source.frame.sparkSession, reader, _RowsByFile(labels))
+        names = [*keys.of_all_rows(), *[FILE] * bool(limit)]
+        reader = self.readers().of_rows(names, self.rule.classify, where=keys.usable())
+        (by_file,) = analyze(keys.source.frame.sparkSession, reader, _RowsByFile(labels))
         files = sorted(by_file, key=lambda name: part_key(self.record.config.seed, name))
         ends = list(accumulate(by_file[name][_USABLE] for name in files))
         enough = bisect_left(ends, limit or np.inf) + 1
-        read = sum((by_file[name] for name in files[:enough]), Counter[str | int]())
+        read = sum((by_file[name] for name in files[:enough]), _Counts())
         sampled, sample = Counter[str](), self.sample.load()
         if files[enough:] and sample.files is not None:
             sampled.update(dict(zip(sample.facts.files, np.bincount(sample.files), strict=False)))
@@ -120,7 +110,7 @@ class BackgroundRows:
 
 
 @dataclass(eq=False)
-class _RowsByFile(Analyzer[Mapping[str, Counter[str | int]]]):
+class _RowsByFile(Analyzer[Mapping[str, _Counts]]):
     columns = ()
     labels: Sequence[str]
 
@@ -132,10 +122,8 @@ class _RowsByFile(Analyzer[Mapping[str, Counter[str | int]]]):
         counts = {name: int(np.count_nonzero(own)) for name, own in allowed.items()}
         yield 0, (unquote(batch.file or ""), counts | {_USABLE: len(batch.keys[ROW])})
 
-    def merge(
-        self, pieces: Iterator[tuple[str, dict[str | int, int]]]
-    ) -> Mapping[str, Counter[str | int]]:
-        by_file: dict[str, Counter[str | int]] = defaultdict(Counter)
+    def merge(self, pieces: Iterator[tuple[str, dict[str | int, int]]]) -> Mapping[str, _Counts]:
+        by_file: dict[str, _Counts] = defaultdict(Counter)
         for file, counts in pieces:
             by_file[file].update(counts)
         return by_file

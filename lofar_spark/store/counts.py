@@ -74,11 +74,7 @@ class Counting(Analyzer[Arrays]):
         """Leaves out the class of barred rows, which were counted only to spare a branch."""
         counter = self.counter
         assert counter
-        cells = {
-            "counts": counter.counts,
-            "weights": counter.weights,
-            "fractions": counter.fractions,
-        }
+        cells = {kind: getattr(counter, kind) for kind in ("counts", "weights", "fractions")}
         arrays = {name: own[:, :, 1:].ravel() for name, own in cells.items() if own is not None}
         arrays |= {"pooled": np.ravel(counter.pooled)} if counter.pooled else {}
         arrays |= {"by_period": np.ravel(self.by_period[1])} if self.by_period else {}
@@ -106,11 +102,8 @@ class Counting(Analyzer[Arrays]):
         if not (sample.facts.periods and isinstance(self.ids, Location)):
             return None
         assert sample.times is not None
-        coded, ids, rows = (
-            Column(read_arrays(self.ids)).lists.coded,
-            self._ids(),
-            sample.searched_rows,
-        )
+        coded = Column(read_arrays(self.ids)).lists.coded
+        ids, rows = self._ids(), sample.searched_rows
         lists = coded.explode(rows)
         lists = replace(lists, codes=places_of(coded.ids, ids)[lists.codes], code_count=len(ids))
         return Cells.of(lists, sample.facts.periods.of(sample.times[rows]))[0]

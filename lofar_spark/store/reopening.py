@@ -35,11 +35,10 @@ def reopened(run: RunFolder, master: str | None, needs_source: bool = False) -> 
     with explained(), spark_session(master, needs) as spark:
         name_stage(spark, "Preparing training shards")
         origin = lazy_source(spark, run, record, record.config, listing, snapshot)
+        readers = cache(partial(origin.readers, run, record.config, record.feeder.name))
+        sample = SampleRef(run.sample_file(record.sample_id))
         try:
-            readers = cache(partial(origin.readers, run, record.feeder.name))
-            yield Store(
-                spark, run, record, SampleRef(run.sample_file(record.sample_id)), origin, readers
-            )
+            yield Store(spark, run, record, sample, origin, readers)
         finally:
             forget_converted_input(run, record.config)
 
@@ -78,8 +77,8 @@ def lazy_source(
         return source
 
     if snapshot:
-        return LazySource(snapshot, config, open_source)
-    return LazySource.opened(listing, open_source(), config)
+        return LazySource(snapshot, open_source)
+    return LazySource.opened(listing, open_source())
 
 
 def listing_as_sampled(record: RunRecord, config: RankConfig) -> Listing:

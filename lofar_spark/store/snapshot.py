@@ -50,11 +50,6 @@ class Snapshot(Record):
     def write(self, run: RunFolder, sample_id: str) -> None:
         _file(run, sample_id).write_bytes(self.model_dump_json().encode())
 
-    def without_rows(self, spark: SparkSession) -> Source:
-        frame = spark.createDataFrame([], T.StructType.fromJson(json.loads(self.columns)))
-        facts = {name: getattr(self, name) for name in _SOURCE_FACTS}
-        return Source(frame, files={} if self.is_parquet else None, **facts)
-
 
 _SOURCE_FACTS = ("reason", "max_rows", "unreadable", "reading_hint", "maybe_ids")
 
@@ -68,23 +63,27 @@ class LazySource:
     """The source, opened only when the store turns out to lack something."""
 
     snapshot: Snapshot
-    settings: RankSettings
     open: Callable[[], Source]
     is_open: bool = False
 
     @classmethod
-    def opened(cls, listing: Listing, source: Source, settings: RankSettings) -> "LazySource":
-        return cls(Snapshot.of(listing, source), settings, lambda: source, is_open=True)
+    def opened(cls, listing: Listing, source: Source) -> "LazySource":
+        return cls(Snapshot.of(listing, source), lambda: source, is_open=True)
 
     def described(self, spark: SparkSession) -> Source:
         """A source with the right columns, against which settings can be checked."""
-        return self.source if self.is_open else self.snapshot.without_rows(spark)
+        if self.is_open:
+            return self.source
+        then = self.snapshot
+        frame = spark.createDataFrame([], T.StructType.fromJson(json.loads(then.columns)))
+        facts = {name: getattr(then, name) for name in _SOURCE_FACTS}
+        return Source(frame, files={} if then.is_parquet else None, **facts)
 
     @cached_property
     def source(self) -> Source:
         return self.open()
 
-    def readers(self, run: RunFolder, feeder: str) -> Readers:
-        fields = Fields(self.source, self.settings)
-        keys = RowKeys.resolve(self.source, fields, self.settings)
+    def readers(self, run: RunFolder, settings: RankSettings, feeder: str) -> Readers:
+        fields = Fields(self.source, settings)
+        keys = RowKeys.resolve(self.source, fields, settings)
         return Readers(keys, fields, feeder == "direct", run.private("rows"))

@@ -70,7 +70,7 @@ class Store:
         """Runs the task on each unit. With `rows`, its features come with their counts in those."""
         names = list(dict.fromkeys(name for unit in units for name in unit))
         counts = self._counts([n for n in names if n in self.record.columns.features], rows)
-        columns = self._columns(names)
+        columns, rule = self._columns(names), rows.rule if rows else None
         scans: dict[Analyzer[Any], Reader] = {}
         if due := [own for own in columns.values() if isinstance(own, Extraction)]:
             recipes = self.readers().recipes(own.columns[0] for own in due)
@@ -81,12 +81,10 @@ class Store:
             scans |= dict.fromkeys(to_count, reader)
 
         def group(unit: Unit) -> Group[tuple[R, dict[str, int]]]:
-            sources = _Sources(
-                *({n: own[n] for n in unit if n in own} for own in (columns, counts))
-            )
-            due = (own for kind in vars(sources).values() for own in kind.values())
-            finish = partial(_finish, task, unit, sources, rows.rule if rows else None)
-            return Group(finish, [(scans[own], own) for own in due if isinstance(own, Analyzer)])
+            stored, counted = ({n: own[n] for n in unit if n in own} for own in (columns, counts))
+            due = [x for x in (*stored.values(), *counted.values()) if isinstance(x, Analyzer)]
+            finish = partial(_Sources(stored, counted, rule).finish, task, unit)
+            return Group(finish, [(scans[analyzer], analyzer) for analyzer in due])
 
         results = []
         for ((result, sizes),) in run_groups(self.spark, title, list(map(group, units))):
@@ -99,7 +97,7 @@ class Store:
     def stored(self, names: Iterable[str]) -> Read:
         """A way for any task to read these columns, which an earlier `map` has stored."""
         files = {name: file for name in names if (file := self._extraction(name).file)}
-        return partial(_Sources(files, {}).read, None, None)
+        return _Sources(files, {}).read
 
     def lacking(self, names: Iterable[str]) -> list[str]:
         stored = self.run.private("columns").files()
@@ -195,13 +193,25 @@ class Store:
 class _Sources:
     columns: Mapping[str, _Source]
     counts: Mapping[str, _Source]
+    rule: BackgroundRule | None = None
 
-    def read(self, merged: Merged | None, rule: BackgroundRule | None, name: str) -> Column:
+    def read(self, name: str, merged: Merged | None = None) -> Column:
         column = _from(self.columns[name], merged)
         column = column if isinstance(column, Column) else Column(column)
-        if rule and name in self.counts:
-            return with_counts(column, _from(self.counts[name], merged), rule)
+        if self.rule and name in self.counts:
+            return with_counts(column, _from(self.counts[name], merged), self.rule)
         return column
+
+    def finish(self, task: Task[R], unit: Unit, _: int, merged: Merged) -> tuple[R, dict[str, int]]:
+        """Beside the task's result, it says how many distinct IDs each column has at most."""
+        sizes = {}
+
+        def read(name: str) -> Column:
+            column = self.read(name, merged)
+            sizes[name] = len(column.arrays.get("ids", column.arrays.get("numbers", ())))
+            return column
+
+        return task(unit, read), sizes
 
 
 def _from(source: _Source, merged: Merged | None) -> Any:
@@ -214,25 +224,6 @@ def _from(source: _Source, merged: Merged | None) -> Any:
         case Failure(message):
             raise InputError(message)
     return source()
-
-
-def _finish(
-    task: Task[R],
-    unit: Unit,
-    sources: _Sources,
-    rule: BackgroundRule | None,
-    _: int,
-    merged: Merged,
-) -> tuple[R, dict[str, int]]:
-    """Beside the task's result, it says how many distinct IDs each column has at most."""
-    sizes = {}
-
-    def read(name: str) -> Column:
-        column = sources.read(merged, rule, name)
-        sizes[name] = len(column.arrays.get("ids", column.arrays.get("numbers", ())))
-        return column
-
-    return task(unit, read), sizes
 
 
 def _translated(extraction: Extraction, values: Callable[[], Any]) -> Column:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lofar_spark.estimator.joint.arrays import SearchArrays, Stored, probabilities_key
+from lofar_spark.estimator.joint.arrays import SearchArrays, Stored
 from lofar_spark.estimator.joint.fitting.prediction import Training
 from lofar_spark.estimator.joint.judging.covariance import covariance_of
 from lofar_spark.estimator.joint.judging.faint import with_faint_features
@@ -41,7 +41,7 @@ def judged(features, known, unknown):
     """`known` is the model's logit, and `unknown` what the features add to it."""
     labels, store = drawn(known + unknown), ArrayStore()
     arrays, chances = SearchArrays(store, "y"), 1 / (1 + np.exp(-known[:SAMPLED]))
-    store[probabilities_key("p")] = {"probabilities": chances}
+    store[(Stored.PROBABILITIES, "p")] = {"probabilities": chances}
     training = Training.of(labels[:SAMPLED], np.ones(SAMPLED), None, FIT)
     model, tasks = arrays.put_training(training, "p"), JudgingTasks(arrays)
     for name, ids in features.items():

@@ -4,7 +4,6 @@ Each rule says which rows are predicted, and from which counts. `least_loss_k` d
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,25 +22,18 @@ _MAX_OCCURRENCES = 300_000
 """No histogram can stand for fractional cases, so the loss is taken on evenly spaced rows."""
 
 
-@dataclass(frozen=True)
-class LateRows:
-    """The last fifth of the `fit` rows, which `is_late` marks, and the background before them."""
-
-    is_late: Bools
-    early_background: IdCounts
-
-
 def k_by_late_rows(
-    fit: Exploded, late: LateRows, target: Target, settings: EstimatorSettings
+    fit: Exploded, is_late: Bools, before: IdCounts, target: Target, settings: EstimatorSettings
 ) -> int | None:
     """Chooses K by forward validation: the late `fit` rows are predicted from all earlier rows.
 
+    `is_late` marks the last fifth of the `fit` rows, and `before` is the background before them.
     A row that is merely left out still has its whole session in the background, which no `score`
     row has. It returns None if no late row has a label, or the early `fit` rows lack a class.
     """
-    early_labels = np.where(late.is_late, np.int8(-1), target.fit_labels)
-    early = LearnedCounts.of(fit, early_labels, target, late.early_background).unweighted()
-    rows = np.flatnonzero(late.is_late & (target.fit_labels >= 0))
+    early_labels = np.where(is_late, np.int8(-1), target.fit_labels)
+    early = LearnedCounts.of(fit, early_labels, target, before).unweighted()
+    rows = np.flatnonzero(is_late & (target.fit_labels >= 0))
     if not (len(rows) and 0 < early.sampled.p.sum() < early.sampled.n.sum()):
         return None
     positive, weights = target.fit_labels[rows] == 1, np.ones(len(rows))

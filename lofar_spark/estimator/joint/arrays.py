@@ -33,13 +33,10 @@ class Stored(StrEnum):
 
     TERM = "term"
     VOCABULARY = "vocabulary"
+    PROBABILITIES = "probabilities"
     INPUTS = "background inputs"
     INPUT_CHANGES = "changes of the background inputs"
     JUDGED = "covariance in all judging rows"
-
-
-def probabilities_key(column: str) -> object:
-    return "probabilities", column
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,7 @@ class SearchArrays:
     def put_training(self, training: Training, base_score: str | None) -> ModelRef:
         self.put("training", training.packed())
         self.put("validation", training.validation.packed() if training.validation else {})
-        known = self.store.get(probabilities_key(base_score)) if base_score else {}
+        known = self.store.get((Stored.PROBABILITIES, base_score)) if base_score else {}
         base = Prediction(training, training.base_logits(known.get("probabilities")))
         return self.put_model(Model(self.term, base, {}), "base")
 

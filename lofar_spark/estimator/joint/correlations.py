@@ -7,7 +7,6 @@ from itertools import chain, permutations
 
 import numpy as np
 
-from lofar_spark.estimator.joint.fitting.prediction import Prediction
 from lofar_spark.estimator.joint.results import Copies, TermName
 from lofar_spark.metrics import Singles
 
@@ -16,10 +15,6 @@ _SKETCH_ROWS = 32_768
 _COPY = 0.999
 _CLOSE = 0.1
 _MIN_Z = 3.0
-
-
-def sketch(before: Prediction, after: Prediction) -> np.ndarray:
-    return sketch_of(after.scored.logits - before.scored.logits, before.scored.derivatives[1])
 
 
 def sketch_of(change: np.ndarray, weights: np.ndarray) -> np.ndarray:

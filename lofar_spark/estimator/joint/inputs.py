@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,11 +16,57 @@ from lofar_spark.estimator.joint.fitting.effects import empirical_bayes_ridge
 from lofar_spark.estimator.joint.fitting.terms import MIN_OCCURRENCES, Term, frequent_codes
 from lofar_spark.estimator.joint.hot_rows import depths_of, hot_lookups, pooling_changes
 from lofar_spark.estimator.joint.judging.covariance import covariance_of
-from lofar_spark.estimator.joint.refreshed import Refresh
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, Exploded, IdLists, count_codes
 from lofar_spark.estimator.lofar.aggregate import aggregate
-from lofar_spark.estimator.rows import PooledRows
+from lofar_spark.estimator.period_counts import Cells
+from lofar_spark.estimator.rows import Lessons, PooledRows
 from lofar_spark.metrics import Bools, Floats, Ints
+
+_HALF_LIVES = (np.inf, 256, 64, 16, 4, 1)
+"""In periods. Effects may drift, and a network forgets, so the fitted rows choose a memory."""
+_CHANCE_Z = 2.0
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """Under `--refresh`, a feature's input is the effects that all earlier periods teach.
+
+    It holds the period of each searched row, and what those rows teach each label.
+    """
+
+    periods: Ints
+    lessons: Mapping[str, Lessons]
+
+    def effects(
+        self, lists: Exploded, fit_rows: int, counted: Mapping[str, Floats]
+    ) -> tuple[Cells, Exploded, dict[str, Floats]]:
+        """Each label's effect for each cell. `counted` sums the rows outside the sample."""
+        cells, by_cell = Cells.of(lists, self.periods)
+        fitted = by_cell.codes[: lists.offsets[fit_rows]]
+        latest = np.full(lists.code_count, -1)
+        np.maximum.at(latest, cells.codes[fitted], fitted)
+        known, mean_share = latest[latest >= 0], (len(lists.offsets) - 1) / len(lists.codes)
+
+        def effects_of(totals: Floats) -> Floats:
+            gradients, curvatures = totals.T
+            ridge = empirical_bayes_ridge(gradients[known], curvatures[known], mean_share)
+            # A full Newton step would overshoot for an ID whose rate is far from the base rate.
+            return np.asarray(np.arcsinh(gradients / (curvatures + ridge)))
+
+        effects = {}
+        for label, lessons in self.lessons.items():
+            sums = cells.no_sums() + counted.get(label, 0)
+            cells.add(sums, lists.offsets, lists.codes, lists.weights, lessons)
+            tried = (effects_of(cells.running(sums, own)) for own in _HALF_LIVES)
+            effects[label] = max(tried, key=partial(_merit, by_cell, lessons.residuals[:fit_rows]))
+        return cells, by_cell, effects
+
+
+def _merit(lists: Exploded, residuals: Floats, effects: Floats) -> float:
+    """The z-score of a slope for the effects in the first rows. Within chance, all tie."""
+    inputs = aggregate(effects, lists, "mean")[: len(residuals)]
+    products = (inputs - inputs.mean()) * residuals
+    return max(float(products.sum() / (np.square(products).sum() + 1e-300) ** 0.5), _CHANCE_Z)
 
 
 def put_column(
@@ -66,17 +113,13 @@ def put_column(
             x: _log_odds(background.of(x), np.append(in_fit > 0, False)) for x in background.counts
         }
         _put_inputs(store, name, exploded, fit_rows, depths, odds)
-    judged = {
-        label: found
-        for label, counted in (background.pooled if background else {}).items()
-        if pooled_rows and (found := covariance_of(exploded, pooled_rows[label], counted))
-    }
-    for label, (covariance, of_rows) in judged.items():
-        arrays = {
-            "covariance": np.array(astuple(covariance)),
-            "effects": of_rows.astype(np.float16),
-        }
-        store.put((Stored.JUDGED, name, label), arrays)
+    judged = {}
+    for label, counted in (background.pooled if background else {}).items():
+        if pooled_rows and (found := covariance_of(exploded, pooled_rows[label], counted)):
+            covariance, of_rows = found
+            figures, judged[label] = np.array(astuple(covariance)), covariance.value
+            arrays = {"covariance": figures, "effects": of_rows.astype(np.float16)}
+            store.put((Stored.JUDGED, name, label), arrays)
     digest = hashlib.sha256(term.marks.data)
     digest.update(term.codes.data)
     return ColumnFacts(
@@ -86,7 +129,7 @@ def put_column(
         hot_lookups=hot_lookups(depths, in_scored),
         distinct=int(np.count_nonzero(in_fit)),
         cold_share=int(is_cold.sum()) / max(len(is_cold), 1),
-        judged={label: covariance.value for label, (covariance, _) in judged.items()},
+        judged=judged,
         is_refreshed=bool(refresh),
     )
 

@@ -58,9 +58,6 @@ class Validated:
     gain: float
     error: float
 
-    def times(self, factor: float) -> "Validated":
-        return Validated(factor * self.gain, factor * self.error)
-
 
 @dataclass(frozen=True)
 class Gain:
@@ -133,7 +130,8 @@ class Entry:
         gain, parts = step.gain, len(step.features)
         scores = gain.measured / parts / unit, gain.error / parts / unit, alone.measured / unit
         segments = (replace(s, gain=s.gain / parts, error=s.error / parts) for s in gain.segments)
-        validated = gain.validated and gain.validated.times(1 / parts / unit)
+        again, share = gain.validated, 1 / parts / unit
+        validated = again and Validated(share * again.gain, share * again.error)
         return cls(feature, *scores, None, (), segments=tuple(segments), validated=validated)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lofar_spark.estimator.joint.arrays import ModelRef, SearchArrays
-from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch
+from lofar_spark.estimator.joint.correlations import EffectCorrelations, sketch_of
 from lofar_spark.estimator.joint.fitting.effects import Effects, fit_term
 from lofar_spark.estimator.joint.fitting.model import Model, Structure, extended
 from lofar_spark.estimator.joint.hot_rows import own_curve
@@ -101,9 +101,9 @@ class SearchTasks:
         """The term's gain. If that counts, a sketch of its effects is stored for `correlations`."""
         gain = after.gain_over(before)
         if max(gain.expected, gain.measured) > FAINT:
-            self.arrays.put(
-                ("sketch", name), {"sketch": sketch(before.prediction, after.prediction)}
-            )
+            old, new = before.prediction.scored, after.prediction.scored
+            sketch = sketch_of(new.logits - old.logits, old.derivatives[1])
+            self.arrays.put(("sketch", name), {"sketch": sketch})
         return gain
 
     def correlations(self, names: Sequence[TermName]) -> EffectCorrelations:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from lofar_spark.config.names import is_among
 from lofar_spark.estimator.flags import UNDECIDED, Flag, flags_of
-from lofar_spark.estimator.results import ESTIMATOR_VERSION, LabelScore
+from lofar_spark.estimator.results import ESTIMATOR_VERSION
 from lofar_spark.ranking.context import Context
 from lofar_spark.ranking.methods.base import Method, Ranked, Row
 from lofar_spark.ranking.scoring import ScoredColumns
@@ -41,38 +41,28 @@ class LoFar(Method):
 
 
 def lofar_rows(context: Context, scores: ScoredColumns, label: str) -> list[Row]:
-    results, rows_unread = scores.results, context.unread_rows > 0
-    names = sorted(results, key=lambda name: (-results[name].labels[label].score, name))
-    ranked = [results[name].labels[label] for name in names]
-
-    def flags(name: str, result: LabelScore) -> list[str]:
-        raised = flags_of(results[name].profile, result, rows_unread)
-        raised += [doubt.flag for doubt in scores.by_feature[name].doubts]
+    rows, rows_unread = list[Row](), context.unread_rows > 0
+    for name, found in scores.results.items():
+        scored, result = scores.by_feature[name], found.labels[label]
+        raised = flags_of(found.profile, result, rows_unread)
+        raised += [doubt.flag for doubt in scored.doubts]
         # A score sees only how a row divides its weight, and a network sees the size too.
-        if scores.by_feature[name].by_weight_size.get(label, 0) > max(result.score, 0):
+        if scored.by_weight_size.get(label, 0) > max(result.score, 0):
             raised = [*(flag for flag in raised if flag is not Flag.CONSTANT), Flag.WEIGHT_SIZE]
         is_trusted = is_among(name, context.record.config.trust)
-        return [str(flag) for flag in raised if not (is_trusted and flag in UNDECIDED)]
-
-    return [
-        {
+        own = {
             "feature": name,
-            **vars(result),
-            **vars(result.quality),
-            **vars(results[name].profile),
-            "flags": flags(name, result),
+            "flags": [str(flag) for flag in raised if not (is_trusted and flag in UNDECIDED)],
             "segments": list(map(vars, result.segments)),
-            "seconds": scores.by_feature[name].seconds,
-            "source_vocabulary": scores.by_feature[name].source_vocabulary,
+            "seconds": scored.seconds,
+            "source_vocabulary": scored.source_vocabulary,
         }
-        for name, result in zip(names, ranked, strict=True)
-    ]
+        rows.append(vars(result) | vars(result.quality) | vars(found.profile) | own)
+    return sorted(rows, key=lambda row: (-row["score"], row["feature"]))
 
 
 def _dense_alone(scores: ScoredColumns, label: str) -> list[DenseInput]:
-    own = {
-        name: scored.result.labels[label] for name, scored in scores.dense.items() if scored.result
-    }
+    own = {name: x.result.labels[label] for name, x in scores.dense.items() if x.result}
     found = (
         DenseInput(name=n, score=s.score, ne_se=s.ne_se, alone=s.score) for n, s in own.items()
     )

@@ -50,9 +50,8 @@ def refit_slope(inputs: Singles, before: Prediction, slope: float) -> tuple[floa
     column = Column(inputs.take(before.training.scored))
     (best,), logits = descend(column, before.scored, np.array([slope]))
     if before.training.controls:
-        gradient, _, information = _gradient(
-            column, replace(before.scored, logits=logits), before.training
-        )
+        at_best = replace(before.scored, logits=logits)
+        gradient, _, information = _gradient(column, at_best, before.training)
         best += gradient / information if information else 0
     best = max(float(best), 0.0)
     after = before.plus(np.float32(best - slope) * inputs)
@@ -75,11 +74,8 @@ def _gradient(column: Column, loss: LogisticLoss, training: Training) -> tuple[f
     gradient, error = training.total_and_error(of_rows)
     # A few positives can vary less than they should by luck, so the model's variance is a floor.
     plain = training.outcomes.standard_error(of_rows) * training.outcomes.total_weight
-    return (
-        gradient,
-        error**2 * max(information / plain**2, 1) if plain else information,
-        information,
-    )
+    variance = error**2 * max(information / plain**2, 1) if plain else information
+    return gradient, variance, information
 
 
 def _partialled_out(inputs: Singles, before: Prediction) -> Singles:

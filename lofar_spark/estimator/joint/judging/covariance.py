@@ -52,9 +52,8 @@ def covariance_of(
     cells, score_mass = counted + sampled, sampled[:, FIRST_BLOCK:].sum()
     # The chances below are those of being in a `fit` or a `score` row.
     is_other = np.ones(len(cells), np.bool_)
-    is_other[lists.codes[(rows.slots != VALIDATING)[lists.rows]]] = is_other[PLACEHOLDER_CODE] = (
-        False
-    )
+    is_other[lists.codes[(rows.slots != VALIDATING)[lists.rows]]] = False
+    is_other[PLACEHOLDER_CODE] = False
     others, cells[is_other] = cells[is_other].sum(axis=0), 0
     cells[-1] = others
     blocks, teaching = cells[:, FIRST_BLOCK:].sum(axis=0), cells[:, TEACHING].sum(axis=0)
@@ -99,9 +98,8 @@ def covariance_of(
     error = max(error, clustered, of_blocks)
     bend = _bend(rate, value * effects / effects_variance**0.5, weights)
     validated = _validated(cells[:, VALIDATING], alike * effects / deviation, blocks.sum(0), error)
-    return Covariance(
-        value, error, bend, more_rows, untaught, rate, *validated
-    ), of_rows / deviation
+    covariance = Covariance(value, error, bend, more_rows, untaught, rate, *validated)
+    return covariance, of_rows / deviation
 
 
 def _validated(cells: Floats, effects: Floats, judged: Floats, error: float) -> tuple[float, float]:

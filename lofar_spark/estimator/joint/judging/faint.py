@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from lofar_spark.estimator.joint.correlations import MAX_SKETCHES, EffectCorrelations
-from lofar_spark.estimator.joint.judging.posterior import shares_left, true_covariances
+from lofar_spark.estimator.joint.judging.posterior import shares_left, true_squares
 from lofar_spark.estimator.joint.judging.tasks import Explained, Measured
 from lofar_spark.estimator.joint.results import COVERED_SHARE, Entry, JointResult, Signal, Validated
 from lofar_spark.estimator.results import has_signal
@@ -94,33 +94,23 @@ def _beside_clear_features(
 
 def _gains(features: Sequence[tuple[Measured, Explained]]) -> list[list[float]]:
     """Each feature's expected gain in NE beside a model and its error, and both as validated."""
+    covariances = (measured.covariance for measured, _ in features)
     values, errors, *validated = np.transpose(
-        [
-            (c.value, c.error, c.validated, c.validated_error)
-            for c in (m.covariance for m, _ in features)
-        ]
+        [(c.value, c.error, c.validated, c.validated_error) for c in covariances]
     )
     explained, its_errors, units = np.transpose(
         [(by.value, by.error, by.unit * m.covariance.bend) for m, by in features]
     )
-    posterior = true_covariances(values, errors)
+    squares, of_squares, again, of_again = true_squares(values, errors, *validated)
     left, of_left = shares_left(values, errors, explained, its_errors)
-    (squares, of_squares), (again, of_again) = (
-        posterior.squares(),
-        posterior.squares_given(*validated),
-    )
 
     def deviation(variances: Floats) -> Floats:
         return np.sqrt(variances * (np.square(left) + of_left) + np.square(squares) * of_left)
 
     # The prior may not suit a feature, so two errors reach at least as far as its own rows allow.
     reach = left * (np.square(values.clip(0) + 2 * errors) - squares) / 2
-    figures = (
-        squares * left,
-        np.maximum(deviation(of_squares), reach),
-        again * left,
-        deviation(of_again),
-    )
+    error = np.maximum(deviation(of_squares), reach)
+    figures = squares * left, error, again * left, deviation(of_again)
     return [(units * own).tolist() for own in figures]
 
 

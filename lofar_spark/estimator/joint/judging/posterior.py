@@ -3,8 +3,6 @@
 Shrinking them together also undoes the winner's curse: the best of many is not taken at its word.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from lofar_spark.metrics import Floats
@@ -17,29 +15,21 @@ _PSEUDO_FEATURES = 2.0
 """Spread evenly over a prior, so that a few features cannot make it rule anything out."""
 
 
-@dataclass(frozen=True)
-class Posterior:
-    """Each feature's true covariance is one of its `points`, with these `weights`."""
+def true_squares(values: Floats, errors: Floats, fresh: Floats, its_errors: Floats) -> list[Floats]:
+    """The mean and the variance of each true covariance's square, and then both again.
 
-    points: Floats
-    weights: Floats
-
-    def squares(self) -> tuple[Floats, Floats]:
-        """The mean and the variance of each one's square."""
-        return _moments(self.weights, np.square(self.points))
-
-    def squares_given(self, values: Floats, errors: Floats) -> tuple[Floats, Floats]:
-        """The same, by a one-step estimator from fresh measurements of the covariances.
-
-        The square is linearised at the posterior mean, so a wrong prior leaves no first-order bias.
-        """
-        means = _moments(self.weights, self.points)[0]
-        rest, of_rest = _moments(self.weights, np.square(self.points - means[:, None]))
-        return means * (2 * values - means) + rest, np.square(2 * means * errors) + of_rest
+    The second pair is a one-step estimator from `fresh` measurements of the covariances. The square
+    is linearised at the posterior mean, so a wrong prior leaves no first-order bias.
+    """
+    weights, points = _posterior(values, errors)
+    means = _moments(weights, points)[0]
+    rest, of_rest = _moments(weights, np.square(points - means[:, None]))
+    again = means * (2 * fresh - means) + rest, np.square(2 * means * its_errors) + of_rest
+    return [*_moments(weights, np.square(points)), *again]
 
 
-def true_covariances(values: Floats, errors: Floats) -> Posterior:
-    """Effects that reverse count for nothing.
+def _posterior(values: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """Weights for the points that each true covariance may be. Reversed effects count for nothing.
 
     The prior is a point at 0 and a mixture of half-normals (Stephens, Biostatistics 2017).
     """
@@ -54,7 +44,7 @@ def true_covariances(values: Floats, errors: Floats) -> Posterior:
     joint = (likelihoods[:, 1:] * step)[:, :, None] * densities
     prior = _mixture(np.column_stack([likelihoods[:, 0], joint.sum(axis=1)]))
     posterior = np.column_stack([likelihoods[:, 0] * prior[0], joint @ prior[1:]])
-    return Posterior(np.pad(points, [(0, 0), (1, 0)]), posterior)
+    return posterior, np.pad(points, [(0, 0), (1, 0)])
 
 
 def shares_left(

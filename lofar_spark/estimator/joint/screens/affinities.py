@@ -6,10 +6,36 @@ import numpy as np
 
 from lofar_spark.estimator.compiled import compiled
 from lofar_spark.estimator.joint.fitting.terms import RANK, Arrays, Term
-from lofar_spark.estimator.joint.screens.principal_components import centred, principal_components
 from lofar_spark.estimator.joint.screens.subsample import CELL_RIDGE
 from lofar_spark.estimator.lists import PLACEHOLDER_CODE, IdLists
 from lofar_spark.metrics import Ints, Singles
+
+_POWER_ITERATIONS = 4
+
+
+def principal_components(history: Term) -> Singles:
+    """[IDs, RANK], by subspace iteration. Pooled over a list, they are white.
+
+    They need no label. They come from the IDs that lists hold together, so IDs that resemble each
+    other get close vectors.
+    """
+    masses = history.masses()
+    # As in correspondence analysis, but damped, or a few rare IDs would make each component.
+    scales = (1 / (masses + masses[masses > 0].mean())).astype(np.float32)[:, None]
+    vectors = np.random.default_rng(0).normal(size=(history.width, RANK)).astype(np.float32)
+    pooled = centred(history.pooled(vectors))
+    for _ in range(_POWER_ITERATIONS):
+        vectors = scales * history.sums_by_id(pooled)
+        pooled = centred(history.pooled(vectors))
+        variances, axes = np.linalg.eigh(pooled.T.astype(np.float64) @ pooled / len(pooled))
+        deviations = np.sqrt(variances.clip(1e-6 * variances[-1] + 1e-30))
+        whitening = (axes / deviations).astype(np.float32)
+        vectors, pooled = vectors @ whitening, pooled @ whitening
+    return vectors
+
+
+def centred(values: Singles) -> Singles:
+    return np.asarray(values - values.mean(axis=0, dtype=np.float64).astype(np.float32))
 
 
 def weighted_components(history: Term, ids: Ints, residuals: Singles) -> Arrays:

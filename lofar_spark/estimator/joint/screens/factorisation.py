@@ -9,7 +9,7 @@ from lofar_spark.estimator.id_space import MIN_HISTORY_LENGTH
 from lofar_spark.estimator.joint.fitting.prediction import Prediction
 from lofar_spark.estimator.joint.fitting.slope import score_test
 from lofar_spark.estimator.joint.fitting.terms import RANK, SHARES, Term, frequent_codes
-from lofar_spark.estimator.joint.screens.principal_components import centred, principal_components
+from lofar_spark.estimator.joint.screens.affinities import centred, principal_components
 from lofar_spark.estimator.lists import PLACEHOLDER, PLACEHOLDER_CODE, IdLists, places_of
 from lofar_spark.metrics import Ints, Singles
 
