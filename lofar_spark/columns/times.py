@@ -87,7 +87,8 @@ def text_format_of(name: str, texts: "pd.Series[str]") -> str | None:
     distinct = texts.dropna().str.strip().drop_duplicates()
     if not len(distinct) or not distinct.str.match(r"\d\d?\D|[a-zA-Z]{3}").all():
         return None
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         guesses = {
             guess_datetime_format(text, dayfirst=is_day_first)
             for text in distinct.head(20)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from lofar_spark.columns.fields import Fields
-from lofar_spark.columns.times import time_columns
+from lofar_spark.columns.times import text_format_of, time_columns
 from lofar_spark.config.rank import SampleSettings, Shares
 from lofar_spark.errors import InputError
 from lofar_spark.sampling.event_time import find_event_time
@@ -52,6 +52,11 @@ def test_every_way_to_store_a_time_is_one_and_the_finest_is_taken(found):
 )
 def test_dates_in_text_are_read_whatever_their_column_is_called(found, format):
     assert found(Datum=DATES.dt.strftime(format)).column == "Datum"
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_format_of_dates_is_guessed_without_a_warning():
+    assert text_format_of("date", pd.Series(["30/01/2026", "01/02/2026"])) == "%d/%m/%Y"
 
 
 def test_ambiguous_dates_stop_the_run_until_their_format_is_given(found):
