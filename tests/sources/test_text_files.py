@@ -13,6 +13,7 @@ from lofar_spark.config.rank import InputSettings
 from lofar_spark.errors import InputError
 from lofar_spark.sources.conversion import converted
 from lofar_spark.sources.listing import list_input
+from lofar_spark.sources.text import json_files
 from lofar_spark.storage import Location
 from tests.ranked_runs import assert_same_ranking, small_logs, written
 
@@ -146,6 +147,20 @@ def test_a_file_whose_sniffed_part_ends_inside_a_quote_is_read(read):
     rows = [[f"c{i}" for i in range(300)], *[[str(list(range(12)))] * 300] * 150]
     assert len(read(as_csv(rows))["c299"]) == 150
     assert len(read(as_csv([HEADER, *[ROWS[2]] * 150]))["note"]) == 150
+
+
+def test_arrows_json_reader_gets_no_memory_that_python_owns(monkeypatch):
+    """Its threads may outlast Python, and would then abort the process as they free it."""
+    text, read_json, addresses = b'{"a": 1}', json_files.read_json, []
+
+    def spy(source, *options):
+        addresses.append(source.read_buffer().address)
+        source.seek(0)
+        return read_json(source, *options)
+
+    monkeypatch.setattr(json_files, "read_json", spy)
+    assert json_files.read_json_lines(text, Location("/x.jsonl")).to_pydict() == {"a": [1]}
+    assert addresses[0] != pa.py_buffer(text).address
 
 
 def test_the_nan_that_python_writes_into_json_is_missing(read):

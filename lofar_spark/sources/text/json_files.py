@@ -52,9 +52,13 @@ def _parsed(text: bytes, place: Location) -> pa.Table:
 
 
 def _table(text: bytes, place: Location) -> pa.Table:
+    # If one of Arrow's threads frees Python's memory while Python exits, the process aborts.
+    buffer = pa.allocate_buffer(len(text))
+    pa.FixedSizeBufferWriter(buffer).write(text)
+
     def read(types: dict[str, pa.DataType]) -> pa.Table:
         reading = ReadOptions(use_threads=False, block_size=_BLOCK_BYTES)
-        return read_json(pa.BufferReader(text), reading, ParseOptions(pa.schema(types)))
+        return read_json(pa.BufferReader(buffer), reading, ParseOptions(pa.schema(types)))
 
     try:
         table = read({})
