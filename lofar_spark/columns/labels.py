@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -13,7 +12,7 @@ from pyspark.sql import types as T
 from lofar_spark.columns.fields import Fields
 from lofar_spark.errors import InputError
 from lofar_spark.runs.sample import trials_column, value_column
-from lofar_spark.sources.source import quoted, spark_message
+from lofar_spark.sources.source import quoted, refused_as
 from lofar_spark.sources.text.typed_text import number_pattern
 
 _NAMED = re.compile(r"\s*([\w.-]+)\s*=(?!=)(.+)", re.DOTALL)
@@ -132,12 +131,10 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
         label = Label(field.name, expression, field.column, field.type, (field.name,))
     else:
         name, expression = named[1], named[2].strip()
-        try:
+        with refused_as(f"label {name!r} cannot be computed"):
             if call := _FRACTIONAL.fullmatch(expression):
                 return _fractional(name, call, frame, fields)
             kind = frame.select(F.expr(expression)).schema[0].dataType
-        except AnalysisException as error:
-            raise InputError(f"label {name!r} cannot be computed: {spark_message(error)}") from None
         label = Label(name, expression, F.expr(expression), kind, _columns_read(expression, fields))
         if fields.names.find(name) and not label.reads:
             raise _needs_a_name(text)

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lofar_spark.errors import InputError
-from lofar_spark.sources.source import spark_message
+from lofar_spark.sources.source import refused_as
 
 _NAMED = re.compile(r"\s*([\w-]+)\s*=(?!=)(.+)", re.DOTALL)
 
@@ -21,12 +20,9 @@ def parse_segments(texts: Sequence[str], frame: DataFrame) -> dict[str, Column]:
         if not (named := _NAMED.fullmatch(text)):
             raise InputError(f"a segment needs a name: --segment 'NAME={text}'")
         name = named[1]
-        try:
+        with refused_as(f"segment {name!r} cannot be computed"):
             condition = F.expr(named[2])
             kind = frame.select(condition).schema[0].dataType
-        except AnalysisException as error:
-            cause = spark_message(error)
-            raise InputError(f"segment {name!r} cannot be computed: {cause}") from None
         if not isinstance(kind, T.BooleanType):
             raise InputError(
                 f"segment {name!r} has type {kind.simpleString()}, but must be true or false.\n"

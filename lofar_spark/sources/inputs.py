@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
 
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -18,7 +18,7 @@ from lofar_spark.sources.hadoop_files import marker_through_spark, read_through_
 from lofar_spark.sources.listing import CATALOG, DATAFRAME, Listing, list_input
 from lofar_spark.sources.parquet_table import ParquetTable
 from lofar_spark.sources.query import queried
-from lofar_spark.sources.source import Source, check_width, content_hash, spark_message
+from lofar_spark.sources.source import Source, check_width, content_hash, refused_as
 from lofar_spark.sources.tables.delta import open_delta
 from lofar_spark.sources.tables.iceberg import open_iceberg
 from lofar_spark.sources.tables.markers import DELTA, ICEBERG, SINK
@@ -56,10 +56,8 @@ def open_source(
     """
     if listing.format == QUERY and settings.query:
         return queried(spark, settings.query, None).where(where), None
-    try:
+    with refused_as(f"{listing.name} cannot be read"):
         source, identity = _open(spark, listing, settings, where, scratch)
-    except AnalysisException as error:
-        raise InputError(f"{listing.name} cannot be read: {spark_message(error)}") from None
     check_width(len(source.schema), listing.name)
     if settings.query:
         source = queried(spark, settings.query, source)

@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from uuid import uuid4
 
 from pyspark import StorageLevel
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from lofar_spark.errors import InputError, listed
-from lofar_spark.sources.source import FILE, POSITION, Source, check_width, spark_message
+from lofar_spark.sources.source import FILE, POSITION, Source, check_width, refused_as
 
 _kept = ContextVar[list[DataFrame]]("kept")
 
@@ -40,12 +40,8 @@ def queried(spark: SparkSession, query: str, source: Source | None) -> Source:
         view = f"lofar_input_{uuid4().hex}"
         source.frame.drop(FILE, POSITION).createTempView(view)
         text = f"WITH input AS (SELECT * FROM {view}) {text}"
-    try:
+    with refused_as("--query must be a SELECT that Spark can run"):
         names = (frame := spark.sql(text)).columns
-    except AnalysisException as error:
-        raise InputError(
-            f"--query must be a SELECT that Spark can run: {spark_message(error)}"
-        ) from None
     if repeated := [name for name, n in Counter(map(str.casefold, names)).items() if n > 1]:
         raise InputError(
             f"--query gives two columns the name {listed(repeated)}. Rename one with AS."

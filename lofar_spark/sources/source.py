@@ -1,7 +1,8 @@
 """Logs as the rest of the job sees them, whatever they are stored in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from pyspark.errors import AnalysisException
@@ -46,12 +47,10 @@ class Source:
     def where(self, condition: str | None) -> "Source":
         if condition is None:
             return self
-        try:
+        with refused_as("--where cannot be applied"):
             frame = self.frame.where(condition)
             # Spark Connect checks nothing until it is asked for something.
             frame.schema  # noqa: B018
-        except AnalysisException as error:
-            raise InputError(f"--where cannot be applied: {spark_message(error)}") from None
         return replace(self, frame=frame)
 
 
@@ -114,6 +113,11 @@ def check_width(columns: int, place: object) -> None:
         )
 
 
-def spark_message(error: Exception) -> str:
-    """What Spark says about a query, without the plan and the stack that follow."""
-    return str(error).strip().partition("\n")[0].partition(" SQLSTATE")[0]
+@contextmanager
+def refused_as(fault: str) -> Iterator[None]:
+    """Adds what Spark says about a bad query, without the plan and the stack that follow."""
+    try:
+        yield
+    except AnalysisException as error:
+        cause = str(error).strip().partition("\n")[0].partition(" SQLSTATE")[0]
+        raise InputError(f"{fault}: {cause}") from None
