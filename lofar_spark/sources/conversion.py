@@ -1,7 +1,7 @@
 """Converts other formats to Parquet, once, so that all files are then read one way."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import PurePosixPath
@@ -20,7 +20,7 @@ from lofar_spark.sources.text.csv_numbers import first_stray, spellings_in, with
 from lofar_spark.sources.text.json_files import read_json_lines
 from lofar_spark.storage import Location
 
-Reader = Callable[[StoredFile], Iterator[pa.Table]]
+Reader = Callable[[StoredFile], Iterable[pa.Table]]
 
 _BLANK_BYTES = 1 << 16
 
@@ -80,9 +80,8 @@ def _reader(kind: str, files: Sequence[StoredFile], settings: InputSettings) -> 
 
         return partial(examples_in, schema_of(files))
     if kind == "json":
-        return lambda file: iter(
-            [read_json_lines(open_text(file, settings.encoding).read(), file.location)]
-        )
+        encoding = settings.encoding
+        return lambda file: [read_json_lines(open_text(file, encoding).read(), file.location)]
     spellings = spellings_in(_csv_blocks(files, settings), settings.decimal_mark)
     with_comma = [name for name, own in spellings.items() if own.decimal_mark == ","]
     if with_comma and not settings.decimal_mark:
@@ -137,7 +136,7 @@ def _csv_blocks(files: Sequence[StoredFile], settings: InputSettings) -> Iterato
     first_names: set[str] = set()
     for file in files:
         with _reading(file, settings):
-            for block in read_texts(file, dialect_of(file, settings), settings):
+            for block in read_texts(file, settings):
                 first_names = first_names or set(block.column_names)
                 if first_names.isdisjoint(block.column_names):
                     raise misread(file, f"it lacks the header that {files[0].location.name} has")
@@ -146,7 +145,8 @@ def _csv_blocks(files: Sequence[StoredFile], settings: InputSettings) -> Iterato
 
 def _refuse_ambiguous_commas(names: list[str], file: StoredFile, settings: InputSettings) -> None:
     # Spreadsheets separate with semicolons precisely where the comma is the decimal mark.
-    if settings.list_separator == "," or dialect_of(file, settings).delimiter != ";":
+    delimiter, _ = dialect_of(file, settings)
+    if settings.list_separator == "," or delimiter != ";":
         raise misread(
             file,
             f"in {listed(names)}, a comma may mark decimals (give decimal_mark ',') or "

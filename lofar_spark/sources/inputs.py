@@ -16,7 +16,7 @@ from lofar_spark.runs.record import InputIdentity
 from lofar_spark.sources.conversion import converted
 from lofar_spark.sources.hadoop_files import marker_through_spark, read_through_spark
 from lofar_spark.sources.listing import CATALOG, DATAFRAME, Listing, list_input
-from lofar_spark.sources.parquet_table import ParquetTable
+from lofar_spark.sources.parquet_table import open_parquet_table
 from lofar_spark.sources.query import queried
 from lofar_spark.sources.source import Source, check_width, content_hash, refused_as
 from lofar_spark.sources.tables.delta import open_delta
@@ -88,7 +88,7 @@ def _open(
         listing = _listed_by_python(settings)
 
     files = listing.files if listing.format == "parquet" else converted(listing, settings, scratch)
-    source = ParquetTable.of(files).source(spark)
+    source = open_parquet_table(spark, files)
     if listing.format in ("csv", "json"):
         floats = tuple(c.name for c in source.schema if c.dataType == T.DoubleType())
         hint = READING_HINT if listing.format == "csv" else ""

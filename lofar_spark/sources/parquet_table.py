@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
+from typing import TypeAlias
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -24,6 +25,11 @@ from lofar_spark.storage import Location, retry_io
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
+_Types: TypeAlias = dict[str, pa.DataType]
+_Partitions = dict[str, dict[str, object]]
+_RawShape = tuple[bytes, tuple[str, ...], Location | None, int]
+"""A `_Shape` with its schema's bytes for its columns, since hashing hundreds of types is slow."""
+
 
 @dataclass(frozen=True)
 class _Shape:
@@ -35,87 +41,77 @@ class _Shape:
     depth: int
 
 
-@dataclass(frozen=True)
-class ParquetTable:
-    files: dict[str, DataFile]
-    shapes: dict[_Shape, list[Location]]
-    types: dict[str, pa.DataType]
-    unreadable: dict[str, str]
-    rows: int
+def open_parquet_table(spark: SparkSession, stored: Mapping[str, StoredFile]) -> Source:
+    partitions, partition_types = _partitions(list(stored))
+    alike, rows = _by_footer(stored, partitions)
+    shapes: dict[_Shape, list[Location]] = defaultdict(list)
+    spellings: dict[str, str] = {}
 
-    @classmethod
-    def of(cls, stored: Mapping[str, StoredFile]) -> "ParquetTable":
-        """Reads the footers, and needs no Spark."""
-        partitions, partition_types = _partitions(list(stored))
-        # Files are grouped by their schema's bytes, since hashing hundreds of types is slow.
-        alike: dict[tuple[bytes, tuple[str, ...], Location | None, int], list[Location]] = {}
-        rows, problems = 0, Problems()
-        # Threads hide an object store's latency. On a disk they would only fight for the GIL.
-        is_local = all(file.location.is_local for file in stored.values())
-        with ThreadPoolExecutor(1 if is_local else 16) as pool:
-            footers = {path: pool.submit(_footer, file) for path, file in stored.items()}
-            for path, file in stored.items():
-                with problems.collecting():
-                    schema, file_rows = footers.pop(path).result()
-                    rows += file_rows
-                    base = _partition_base(file.location, path)
-                    depth = path.count("/") + 1 if path else 0
-                    kind = schema, tuple(partitions[path]), base, depth
-                    alike.setdefault(kind, []).append(file.location)
-        problems.raise_any()
-        shapes: dict[_Shape, list[Location]] = defaultdict(list)
-        spellings: dict[str, str] = {}
+    def spelled(name: str) -> str:
+        """As in Spark, letter case does not tell columns apart. The first spelling stands."""
+        return spellings.setdefault(name.casefold(), name)
 
-        def spelled(name: str) -> str:
-            """As in Spark, letter case does not tell columns apart. The first spelling stands."""
-            return spellings.setdefault(name.casefold(), name)
-
-        for (schema, keys, base, depth), locations in alike.items():
-            fields = pa.ipc.read_schema(pa.py_buffer(schema))
-            types = {spelled(key): partition_types[key] for key in keys}
-            columns = [(spelled(c.name), plain_type(c.type)) for c in fields]
-            columns = [column for column in columns if column[0] not in types] + [*types.items()]
-            shapes[_Shape(tuple(columns), keys, base, depth)] += locations
-        files = {
+    for (schema, keys, base, depth), locations in alike.items():
+        fields = pa.ipc.read_schema(pa.py_buffer(schema))
+        of_keys = {spelled(key): partition_types[key] for key in keys}
+        columns = [(spelled(c.name), plain_type(c.type)) for c in fields]
+        columns = [column for column in columns if column[0] not in of_keys] + [*of_keys.items()]
+        shapes[_Shape(tuple(columns), keys, base, depth)] += locations
+    types, unreadable = _unify(list(shapes))
+    integers_turned_floats = (
+        name
+        for shape in shapes
+        for name, kind in shape.columns
+        if pa.types.is_integer(kind) and pa.types.is_floating(types.get(name, kind))
+    )
+    return Source(
+        frame=union([_scan(spark, shapes, shape, types) for shape in shapes]),
+        reason="Python workers can read the Parquet files themselves",
+        files={
             path: DataFile(file, {spelled(key): value for key, value in partitions[path].items()})
             for path, file in stored.items()
-        }
-        return cls(files, dict(shapes), *_unify(list(shapes)), rows)
+        },
+        max_rows=rows,
+        unreadable=unreadable,
+        maybe_ids=tuple(dict.fromkeys(integers_turned_floats)),
+    )
 
-    def source(self, spark: SparkSession) -> Source:
-        scans = [self._scan(spark, shape, files) for shape, files in self.shapes.items()]
-        return Source(
-            frame=union(scans),
-            reason="Python workers can read the Parquet files themselves",
-            files=self.files,
-            max_rows=self.rows,
-            unreadable=self.unreadable,
-            maybe_ids=self._integers_turned_floats(),
-        )
 
-    def _integers_turned_floats(self) -> tuple[str, ...]:
-        turned = (
-            name
-            for shape in self.shapes
-            for name, kind in shape.columns
-            if pa.types.is_integer(kind) and pa.types.is_floating(self.types.get(name, kind))
-        )
-        return tuple(dict.fromkeys(turned))
+def _by_footer(
+    stored: Mapping[str, StoredFile], partitions: _Partitions
+) -> tuple[dict[_RawShape, list[Location]], int]:
+    """The files that are alike, and how many rows all of them have."""
+    alike, rows, problems = defaultdict(list), 0, Problems()
+    # Threads hide an object store's latency. On a disk they would only fight for the GIL.
+    is_local = all(file.location.is_local for file in stored.values())
+    with ThreadPoolExecutor(1 if is_local else 16) as pool:
+        footers = {path: pool.submit(_footer, file) for path, file in stored.items()}
+        for path, file in stored.items():
+            with problems.collecting():
+                schema, file_rows = footers.pop(path).result()
+                rows += file_rows
+                base = _partition_base(file.location, path)
+                depth = path.count("/") + 1 if path else 0
+                alike[schema, tuple(partitions[path]), base, depth].append(file.location)
+    problems.raise_any()
+    return alike, rows
 
-    def _scan(self, spark: SparkSession, shape: _Shape, files: list[Location]) -> DataFrame:
-        stored = {name: kind for name, kind in shape.columns if name in self.types}
-        reader = spark.read.schema(
-            T.StructType([T.StructField(name, _spark_type(kind)) for name, kind in stored.items()])
-        )
-        if shape.base is None:
-            reader = reader.option("recursiveFileLookup", "true")
-        else:
-            reader = reader.option("basePath", hadoop_url(shape.base))
-        frame = reader.parquet(*(without_globs(hadoop_url(file)) for file in files))
-        if len(self.shapes) == 1 and not any(map(_is_nanoseconds, stored.values())):
-            return frame.select("*", *location_columns(frame, shape.depth))
-        columns = (_conform(name, stored.get(name), kind) for name, kind in self.types.items())
-        return frame.select(*columns, *location_columns(frame, shape.depth))
+
+def _scan(
+    spark: SparkSession, shapes: dict[_Shape, list[Location]], shape: _Shape, types: _Types
+) -> DataFrame:
+    stored = {name: kind for name, kind in shape.columns if name in types}
+    fields = [T.StructField(name, _spark_type(kind)) for name, kind in stored.items()]
+    reader = spark.read.schema(T.StructType(fields))
+    if shape.base is None:
+        reader = reader.option("recursiveFileLookup", "true")
+    else:
+        reader = reader.option("basePath", hadoop_url(shape.base))
+    frame = reader.parquet(*(without_globs(hadoop_url(file)) for file in shapes[shape]))
+    if len(shapes) == 1 and not any(map(_is_nanoseconds, stored.values())):
+        return frame.select("*", *location_columns(frame, shape.depth))
+    columns = (_conform(name, stored.get(name), kind) for name, kind in types.items())
+    return frame.select(*columns, *location_columns(frame, shape.depth))
 
 
 def hadoop_url(location: Location) -> str:
@@ -177,7 +173,7 @@ def _partition_base(file: Location, path: str) -> Location | None:
     return Location(file.url.rsplit("/", levels_up + 1)[0]) if folders else None
 
 
-def _partitions(paths: list[str]) -> tuple[dict[str, dict[str, object]], dict[str, pa.DataType]]:
+def _partitions(paths: list[str]) -> tuple[_Partitions, _Types]:
     """Values stay text unless all are plain integers. Spark would make both `007` and `7` a 7."""
     texts = {
         path: {
@@ -188,14 +184,14 @@ def _partitions(paths: list[str]) -> tuple[dict[str, dict[str, object]], dict[st
     }
     pairs = {pair for values in texts.values() for pair in values.items()}
     text_keys = {key for key, value in pairs if value and not re.match(PLAIN_INTEGER, value)}
-    values: dict[str, dict[str, object]] = {
+    values: _Partitions = {
         path: {key: v if v is None or key in text_keys else int(v) for key, v in found.items()}
         for path, found in texts.items()
     }
     return values, {key: pa.string() if key in text_keys else pa.int64() for key, _ in pairs}
 
 
-def _unify(shapes: list[_Shape]) -> tuple[dict[str, pa.DataType], dict[str, str]]:
+def _unify(shapes: list[_Shape]) -> tuple[_Types, dict[str, str]]:
     kinds: dict[str, list[pa.DataType]] = defaultdict(list)
     repeated = set()
     for shape in shapes:
@@ -242,8 +238,7 @@ def _spark_type(kind: pa.DataType) -> T.DataType:
         return T.IntegerType()
     if _is_nanoseconds(kind):
         return T.LongType()
-    spark_type: T.DataType = from_arrow_type(kind)
-    return spark_type
+    return from_arrow_type(kind)
 
 
 def _conform(name: str, stored: pa.DataType | None, wanted: pa.DataType) -> Column:

@@ -1,11 +1,10 @@
 """A Delta table at one version, by its path or its name in the catalog."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import Row, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -37,51 +36,6 @@ _OBSTACLES = {
 }
 
 
-@dataclass(frozen=True)
-class _State:
-    """What a table was like at one version. `DESCRIBE DETAIL` knows only the latest."""
-
-    features: Sequence[str]
-    properties: Mapping[str, str]
-    partition_columns: Sequence[str]
-
-    @classmethod
-    def latest(cls, detail: Row) -> "_State":
-        return cls(detail["tableFeatures"], detail["properties"], detail["partitionColumns"])
-
-    @classmethod
-    def at(cls, spark: SparkSession, url: str, version: int) -> "_State":
-        """From the last such actions in the commits and checkpoints up to that version."""
-        name, scans = F.col("_metadata.file_name"), []
-        for kind in ("json", "parquet"):
-            try:
-                files = f"{without_globs(url)}/{DELTA.folder}/[0-9]*.{kind}"
-                actions = spark.read.load(files, kind, _ACTIONS)
-            except AnalysisException:  # A young table has no checkpoint.
-                continue
-            actions = actions.where(~name.contains("compacted") & (name < f"{version + 1:020}"))
-            scans.append(actions.select("*", name.alias("file")))
-        changes = union(scans).where("protocol IS NOT NULL OR metaData IS NOT NULL")
-        newest_first = sorted(changes.collect(), key=lambda row: row["file"], reverse=True)
-        protocol, metadata = (
-            next(row[action] for row in newest_first if row[action])
-            for action in ("protocol", "metaData")
-        )
-        return cls(
-            protocol["readerFeatures"] or (),
-            metadata["configuration"] or {},
-            metadata["partitionColumns"] or (),
-        )
-
-    @property
-    def obstacle(self) -> str:
-        """Why the table's files cannot be read as plain Parquet, if they cannot."""
-        if self.properties.get("delta.columnMapping.mode", "none") != "none":
-            return "the Delta table has column mapping"
-        features = (name.removesuffix("-preview") for name in self.features)
-        return next((_OBSTACLES[name] for name in features if name in _OBSTACLES), "")
-
-
 def delta_name(location: Location) -> str:
     """What SQL calls the Delta table at this place."""
     return f"delta.{quoted(hadoop_url(location))}"
@@ -101,22 +55,51 @@ def open_delta(
     reader = spark.read.format("delta").option("versionAsOf", version)
     rows = reader.table(table) if listing.root is None else reader.load(hadoop_url(listing.root))
     location = _stored(detail["location"]).location
-    state = _State.latest(detail)
+    fingerprint = part_key(detail["id"], version)
     if not location.is_reachable or (listing.spark_only and not location.is_local):
         obstacle = "only Spark opens the Delta table's files"
     else:
-        state = state if version == latest else _State.at(spark, hadoop_url(location), version)
-        obstacle = state.obstacle
+        detail = detail if version == latest else _detail_at(spark, hadoop_url(location), version)
+        obstacle = _obstacle(detail)
     source = Source(rows, obstacle)
     if not obstacle:
-        source = _through_its_files(source.where(where), state.partition_columns)
+        source = _through_its_files(source.where(where), detail["partitionColumns"])
     elif "row_index" in rows.select(f"{file_metadata(rows)}.*").columns:
-        located = location_columns(rows, len(state.partition_columns) + 1)
+        located = location_columns(rows, len(detail["partitionColumns"]) + 1)
         source = Source(rows.select("*", *located), obstacle)
-    fingerprint = part_key(detail["id"], version)
     return source, InputIdentity(
         location=listing.name, format="delta", fingerprint=fingerprint, version=version
     )
+
+
+def _detail_at(spark: SparkSession, url: str, version: int) -> Row:
+    """`DESCRIBE DETAIL` knows only the latest version, so this reads the log up to an older one."""
+    name, scans = F.col("_metadata.file_name"), []
+    for kind in ("json", "parquet"):
+        try:
+            files = f"{without_globs(url)}/{DELTA.folder}/[0-9]*.{kind}"
+            actions = spark.read.load(files, kind, _ACTIONS)
+        except AnalysisException:  # A young table has no checkpoint.
+            continue
+        actions = actions.where(~name.contains("compacted") & (name < f"{version + 1:020}"))
+        scans.append(actions.select("*", name.alias("file")))
+    changes = union(scans).where("protocol IS NOT NULL OR metaData IS NOT NULL")
+    newest_first = sorted(changes.collect(), key=lambda row: row["file"], reverse=True)
+    protocol = next(row["protocol"] for row in newest_first if row["protocol"])
+    metadata = next(row["metaData"] for row in newest_first if row["metaData"])
+    return Row(
+        tableFeatures=protocol["readerFeatures"] or (),
+        properties=metadata["configuration"] or {},
+        partitionColumns=metadata["partitionColumns"] or (),
+    )
+
+
+def _obstacle(detail: Row) -> str:
+    """Why the table's files cannot be read as plain Parquet, if they cannot."""
+    if detail["properties"].get("delta.columnMapping.mode", "none") != "none":
+        return "the Delta table has column mapping"
+    features = (name.removesuffix("-preview") for name in detail["tableFeatures"])
+    return next((_OBSTACLES[name] for name in features if name in _OBSTACLES), "")
 
 
 def _through_its_files(table: Source, partition_names: Sequence[str]) -> Source:
@@ -136,11 +119,8 @@ def _through_its_files(table: Source, partition_names: Sequence[str]) -> Source:
     }
     spark = table.frame.sparkSession
     in_files = T.StructType([c for c in table.schema if c.name not in partition_names])
-    rows: DataFrame = (
-        spark.read.schema(in_files)
-        .option("recursiveFileLookup", "true")
-        .parquet(*(without_globs(hadoop_url(file.stored.location)) for file in files.values()))
-    )
+    urls = (without_globs(hadoop_url(file.stored.location)) for file in files.values())
+    rows = spark.read.schema(in_files).parquet(*urls, recursiveFileLookup=True)
     rows = rows.select("*", *location_columns(rows, depth))
     if partition_names:
         values = spark.createDataFrame(live, partitions.schema).drop("__lofar_url")

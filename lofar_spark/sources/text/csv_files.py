@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate
 from tempfile import NamedTemporaryFile
 
@@ -27,12 +26,6 @@ _SNIFFED_LINES = 200
 _BLOCK_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str
-    skip_rows: int
-
-
 def open_text(file: StoredFile, encoding: str) -> pa.NativeFile:
     """The file's text as UTF-8, without a byte order mark."""
     stream = pa.input_stream(file.location.open(), compression=file.compression)
@@ -40,17 +33,17 @@ def open_text(file: StoredFile, encoding: str) -> pa.NativeFile:
     return pa.transcoding_input_stream(stream, source, "utf-8")
 
 
-def dialect_of(file: StoredFile, settings: InputSettings) -> Dialect:
-    """The header is the first row with two filled cells. A title above it has only one."""
+def dialect_of(file: StoredFile, settings: InputSettings) -> tuple[str, int]:
+    """The delimiter, and the rows to skip. The header has two filled cells, and a title one."""
     with open_text(file, settings.encoding) as text:
         head = text.read(_SNIFFED_BYTES)
     lines = head.splitlines()[settings.skip_rows :]
     lines = lines[: min(_SNIFFED_LINES, max(len(lines) - (len(head) == _SNIFFED_BYTES), 1))]
     delimiter = settings.delimiter or _sniffed_delimiter(file, lines, settings)
     if settings.skip_rows is not None or not settings.has_header:
-        return Dialect(delimiter, settings.skip_rows or 0)
+        return delimiter, settings.skip_rows or 0
     filled = ([c for c in line.split(delimiter.encode()) if c.strip(b' "')] for line in lines)
-    return Dialect(delimiter, next((i for i, cells in enumerate(filled) if len(cells) > 1), 0))
+    return delimiter, next((i for i, cells in enumerate(filled) if len(cells) > 1), 0)
 
 
 def _sniffed_delimiter(file: StoredFile, lines: list[bytes], settings: InputSettings) -> str:
@@ -74,18 +67,17 @@ def _sniffed_delimiter(file: StoredFile, lines: list[bytes], settings: InputSett
             raise misread(file, "its layout is not that of a delimited table") from None
 
 
-def read_texts(file: StoredFile, dialect: Dialect, settings: InputSettings) -> Iterator[pa.Table]:
+def read_texts(file: StoredFile, settings: InputSettings) -> Iterator[pa.Table]:
     """Blocks of rows, with spaces trimmed, empty fields as null and empty rows left out."""
-    has_header = settings.has_header
     names: list[str] = []
-    for block in _blocks(file, dialect, settings):
+    for block in _blocks(file, settings):
         columns = [pc.utf8_trim_whitespace(column) for column in block.columns]
         columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
         table = pa.table(columns, block.schema.names).filter(pc.coalesce(*columns).is_valid())
         if not names and len(table):
-            header = [column[0].as_py() for column in table.columns] if has_header else None
+            header = [own[0].as_py() for own in table.columns] if settings.has_header else None
             names = _names(file, header, table.num_columns, settings)
-            table = table.slice(1 if has_header else 0)
+            table = table.slice(1 if header else 0)
         if names:
             yield table.rename_columns(names)
     if not names:
@@ -96,13 +88,12 @@ def misread(file: StoredFile, cause: str) -> InputError:
     return InputError(f"{file.location} cannot be read: {cause}.\n{READING_HINT}")
 
 
-def _blocks(
-    file: StoredFile, dialect: Dialect, settings: InputSettings
-) -> Iterator[pa.RecordBatch]:
+def _blocks(file: StoredFile, settings: InputSettings) -> Iterator[pa.RecordBatch]:
+    delimiter, skip_rows = dialect_of(file, settings)
     ragged: list[csv.InvalidRow] = []
 
     def on_ragged_row(row: csv.InvalidRow) -> str:
-        if not row.text.strip(f" \t{dialect.delimiter}"):
+        if not row.text.strip(f" \t{delimiter}"):
             return "skip"
         ragged.append(row)
         return "error"
@@ -113,11 +104,11 @@ def _blocks(
             csv.ReadOptions(
                 use_threads=False,
                 block_size=_BLOCK_BYTES,
-                skip_rows=dialect.skip_rows,
+                skip_rows=skip_rows,
                 autogenerate_column_names=True,
             ),
             csv.ParseOptions(
-                delimiter=dialect.delimiter,
+                delimiter=delimiter,
                 quote_char=settings.quote != "none" and settings.quote,
                 escape_char=settings.escape or False,
                 newlines_in_values=True,
@@ -131,9 +122,9 @@ def _blocks(
         check_width(len(names), file.location)
         if len(names) == 1 and not ragged:
             raise misread(file, "it seems to have only one column")
-        rows = dialect.skip_rows
+        rows = skip_rows
         for block in reader(dict.fromkeys(names, pa.string())):
-            if (row := _row_that_swallows_others(block, dialect.delimiter)) is not None:
+            if (row := _row_that_swallows_others(block, delimiter)) is not None:
                 raise misread(
                     file,
                     f"row {rows + row + 1} opens a quote that takes in the rows below it. If "
