@@ -1,6 +1,6 @@
 """Whether the contenders agree on the scores, and how their times compare with the targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.contenders import Contender, Peer
 from benchmarks.lineup import Case
 from benchmarks.measure import Measurement
+from lofar_spark.sources.generated import PlantedFeature
 from lofar_spark.terminal import print_table
 
 Figure = Callable[[Measurement], float]
@@ -137,3 +138,10 @@ def check_agreement(found: Mapping[Case, Measurement]) -> None:
             print(f"  {other}: {gap:.0e} over {len(scores)} features")
             if not gap <= _TOLERANCE:
                 raise RuntimeError(f"{other} does not give the scores of {ours}.")
+
+
+def signal_held(truth: Sequence[PlantedFeature], chosen: Sequence[str], label: int = 0) -> float:
+    """The planted signal in these features, over the most that as many features could hold."""
+    signal = {feature.name: feature.signal[label] for feature in truth}
+    best = sorted(signal.values(), reverse=True)[: len(chosen)]
+    return sum(signal[name] for name in chosen) / sum(best)

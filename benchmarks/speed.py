@@ -10,13 +10,12 @@ from typing import Annotated
 import typer
 
 import lofar_spark
-from benchmarks.comparisons import check_agreement, extrapolated, print_targets
+from benchmarks.comparisons import check_agreement, extrapolated, print_targets, signal_held
 from benchmarks.contenders import LABEL, Contender, Logs, Peer, Rank
 from benchmarks.cost_model import print_cost_model
 from benchmarks.lineup import FULL, FULL_CASES, SHORT, SHORT_CASES, Case, lineup
 from benchmarks.measure import Measurement, median
 from lofar_spark.runs.parts import Parts, part_key
-from lofar_spark.sources.generated import signal_held
 from lofar_spark.spark.local import class_archive
 from lofar_spark.storage import Location
 from lofar_spark.terminal import print_table

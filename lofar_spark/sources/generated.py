@@ -1,6 +1,6 @@
 """Generated ad logs whose truth is known, for the demo, the tests and the benchmarks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count, islice, product
 from typing import Literal
@@ -208,10 +208,3 @@ def _row_effects(feature: PlantedFeature, offsets: Ints, ranks: Ints, seed: list
     sums = [np.bincount(row_of, effects[ranks, label], len(lengths)) for label in range(2)]
     row_effects: Floats = np.stack(sums, axis=1) / np.maximum(lengths, 1)[:, None] * scale
     return row_effects
-
-
-def signal_held(truth: Sequence[PlantedFeature], chosen: Sequence[str], label: int = 0) -> float:
-    """The planted signal in these features, over the most that as many features could hold."""
-    signal = {feature.name: feature.signal[label] for feature in truth}
-    best = sorted(signal.values(), reverse=True)[: len(chosen)]
-    return sum(signal[name] for name in chosen) / sum(best)

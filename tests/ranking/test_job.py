@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.comparisons import signal_held
 from lofar_spark.errors import InputError
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.sources.generated import LABELS, AdLogs, signal_held
+from lofar_spark.sources.generated import LABELS, AdLogs
 from lofar_spark.storage import Location
 from tests.ranked_runs import (
     Run,
