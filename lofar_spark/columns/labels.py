@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -10,7 +11,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Fields
-from lofar_spark.errors import InputError
+from lofar_spark.config.names import Names
+from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.sample import trials_column, value_column
 from lofar_spark.sources.source import quoted, refused_as
 from lofar_spark.sources.text.typed_text import number_pattern
@@ -144,6 +146,36 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
             "Give an expression that is true or false: --label 'NAME=EXPRESSION'"
         )
     return label
+
+
+def resolve_base_scores(
+    entries: Sequence[str], labels: Sequence[str], fields: Fields
+) -> dict[str, str]:
+    """The column that holds the probabilities of the user's current model, for each label.
+
+    An entry of `--base-score` is `LABEL=COL` or, if there is one label, just the column.
+    """
+    columns: dict[str, str] = {}
+    for entry in entries:
+        label, is_named, column = entry.partition("=")
+        if is_named and not fields.names.find(entry):
+            label = Names(labels, "label").one(label, "--base-score")
+        elif len(labels) == 1:
+            label, column = labels[0], entry
+        else:
+            raise InputError(
+                f"--base-score {entry} could be meant for any of {listed(labels)}.\n"
+                f"Say which label it predicts: --base-score '{labels[0]}={entry}'"
+            )
+        field = fields.named(column, "--base-score")
+        if not isinstance(field.type, T.FractionalType):
+            raise InputError(
+                f"--base-score needs probabilities, but {field.name!r} is a "
+                f"{field.type.simpleString()}."
+            )
+        if columns.setdefault(label, field.name) != field.name:
+            raise InputError(f"--base-score gives label {label!r} two columns.")
+    return columns
 
 
 def _fractional(name: str, call: re.Match[str], frame: DataFrame, fields: Fields) -> Label:

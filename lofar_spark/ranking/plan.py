@@ -6,8 +6,8 @@ from typing import Literal
 
 from pyspark.sql import types as T
 
-from lofar_spark.columns.base_scores import resolve_base_scores
 from lofar_spark.columns.fields import Fields
+from lofar_spark.columns.labels import resolve_base_scores
 from lofar_spark.columns.roles import ColumnChoice, choose_columns
 from lofar_spark.columns.types import id_type, is_vector
 from lofar_spark.columns.value_checks import Check, value_checks

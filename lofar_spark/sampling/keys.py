@@ -1,30 +1,31 @@
 """The few columns from which the sample is drawn, and by which a reader finds its rows again."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag, auto
 from functools import cached_property
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Field, Fields
 from lofar_spark.columns.labels import Label, Spelling, parse_label
-from lofar_spark.columns.segments import parse_segments
 from lofar_spark.columns.times import DATE_TYPES, as_number, time_columns
 from lofar_spark.config.rank import SampleSettings
 from lofar_spark.errors import InputError, Problems, listed
 from lofar_spark.runs.sample import SPLIT_NAMES, UNLABELLED, segment_column
 from lofar_spark.sampling.strata import Strata
-from lofar_spark.sources.source import FILE, POSITION, Source, content_hash
+from lofar_spark.sources.source import FILE, POSITION, Source, content_hash, refused_as
 
 CHECKS = "checks"
 """The key that holds a row's `Mark`s and, above those, each label's `Spelling` as a digit."""
 
 CONTENT = "content"
 
+_SEGMENT = re.compile(r"\s*([\w-]+)\s*=(?!=)(.+)", re.DOTALL)
 _OPTIONS = ("key", "weight", "time", "group", "split")
 _VALUES = dict.fromkeys(Spelling, UNLABELLED) | {
     Spelling.ZERO: 0,
@@ -72,7 +73,7 @@ class RowKeys:
                 with problems.collecting():
                     named[option] = _scalar(fields.named(name, f"--{option}"), option)
         with problems.collecting():
-            segments = parse_segments(settings.segment, source.frame)
+            segments = _segments(settings.segment, source.frame)
         problems.raise_any()
         labels.sort(key=lambda label: label.name)
         found = settings.key if isinstance(settings.key, tuple) else ()
@@ -199,6 +200,27 @@ class RowKeys:
 
     def _time(self) -> tuple[Column, Column]:
         return time_columns(self.named["time"], self.time_format)
+
+
+def _segments(texts: Sequence[str], frame: DataFrame) -> dict[str, Column]:
+    """Each segment's condition, in name order. A row for which it is null is outside."""
+    conditions = {}
+    for text in texts:
+        if not (named := _SEGMENT.fullmatch(text)):
+            raise InputError(f"a segment needs a name: --segment 'NAME={text}'")
+        name = named[1]
+        with refused_as(f"segment {name!r} cannot be computed"):
+            condition = F.expr(named[2])
+            kind = frame.select(condition).schema[0].dataType
+        if not isinstance(kind, T.BooleanType):
+            raise InputError(
+                f"segment {name!r} has type {kind.simpleString()}, but must be true or false.\n"
+                "Give a name and then a condition: --segment 'new=register_days < 60'"
+            )
+        if name in conditions:
+            raise InputError(f"two segments are called {name!r}.")
+        conditions[name] = F.coalesce(condition, F.lit(False))
+    return dict(sorted(conditions.items()))
 
 
 def _scalar(field: Field, option: str) -> Field:

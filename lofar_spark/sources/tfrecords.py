@@ -8,17 +8,60 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 from google_crc32c import value as crc32c
 
 from lofar_spark.errors import InputError
 from lofar_spark.sources.listing import StoredFile
 from lofar_spark.sources.source import check_width
-from lofar_spark.sources.tf_example import SequenceExample
 
 _TYPES = {"int64_list": pa.int64(), "float_list": pa.float32(), "bytes_list": pa.binary()}
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 4
 _RECORDS_IN_A_BLOCK = 16_384
+
+# On the wire, an Example is a SequenceExample that has only its context, and a map is a list of
+# entries.
+_SCHEMA = """
+name: "example.proto"
+message_type {
+  name: "Bytes"
+  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES }
+}
+message_type {
+  name: "Floats"
+  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT }
+}
+message_type {
+  name: "Integers"
+  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 }
+}
+message_type {
+  name: "Feature"
+  oneof_decl { name: "kind" }
+  field { name: "bytes_list" number: 1 type_name: "Bytes" oneof_index: 0 }
+  field { name: "float_list" number: 2 type_name: "Floats" oneof_index: 0 }
+  field { name: "int64_list" number: 3 type_name: "Integers" oneof_index: 0 }
+}
+message_type {
+  name: "Entry"
+  field { name: "key" number: 1 type: TYPE_STRING }
+  field { name: "value" number: 2 type_name: "Feature" }
+}
+message_type {
+  name: "Features"
+  field { name: "feature" number: 1 label: LABEL_REPEATED type_name: "Entry" }
+}
+message_type {
+  name: "SequenceExample"
+  field { name: "context" number: 1 type_name: "Features" }
+  field { name: "feature_lists" number: 2 type: TYPE_BYTES }
+}
+"""
+# The descriptor pool is our own, so that TensorFlow can load too.
+_pool = descriptor_pool.DescriptorPool()
+_pool.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
+SequenceExample = message_factory.GetMessageClass(_pool.FindMessageTypeByName("SequenceExample"))
 
 
 def schema_of(files: Sequence[StoredFile]) -> pa.Schema:
@@ -63,9 +106,8 @@ def _blocks(file: StoredFile) -> Iterator[tuple[int, dict[str, pa.Array]]]:
         kinds: dict[str, str] = {}
         for row, features in enumerate(block):
             for name, feature in features.items():
-                if (kind := feature.WhichOneof("kind")) and (
-                    values := getattr(feature, kind).value
-                ):
+                kind = feature.WhichOneof("kind")
+                if kind and (values := getattr(feature, kind).value):
                     if kinds.setdefault(name, kind) != kind:
                         raise _mixed(file, name)
                     columns[name][row] = values[:]
