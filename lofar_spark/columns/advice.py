@@ -42,11 +42,8 @@ def missing_settings(column: pa.ChunkedArray, lists: IdLists, format: ListFormat
 
 def apparent_separator(texts: pa.Array) -> str | None:
     """The mark that a tenth or more of these values hold, if the pieces between look like IDs."""
-    split = split_typed_lists(texts, None)
-    is_bracketed = (
-        pa.types.is_list(split.type) and len(split.flatten()) > 0 and _all_bracketed(texts)
-    )
-    values = [value for value in _ids(split) if not _NO_LIST.fullmatch(value)]
+    is_bracketed = all(text.startswith("[") and text.endswith("]") for text in texts.to_pylist())
+    values = [value for value in _ids(texts, None) if not _NO_LIST.fullmatch(value)]
     joined = "".join(values)
     for mark in (mark for mark in _MARKS if mark in joined):
         if fmean(mark in value for value in values) >= _SOME and (
@@ -71,14 +68,10 @@ def apparent_padding(lists: IdLists) -> int | None:
     return None
 
 
-def _ids(split: pa.Array) -> list[str]:
-    return list(
-        (split.flatten() if pa.types.is_list(split.type) else split).drop_null().to_pylist()
-    )
-
-
-def _all_bracketed(texts: pa.Array) -> bool:
-    return all(text.startswith("[") and text.endswith("]") for text in texts.to_pylist())
+def _ids(texts: pa.Array, separator: str | None) -> list[str]:
+    split = split_typed_lists(texts, separator)
+    ids = split.flatten() if pa.types.is_list(split.type) else split
+    return list(ids.drop_null().to_pylist())
 
 
 def _is_made_of_ids(values: list[str], mark: str) -> bool:
@@ -92,7 +85,7 @@ def _is_made_of_ids(values: list[str], mark: str) -> bool:
 
 def _has_weights(texts: pa.Array, separator: str | None) -> bool:
     """Times of day and keys such as `site:7` look alike, but have no fractions."""
-    ids = _ids(split_typed_lists(texts, separator))
+    ids = _ids(texts, separator)
     weighted = [text for text in ids if _WEIGHTED.fullmatch(text)]
     has_fractions = any("." in text.rpartition(":")[2] for text in weighted)
     return has_fractions and len(weighted) >= _NEARLY_ALL * len(ids)

@@ -38,10 +38,8 @@ class Flat:
         if cap is None or np.diff(self.offsets).max() <= abs(cap):
             return self
         lengths = np.minimum(np.diff(self.offsets), abs(cap))
-        starts, kept = (
-            self.offsets[:-1] if cap > 0 else self.offsets[1:] - lengths,
-            offsets_of(lengths),
-        )
+        starts = self.offsets[:-1] if cap > 0 else self.offsets[1:] - lengths
+        kept = offsets_of(lengths)
         places = np.repeat(starts - kept[:-1], lengths) + np.arange(kept[-1])
         weights = None if self.weights is None else self.weights[places]
         return Flat(kept, self.values.take(places), weights)
@@ -144,10 +142,8 @@ def _split_weights(texts: pa.Array, separator: str) -> tuple[pa.Array, Floats]:
     """Splits at the last separator, since an ID may hold one too."""
     parts = pc.split_pattern(texts, separator, max_splits=1, reverse=True)
     offsets = parts.offsets.to_numpy()
-    ids, last = (
-        pc.utf8_trim_whitespace(parts.values.take(places))
-        for places in (offsets[:-1], offsets[1:] - 1)
-    )
+    pieces = pc.utf8_trim_whitespace(parts.values)
+    ids, last = pieces.take(offsets[:-1]), pieces.take(offsets[1:] - 1)
     weights = numbers_in(pc.if_else(np.diff(offsets) == 2, last.cast(pa.string()), "1"), ".")
     if weights.null_count:
         raise InputError(f"some of what follows its weight_separator {separator!r} is no number.")

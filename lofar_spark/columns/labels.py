@@ -74,9 +74,8 @@ class Label:
             test = f'= "{values[-1] if len(values) <= _FEW_VALUES else "a value"}"'
         elif len(values) <= _FEW_VALUES and (least := min(values, key=float))[0] not in "-0":
             test = f"> {least}"
-        subject = (
-            self.expression if re.fullmatch(_PART, self.expression) else f"({self.expression})"
-        )
+        is_name = re.fullmatch(_PART, self.expression)
+        subject = self.expression if is_name else f"({self.expression})"
         others = (
             f"For an amount such as watch time: --label 'NAME=amount({self.expression})'\n"
             f"For a count out of some trials: --label 'NAME=share({self.expression}, TRIALS)'\n"

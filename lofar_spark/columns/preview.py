@@ -52,12 +52,8 @@ def preview_column(
         return ColumnPreview(1 - column.null_count / len(column), guess=guess)
     lengths = np.diff(lists.offsets_without_placeholder())
     covered, distinct = int(np.count_nonzero(lengths)), len(lists.ids) - 1
-    if (
-        guess is None
-        and not missing
-        and covered >= _ENOUGH_ROWS
-        and distinct >= 0.99 * lengths.sum()
-    ):
+    is_unique = covered >= _ENOUGH_ROWS and distinct >= 0.99 * lengths.sum()
+    if is_unique and not guess and not missing:
         guess = "row ID"
     return ColumnPreview(
         coverage=covered / len(column),

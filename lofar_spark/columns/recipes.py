@@ -48,21 +48,14 @@ def made_columns(
         recipe = recipes[names[0]]
         columns = list(map(stored, recipe.paths))
         if recipe.key is not None:
-            values = _by_key(columns[0], [str(recipes[name].key) for name in names])
+            # Imported here, since the driver has no use for the compiler.
+            from lofar_spark.columns.transposing import transposed
+
+            values = transposed(columns[0], [str(recipes[name].key) for name in names])
             made |= {n: pa.chunked_array([own]) for n, own in zip(names, values, strict=True)}
         else:
             made[names[0]] = _joined(columns) if recipe.is_joined else columns[0]
     return made
-
-
-def _by_key(maps: pa.ChunkedArray, wanted: Sequence[str]) -> list[pa.Array]:
-    """For each key, its value in every row. A file that lacks the map has nulls."""
-    # Imported here, since the driver has no use for the compiler.
-    from lofar_spark.columns.transposing import transposed
-
-    if pa.types.is_null(maps.type):
-        return [pa.nulls(len(maps))] * len(wanted)
-    return transposed(maps, wanted)
 
 
 def _joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:

@@ -18,6 +18,8 @@ _INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
 _EXCLUDED = "it is excluded"
 _IS_INDEX = "it is the index that pandas saved"
 
+_Reasons = Mapping[str, str]
+
 
 @dataclass(frozen=True)
 class ColumnChoice:
@@ -28,22 +30,8 @@ class ColumnChoice:
     warnings: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Requested:
-    """`asked` is None when the types decide. `by_name` are those asked for without a pattern."""
-
-    asked: Mapping[str, None] | None
-    by_name: frozenset[str]
-    dense: Mapping[str, None]
-    barred: Mapping[str, str]
-    passed_over: Mapping[str, str]
-
-
 def choose_columns(
-    fields: Fields,
-    reserved: Mapping[str, str],
-    tables: Sequence[Table],
-    passed_over: Mapping[str, str],
+    fields: Fields, reserved: _Reasons, tables: Sequence[Table], passed_over: _Reasons
 ) -> ColumnChoice:
     """`reserved` gives the reason for each column that may be no input, such as a label's.
 
@@ -52,25 +40,21 @@ def choose_columns(
     tables = [_as_spelled_in(fields, table) for table in tables]
     in_tables = [feature for table in tables for feature in table.features]
     absent = [name for name in in_tables if not fields.names.find(name)]
-    requested = _requested(
-        fields, reserved, [n for n in in_tables if fields.names.find(n)], passed_over
-    )
+    requested = _Requested(fields, reserved, in_tables, passed_over)
 
     chosen: dict[str, list[str]] = {"feature": [], "dense": []}
     skipped = dict.fromkeys(absent, "it is in --tables, but not in the input")
     columns_and_lists = [field.name for field in (*fields.columns, *fields.joined)]
     names = [*fields.with_keys(columns_and_lists), *fields.unreadable]
-    skipped |= {
-        name: "its sampled rows have no keys" for name, own in fields.keys.items() if not own
-    }
+    skipped |= {n: "its sampled rows have no keys" for n, own in fields.keys.items() if not own}
     problems = Problems()
     _check_entries(fields, problems)
     for name in dict.fromkeys([*names, *(requested.asked or ()), *requested.dense]):
         with problems.collecting():
-            if reason := _reason_to_skip(name, fields, requested, bool(tables)):
+            if reason := requested.reason_to_skip(name):
                 skipped[name] = reason
             else:
-                chosen[_side(fields[name], requested)].append(name)
+                chosen[requested.side(fields[name])].append(name)
     problems.raise_any()
 
     warnings = [
@@ -109,80 +93,75 @@ def _check_entries(fields: Fields, problems: Problems) -> None:
 def _passed_over(fields: Fields) -> dict[str, str]:
     names = [column.name for column in fields.columns]
     reasons = dict.fromkeys(filter(_INDEX.fullmatch, names), _IS_INDEX)
-    reasons |= {
-        name: "Hudi wrote it for its own use" for name in names if name.startswith("_hoodie_")
-    }
+    of_hudi = (name for name in names if name.startswith("_hoodie_"))
+    reasons |= dict.fromkeys(of_hudi, "Hudi wrote it for its own use")
     # In text, it is a first column with no name, where the others have one.
     if names[:1] == ["_c0"] and "_c1" not in names:
         reasons["_c0"] = _IS_INDEX
     return reasons | {m.name: f"it is part of {f.name!r}" for f in fields.joined for m in f.members}
 
 
-def _requested(
-    fields: Fields,
-    reserved: Mapping[str, str],
-    in_tables: list[str],
-    passed_over: Mapping[str, str],
-) -> _Requested:
-    problems, named, settings = Problems(), {}, fields.settings
-    for option in ("features", "dense", "exclude"):
-        with problems.collecting():
-            named[option] = fields.with_keys(
-                fields.names.many(getattr(settings, option), f"--{option}")
-            )
-    problems.raise_any()
-    spelled_out = (part for entry in settings.features for part in [entry, *entry.split(",")])
-    by_name = filter(None, map(fields.names.find, spelled_out)) if settings.features else in_tables
-    asked = named["features"] or in_tables
-    return _Requested(
-        asked=dict.fromkeys(asked) if settings.features or settings.tables else None,
-        by_name=frozenset(by_name),
-        dense=dict.fromkeys(named["dense"]),
-        barred=dict.fromkeys(named["exclude"], _EXCLUDED) | dict(reserved),
-        passed_over=_passed_over(fields) | dict(passed_over),
-    )
+class _Requested:
+    """`asked` is None when the types decide. `by_name` are those asked for without a pattern."""
 
+    def __init__(
+        self, fields: Fields, reserved: _Reasons, in_tables: list[str], passed_over: _Reasons
+    ) -> None:
+        problems, named, settings = Problems(), {}, fields.settings
+        for option in ("features", "dense", "exclude"):
+            with problems.collecting():
+                found = fields.names.many(getattr(settings, option), f"--{option}")
+                named[option] = fields.with_keys(found)
+        problems.raise_any()
+        spelled_out = [part for entry in settings.features for part in [entry, *entry.split(",")]]
+        present = [name for name in in_tables if fields.names.find(name)]
+        self.fields, self.list_option = fields, "--tables" if in_tables else "--features"
+        self.by_name = set(map(fields.names.find, spelled_out) if spelled_out else present)
+        asked = dict.fromkeys(named["features"] or present)
+        self.asked = asked if settings.features or settings.tables else None
+        self.dense = dict.fromkeys(named["dense"])
+        self.barred = dict.fromkeys(named["exclude"], _EXCLUDED) | dict(reserved)
+        self.passed_over = _passed_over(fields) | dict(passed_over)
 
-def _reason_to_skip(
-    name: str, fields: Fields, requested: _Requested, has_tables: bool
-) -> str | None:
-    is_named = name in requested.by_name or name in requested.dense
-    if name in requested.barred:
-        return requested.barred[name]
-    if name in fields.unreadable and not is_named:
-        return fields.unreadable[name]
-    field = fields[name]
-    for depth in range(1, len(field.path) + (field.key is not None)):
-        if reason := requested.barred.get(".".join(field.path[:depth])):
-            return reason
-    for member in field.members:
-        if (reason := requested.barred.get(member.name, _EXCLUDED)) != _EXCLUDED:
-            raise InputError(f"{member.name!r} cannot be part of the list {name!r}: {reason}.")
-    if name in requested.passed_over and not is_named:
-        return requested.passed_over[name]
-    kind = kind_of(field.type)
-    if is_named or kind is Kind.NUMBERS:
+    def reason_to_skip(self, name: str) -> str | None:
+        is_named = name in self.by_name or name in self.dense
+        if name in self.barred:
+            return self.barred[name]
+        if name in self.fields.unreadable and not is_named:
+            return self.fields.unreadable[name]
+        field = self.fields[name]
+        for depth in range(1, len(field.path) + (field.key is not None)):
+            if reason := self.barred.get(".".join(field.path[:depth])):
+                return reason
+        for member in field.members:
+            if (reason := self.barred.get(member.name, _EXCLUDED)) != _EXCLUDED:
+                raise InputError(f"{member.name!r} cannot be part of the list {name!r}: {reason}.")
+        if name in self.passed_over and not is_named:
+            return self.passed_over[name]
+        kind = kind_of(field.type)
+        if is_named or kind is Kind.NUMBERS:
+            return None
+        if self.asked is not None and name not in self.asked:
+            return f"it is not in {self.list_option}"
+        if kind is Kind.UNUSABLE:
+            return _why_unusable(field)
+        if kind is Kind.IDS_IF_NAMED:
+            return f"a {field.type.simpleString()} is ranked only if --features names it"
         return None
-    if requested.asked is not None and name not in requested.asked:
-        return "it is not in --tables" if has_tables else "it is not in --features"
-    if kind is Kind.UNUSABLE:
-        return _why_unusable(field)
-    if kind is Kind.IDS_IF_NAMED:
-        return f"a {field.type.simpleString()} is ranked only if --features names it"
-    return None
 
-
-def _side(field: Field, requested: _Requested) -> Literal["feature", "dense"]:
-    if field.name in requested.dense:
-        if field.name in requested.by_name:
-            raise InputError(f"{field.name!r} is named both as a feature and as dense.")
-        if not isinstance(field.type, T.NumericType | T.BooleanType | T.StringType):
-            raise InputError(f"--dense cannot use {field.name!r}, a {field.type.simpleString()}.")
-        return "dense"
-    if kind_of(field.type) is Kind.UNUSABLE:
-        raise InputError(f"{field.name!r} cannot be a feature: {_why_unusable(field)}.")
-    is_dense = kind_of(field.type) is Kind.NUMBERS and field.name not in requested.by_name
-    return "dense" if is_dense else "feature"
+    def side(self, field: Field) -> Literal["feature", "dense"]:
+        if field.name in self.dense:
+            if field.name in self.by_name:
+                raise InputError(f"{field.name!r} is named both as a feature and as dense.")
+            if not isinstance(field.type, T.NumericType | T.BooleanType | T.StringType):
+                raise InputError(
+                    f"--dense cannot use {field.name!r}, a {field.type.simpleString()}."
+                )
+            return "dense"
+        if kind_of(field.type) is Kind.UNUSABLE:
+            raise InputError(f"{field.name!r} cannot be a feature: {_why_unusable(field)}.")
+        is_dense = kind_of(field.type) is Kind.NUMBERS and field.name not in self.by_name
+        return "dense" if is_dense else "feature"
 
 
 def _why_unusable(field: Field) -> str:

@@ -69,10 +69,8 @@ def _runs(ids: Mapping[str, Ints]) -> Iterator[list[str]]:
     for before, name in pairwise(ids):
         steps = _is_empty(ids[name]).astype(np.int8) - _is_empty(ids[before])
         changes += [(steps == way).mean() for way in (-1, 1)]
-        if (
-            changes.min() > min(_MAX_GAPS, changes.max() / 2)
-            or _overlap(ids[before], ids[name]) < _MIN_OVERLAP
-        ):
+        has_turned = changes.min() > min(_MAX_GAPS, changes.max() / 2)
+        if has_turned or _overlap(ids[before], ids[name]) < _MIN_OVERLAP:
             yield run
             run, changes = [], np.zeros(2)
         run.append(name)

@@ -94,13 +94,11 @@ def text_format_of(name: str, texts: "pd.Series[str]") -> str | None:
             for text in distinct.head(20)
             for is_day_first in (True, False)
         }
-    readings = {
-        guess: dates
+    parsed = {
+        guess: pd.to_datetime(distinct, format=guess, errors="coerce", utc=True)
         for guess in sorted(filter(None, guesses))
-        if (dates := pd.to_datetime(distinct, format=guess, errors="coerce", utc=True))
-        .notna()
-        .all()
     }
+    readings = {guess: dates for guess, dates in parsed.items() if dates.notna().all()}
     if len({tuple(dates) for dates in readings.values()}) == 1:
         return str(next(iter(readings)))
     cause = "could have the day or the month first" if readings else "are in no format that we know"

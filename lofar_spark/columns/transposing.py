@@ -15,11 +15,11 @@ _Entries = tuple[Ints, Ints, pa.Array]
 
 
 def transposed(maps: pa.ChunkedArray, wanted: Sequence[str]) -> list[pa.Array]:
-    """If a row repeats a key, the last counts."""
+    """Each key's value in every row. If a row repeats a key, the last counts."""
+    if pa.types.is_null(maps.type):  # The file lacks the map.
+        return [pa.nulls(len(maps))] * len(wanted)
     keys = pa.array(wanted)
-    if all(
-        pa.types.is_list(c.items.type) and _are_plain_integers(c.items.values) for c in maps.chunks
-    ):
+    if all(_are_integer_lists(chunk.items) for chunk in maps.chunks):
         # Lists of integers are the usual case, and Arrow's `take` is several times slower on them.
         return _integer_lists([_numbered(chunk, keys) for chunk in maps.chunks], len(wanted))
     offsets, columns, values = _numbered(maps.combine_chunks(), keys)
@@ -46,16 +46,13 @@ def _places(keys: pa.Array, wanted: pa.Array) -> Ints:
 def _integer_lists(chunks: Sequence[_Entries], count: int) -> list[pa.Array]:
     """A counting sort by key."""
     totals = sum(_totals(keys, lists.offsets.to_numpy(), count) for _, keys, lists in chunks)
-    starts, rows = (
-        np.append(0, np.cumsum(totals)),
-        sum(len(chunk[0]) - 1 for chunk in chunks),
-    )
+    starts = np.append(0, np.cumsum(totals))
+    rows = sum(len(offsets) - 1 for offsets, _, _ in chunks)
     ids = np.empty(starts[-1], chunks[0][2].type.value_type.to_pandas_dtype())
     ends, row = np.zeros((count, rows + 1), np.int32), 0
     for offsets, keys, lists in chunks:
-        _deal(
-            offsets, keys, lists.offsets.to_numpy(), lists.values.to_numpy(), row, starts, ends, ids
-        )
+        spans, values = lists.offsets.to_numpy(), lists.values.to_numpy()
+        _deal(offsets, keys, spans, values, row, starts, ends, ids)
         row += len(offsets) - 1
     return [
         pa.ListArray.from_arrays(ends[key], ids[starts[key] : starts[key + 1]])
@@ -63,8 +60,9 @@ def _integer_lists(chunks: Sequence[_Entries], count: int) -> list[pa.Array]:
     ]
 
 
-def _are_plain_integers(values: pa.Array) -> bool:
-    return pa.types.is_integer(values.type) and not values.null_count
+def _are_integer_lists(lists: pa.Array) -> bool:
+    is_list = pa.types.is_list(lists.type)
+    return is_list and pa.types.is_integer(lists.values.type) and not lists.values.null_count
 
 
 @compiled
