@@ -22,7 +22,7 @@ from lofar_spark.runs.sample import Sample, SampleFacts, SampleRef
 from lofar_spark.sampling.background import BackgroundRule
 from lofar_spark.sampling.judging_rows import with_pooled_rows
 from lofar_spark.sampling.quotas import Quotas, favouring_positives
-from lofar_spark.sampling.splits import SplitKeys, assign_roles
+from lofar_spark.sampling.splits import assign_roles
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.scan.analyzers import merged
 from lofar_spark.scan.batches import ROW, Batch
@@ -67,7 +67,7 @@ class InMemory:
         return Sample(
             SampleFacts(input_rows=rows, usable_rows=rows, unlabelled={LABEL: 0}, cutoffs={0: 0}),
             _STRATA.decode(keys["stratum"]),
-            assign_roles(SplitKeys(keys["identity"], keys["stratum"], times, groups), Shares()),
+            assign_roles(keys["identity"], keys["stratum"], Shares(), times, groups),
             fingerprints=keys[ROW],
             identities=keys["identity"],
             weights=weights,

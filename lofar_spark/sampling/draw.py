@@ -1,8 +1,8 @@
 """Draws the stratified sample (the paper's stage 1). No feature column comes to the driver."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from urllib.parse import unquote
@@ -28,7 +28,7 @@ from lofar_spark.sampling.periods import periods_of
 from lofar_spark.sampling.quotas import Quotas, favouring_positives, proportional
 from lofar_spark.sampling.readers import Readers
 from lofar_spark.sampling.row_groups import draw_row_groups
-from lofar_spark.sampling.splits import SplitKeys, assign_roles
+from lofar_spark.sampling.splits import assign_roles
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.sampling.stratum_counts import RowsByStratum, StratumCounts, checked_counts
 from lofar_spark.scan.analyzers import Analyzer, Piece
@@ -39,6 +39,7 @@ from lofar_spark.sources.source import FILE, POSITION
 _LARGEST_HASH = 2**63 - 1
 _UNSTABLE = "the input gives other rows each time it is read. Store it first."
 
+_Cutoffs = dict[int, int]
 _Drawn = tuple[Arrays, list[str]]
 """Rows' keys, and the names of the files that their `FILE` numbers."""
 
@@ -47,12 +48,7 @@ def draw_sample(readers: Readers, settings: SampleSettings) -> Sample:
     keys, groups = readers.keys, None
     if settings.sample_by == "row_group":
         groups = draw_row_groups(keys, None if settings.sample == "all" else settings.sample)
-    sample = _Draw(readers, groups, settings).sample()
-    if not groups:
-        return sample
-    usable = round(sample.facts.usable_rows * groups.of / groups.count)
-    facts = sample.facts.model_copy(update={"row_groups": groups, "usable_rows": usable})
-    return replace(sample, facts=facts)
+    return _Draw(readers, groups, settings).sample()
 
 
 @dataclass(frozen=True)
@@ -70,10 +66,10 @@ class _Draw:
         reader = self.readers.of_rows(names, dict, groups=self.groups)
         analyzers = [RowsByStratum(), *[_UsableRows(keys.strata)] * is_small]
         cells, *drawn = analyze(keys.source.frame.sparkSession, reader, *analyzers)
-        counts, quotas, cutoffs = checked_counts(cells, keys), Quotas({}, {}), dict[int, int]()
+        counts = checked_counts(cells, keys)
         if (labelled := sum(counts.strata.values())) <= size:
             rows = drawn[0] if drawn else self._within(dict.fromkeys(counts.strata, 1.0))
-            return _as_sample(rows, keys, settings, counts, cutoffs, quotas)
+            return self._as_sample(rows, counts, cutoffs={})
         if settings.sample == "all":
             raise InputError(
                 f"--sample all would take {labelled:,} rows, and the limit is {size:,}.\n"
@@ -83,41 +79,36 @@ class _Draw:
         quotas = proportional(counts.strata, size)
         if settings.learn_from == "all":
             quotas = favouring_positives(counts.strata, size, keys.strata)
-        rows, cutoffs = self._lowest_hashes(counts.strata, quotas.rows)
+        rows, cutoffs = self._lowest_hashes(counts, {(s,): n for s, n in quotas.rows.items()})
         has_repeats = keys.key and len(np.unique(rows[0]["identity"])) < len(rows[0]["identity"])
         if has_repeats and settings.learn_from not in (None, "sample"):
-            quotas, (rows, cutoffs) = Quotas({}, {}), self._whole_keys(counts.strata, size)
-        return _as_sample(rows, keys, settings, counts, cutoffs, quotas)
+            # A key between the cutoffs of two strata would bring only its rows of one label, and
+            # its `fit` rows would then give away the label of its `score` rows. So this draws a
+            # cluster sample, in which all strata have one cutoff.
+            rows, cutoffs = self._lowest_hashes(counts, {tuple(counts.strata): size})
+            return self._as_sample(rows, counts, cutoffs)
+        return self._as_sample(rows, counts, cutoffs, quotas)
 
     def _lowest_hashes(
-        self, strata: dict[int, int], quotas: dict[int, int]
-    ) -> tuple[_Drawn, dict[int, int]]:
-        """Takes each stratum's quota of rows, and returns them with the cutoff of each stratum."""
-        for margin in _margins():
-            shares = {s: _share(quota, strata[s], margin) for s, quota in quotas.items()}
+        self, counts: StratumCounts, quotas: dict[tuple[int, ...], int]
+    ) -> tuple[_Drawn, _Cutoffs]:
+        """Takes each set of strata's quota of rows, and returns them with each stratum's cutoff."""
+        # Rows that share a key make a count vary more, so each try allows more deviations.
+        for margin in (6.0 * 8**attempt for attempt in count()):
+            shares: dict[int, float] = {}
+            for strata, quota in quotas.items():
+                wanted = quota + margin * (math.sqrt(quota) + 3)
+                shares |= dict.fromkeys(strata, wanted / sum(counts.strata[s] for s in strata))
             rows, files = self._within(shares)
-            hashes = {s: np.sort(rows["identity"][rows["stratum"] == s]) for s in quotas}
-            if all(len(hashes[s]) >= quota for s, quota in quotas.items()):
+            hashes = {
+                strata: np.sort(rows["identity"][np.isin(rows["stratum"], strata, kind="sort")])
+                for strata in quotas
+            }
+            if all(len(hashes[strata]) >= quota for strata, quota in quotas.items()):
                 break
             if min(shares.values()) >= 1:
                 raise InputError(_UNSTABLE)
-        cutoffs = {s: int(hashes[s][quota - 1]) for s, quota in quotas.items()}
-        return (_up_to(cutoffs, rows), files), cutoffs
-
-    def _whole_keys(self, strata: dict[int, int], size: int) -> tuple[_Drawn, dict[int, int]]:
-        """Draws a cluster sample, in which all strata have one cutoff.
-
-        A key between the cutoffs of two strata would bring only its rows of one label, and its
-        `fit` rows would then give away the label of its `score` rows.
-        """
-        for margin in _margins():
-            share = _share(size, sum(strata.values()), margin)
-            rows, files = self._within(dict.fromkeys(strata, share))
-            if len(rows["identity"]) >= size:
-                break
-            if share >= 1:
-                raise InputError(_UNSTABLE)
-        cutoffs = dict.fromkeys(strata, int(np.sort(rows["identity"])[size - 1]))
+        cutoffs = {s: int(hashes[own][quota - 1]) for own, quota in quotas.items() for s in own}
         return (_up_to(cutoffs, rows), files), cutoffs
 
     def _within(self, shares: dict[int, float]) -> _Drawn:
@@ -135,8 +126,53 @@ class _Draw:
             raise InputError(_UNSTABLE)
         return drawn
 
+    def _as_sample(
+        self, drawn: _Drawn, counts: StratumCounts, cutoffs: _Cutoffs, quotas: Quotas | None = None
+    ) -> Sample:
+        keys, settings, usable = self.readers.keys, self.settings, sum(counts.strata.values())
+        if self.groups:
+            usable = round(usable * self.groups.of / self.groups.count)
+        arrays, files = taken(drawn[0], _in_order(drawn[0], keys)), drawn[1]
+        strata, weights, sampling_weights = arrays["stratum"], arrays.get("weight"), None
+        if quotas and quotas.weights:
+            sampling_weights = quotas.weights_of(strata)
+            weights = sampling_weights if weights is None else weights * sampling_weights
+        groups = np.unique(arrays["group"], return_inverse=True)[1] if "group" in arrays else None
+        given = keys.strata.split(strata) if "split" in keys.named else None
+        labels = keys.strata.decode(strata)
+        identities, times = arrays["identity"], arrays.get("time")
+        return Sample(
+            facts=SampleFacts(
+                input_rows=counts.rows,
+                usable_rows=usable,
+                unlabelled=counts.unlabelled,
+                cutoffs=cutoffs,
+                files=tuple(files),
+                repeated_share=np.count_nonzero(np.diff(np.sort(identities)) == 0)
+                / len(identities),
+                times_are_dates=counts.times_are_dates,
+                timeless_rows=counts.timeless_rows,
+                row_groups=self.groups,
+                periods=periods_of(times, counts.times_are_dates, settings),
+            ),
+            labels=labels,
+            roles=assign_roles(identities, strata, settings.shares, times, groups, given),
+            fingerprints=arrays["fingerprint"],
+            identities=identities,
+            weights=weights,
+            sampling_weights=sampling_weights,
+            group_hashes=arrays.get("group"),
+            groups=None if groups is None else groups.astype(np.int32),
+            times=times,
+            files=arrays.get(FILE),
+            positions=arrays.get(POSITION),
+            values={n: arrays[value_column(n)] for n in labels if value_column(n) in arrays},
+            trials={n: arrays[trials_column(n)] for n in labels if trials_column(n) in arrays},
+            segments={name: arrays[segment_column(name)] for name in keys.segments},
+        )
 
-def _up_to(cutoffs: Mapping[int, int], keys: Arrays) -> Arrays:
+
+def _up_to(cutoffs: _Cutoffs, keys: Arrays) -> Arrays:
     """The rows whose identity is at most their stratum's cutoff."""
     strata, limits = np.array(sorted(cutoffs.items())).T
     near = np.flatnonzero(keys["identity"] <= limits.max())
@@ -160,23 +196,13 @@ class _UsableRows(Analyzer[_Drawn]):
 
     def merge(self, pieces: Iterator[tuple[str | None, Arrays]]) -> _Drawn:
         found = list(pieces)
-        files = {
-            name: n for n, name in enumerate(sorted({own for own, _ in found if own is not None}))
-        }
+        names = sorted({name for name, _ in found if name is not None})
+        files = {name: number for number, name in enumerate(names)}
         rows = joined([keys for _, keys in found]) if found else {}
         if files:
             numbers = np.array([files[str(name)] for name, _ in found], np.int32)
             rows[FILE] = numbers.repeat([len(keys["stratum"]) for _, keys in found])
         return rows, list(map(unquote, files))
-
-
-def _margins() -> Iterator[float]:
-    """Yields ever more standard deviations, as rows that share a key make a count vary more."""
-    return (6.0 * 8**attempt for attempt in count())
-
-
-def _share(quota: int, rows: int, margin: float) -> float:
-    return (quota + margin * (math.sqrt(quota) + 3)) / rows
 
 
 def _in_order(rows: Arrays, keys: RowKeys) -> Ints:
@@ -186,54 +212,3 @@ def _in_order(rows: Arrays, keys: RowKeys) -> Ints:
     order += [FILE, POSITION] * keys.source.is_located
     table = pa.table({name: rows[name] for name in order})
     return np.asarray(pc.sort_indices(table, [(name, "ascending") for name in order]))
-
-
-def _as_sample(
-    drawn: _Drawn,
-    keys: RowKeys,
-    settings: SampleSettings,
-    counts: StratumCounts,
-    cutoffs: dict[int, int],
-    quotas: Quotas,
-) -> Sample:
-    arrays, files = taken(drawn[0], _in_order(drawn[0], keys)), drawn[1]
-    strata, weights, sampling_weights = arrays["stratum"], arrays.get("weight"), None
-    if quotas.weights:
-        sampling_weights = quotas.weights_of(strata)
-        weights = sampling_weights if weights is None else weights * sampling_weights
-    groups = np.unique(arrays["group"], return_inverse=True)[1] if "group" in arrays else None
-    split_keys = SplitKeys(
-        identities=arrays["identity"],
-        strata=strata,
-        times=arrays.get("time"),
-        groups=groups,
-        given=keys.strata.split(strata) if "split" in keys.named else None,
-    )
-    identities = np.sort(arrays["identity"])
-    return Sample(
-        facts=SampleFacts(
-            input_rows=counts.rows,
-            usable_rows=sum(counts.strata.values()),
-            unlabelled=counts.unlabelled,
-            cutoffs=cutoffs,
-            files=tuple(files),
-            repeated_share=np.count_nonzero(identities[1:] == identities[:-1]) / len(identities),
-            times_are_dates=counts.times_are_dates,
-            timeless_rows=counts.timeless_rows,
-            periods=periods_of(arrays.get("time"), counts.times_are_dates, settings),
-        ),
-        labels=keys.strata.decode(strata),
-        roles=assign_roles(split_keys, settings.shares),
-        fingerprints=arrays["fingerprint"],
-        identities=arrays["identity"],
-        weights=weights,
-        sampling_weights=sampling_weights,
-        group_hashes=arrays.get("group"),
-        groups=None if groups is None else groups.astype(np.int32),
-        times=arrays.get("time"),
-        files=arrays.get(FILE),
-        positions=arrays.get(POSITION),
-        values={x.name: arrays[c] for x in keys.labels if (c := value_column(x.name)) in arrays},
-        trials={x.name: arrays[c] for x in keys.labels if (c := trials_column(x.name)) in arrays},
-        segments={name: arrays[segment_column(name)] for name in keys.segments},
-    )

@@ -1,7 +1,5 @@
 """Gives each sampled row its role (the paper's stage 2)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from lofar_spark.config.rank import Shares
@@ -9,29 +7,26 @@ from lofar_spark.metrics import Floats, Ints
 from lofar_spark.runs.sample import TRAIN
 
 
-@dataclass(frozen=True)
-class SplitKeys:
+def assign_roles(
+    identities: Ints,
+    strata: Ints,
+    shares: Shares,
+    times: Floats | None = None,
+    groups: Ints | None = None,
+    given: Ints | None = None,
+) -> Ints:
     """One entry a row. `given` indexes `SPLIT_NAMES`, and `groups` are numbered in hash order."""
-
-    identities: Ints
-    strata: Ints
-    times: Floats | None = None
-    groups: Ints | None = None
-    given: Ints | None = None
-
-
-def assign_roles(keys: SplitKeys, shares: Shares) -> Ints:
     sizes = np.array([shares.fit, shares.score, shares.validation, shares.test])
-    if keys.times is not None:
-        order = np.lexsort((keys.identities, keys.times))
-        return _cut(order, _between_times(keys.times[order], sizes), keys.identities, keys.times)
-    if keys.groups is not None:
-        return _cut(np.argsort(keys.groups), sizes, keys.groups)
-    if keys.given is None:
-        return _stratified(keys.identities, keys.strata, sizes)
-    roles, is_train = keys.given.astype(np.int8), keys.given == TRAIN
+    if times is not None:
+        order = np.lexsort((identities, times))
+        return _cut(order, _between_times(times[order], sizes), identities, times)
+    if groups is not None:
+        return _cut(np.argsort(groups), sizes, groups)
+    if given is None:
+        return _stratified(identities, strata, sizes)
+    roles, is_train = given.astype(np.int8), given == TRAIN
     if is_train.any():
-        roles[is_train] = _stratified(keys.identities[is_train], keys.strata[is_train], sizes[:2])
+        roles[is_train] = _stratified(identities[is_train], strata[is_train], sizes[:2])
     return roles
 
 

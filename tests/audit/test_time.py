@@ -9,7 +9,7 @@ from lofar_spark.columns.times import text_format_of, time_columns
 from lofar_spark.config.rank import SampleSettings, Shares
 from lofar_spark.errors import InputError
 from lofar_spark.sampling.event_time import find_event_time
-from lofar_spark.sampling.splits import SplitKeys, assign_roles
+from lofar_spark.sampling.splits import assign_roles
 from lofar_spark.sources.source import Source
 from tests.dirty_logs import DAY, Log, saved
 
@@ -100,7 +100,7 @@ def test_a_few_rows_with_no_time_are_left_out_and_counted(ranked, tmp_path):
 @pytest.mark.parametrize(("days", "expected"), [(7, [4, 1, 1, 1]), (10, [6, 2, 1, 1])])
 def test_no_date_is_in_both_the_fit_and_the_score_rows(days, expected):
     rows = np.arange(100 * days)
-    roles = assign_roles(SplitKeys(rows, rows * 0, times=rows // 100), Shares())
+    roles = assign_roles(rows, rows * 0, Shares(), times=rows // 100)
     assert (np.bincount(roles) / 100).tolist() == expected
 
 

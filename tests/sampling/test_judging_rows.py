@@ -6,7 +6,7 @@ from lofar_spark.estimator.rows import FIRST_BLOCK, JUDGING_BLOCKS, TEACHING, UN
 from lofar_spark.runs.sample import Role, Sample, SampleFacts, SampleRef
 from lofar_spark.sampling.background import BackgroundRule
 from lofar_spark.sampling.judging_rows import pooled_rows_in, with_pooled_rows
-from lofar_spark.sampling.splits import SplitKeys, assign_roles
+from lofar_spark.sampling.splits import assign_roles
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.scan.batches import ROW
 
@@ -22,11 +22,10 @@ def slots_by(split, order=None, held_out=None):
     rows = np.argsort(identities)[: ROWS // 10]
     times, hashes = (keys[name][rows] if name in keys else None for name in ("time", "group"))
     groups = None if hashes is None else np.unique(hashes, return_inverse=True)[1]
-    split_keys = SplitKeys(identities[rows], keys["stratum"][rows], times, groups)
     sample = Sample(
         SampleFacts(input_rows=ROWS, unlabelled={"y": 0}, cutoffs={0: 0}),
         {"y": labels[rows]},
-        assign_roles(split_keys, Shares()),
+        assign_roles(identities[rows], keys["stratum"][rows], Shares(), times, groups),
         fingerprints=rows,
         identities=identities[rows],
         times=times,
