@@ -72,8 +72,7 @@ class BackgroundRule:
         """
         labels = self.strata.decode(keys["stratum"])
         is_usable = np.logical_or.reduce([values != UNLABELLED for values in labels.values()])
-        sample = self.sample.load()
-        held_out = _held_out(sample, self.folds)
+        sample, held_out = self.sample.load(), self._bounds
         split = self.strata.split(keys["stratum"]) if self.has_split else None
         roles, part = self.roles.of(keys, split), np.zeros(1, np.int8)
         roles[held_out.identities.has(keys["identity"])] = -1
@@ -95,9 +94,8 @@ class BackgroundRule:
             # A row heavier than any `fit` row would move rates, and no error would show it.
             found["weight"] = np.where(allowed, keys["weight"].clip(max=held_out.largest_weight), 0)
         for label, values in labels.items():
-            found[class_column(label)] = (1 + 2 * part + values) * (
-                allowed & (values != UNLABELLED)
-            )
+            is_taught = allowed & (values != UNLABELLED)
+            found[class_column(label)] = (1 + 2 * part + values) * is_taught
         for label in sample.values:
             found[value_column(label)] = sample.shares_of(label, keys[value_column(label)])
         return found if is_usable.all() else taken(found, is_usable)
@@ -109,9 +107,7 @@ class BackgroundRule:
     @property
     def largest_weight(self) -> float | None:
         """None if the user gave no weights."""
-        return (
-            _held_out(self.sample.load(), self.folds).largest_weight if self.has_weights else None
-        )
+        return self._bounds.largest_weight if self.has_weights else None
 
     @property
     def is_by_time(self) -> bool:
@@ -120,9 +116,11 @@ class BackgroundRule:
     @property
     def parts(self) -> int:
         """Into how many parts the rows are counted."""
-        if self.is_by_time:
-            return 2
-        return len(_held_out(self.sample.load(), self.folds).fold_starts) + 1
+        return 2 if self.is_by_time else len(self._bounds.fold_starts) + 1
+
+    @property
+    def _bounds(self) -> "_HeldOut":
+        return _held_out(self.sample.load(), self.folds)
 
 
 @dataclass(frozen=True, eq=False)

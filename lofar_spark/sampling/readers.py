@@ -1,7 +1,7 @@
 """Gives a reader of a source's rows. Nothing else knows which of the two readers is in use."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from urllib.parse import quote, unquote
 
@@ -25,7 +25,7 @@ from lofar_spark.scan.row_index import IndexedKeys, row_index
 from lofar_spark.scan.spark_reader import SparkReader
 from lofar_spark.scan.tiles import even_parts
 from lofar_spark.sources.listing import CHANGED, InputChangedError
-from lofar_spark.sources.parquet_files import FieldPath
+from lofar_spark.sources.parquet_files import DataFile, FieldPath
 from lofar_spark.sources.source import FILE, POSITION, column_at
 from lofar_spark.storage import Location
 
@@ -60,36 +60,34 @@ class Readers:
 
         `where` lets Spark leave out, at less cost, some rows that `choose` would.
         """
-        source, columns = narrowed(self.keys.source, groups), self.keys.columns(names)
-        frame = source.frame.where(self.keys.counted())
+        frame = narrowed(self.keys.source, groups).frame.where(self.keys.counted())
         if not self.is_direct:
             frame = frame if where is None else frame.where(where)
             frame = frame if files is None else frame.where(file_name().isin(list(files)))
-            return self._through_spark(frame, columns, choose, recipes)
-        hashes, folder = (
-            self.keys.hashes_of_files(),
-            self.folder / part_key(groups, [own.name for own in self.keys.key]),
-        )
+            return self._through_spark(frame, names, choose, recipes)
+        hashes = self.keys.hashes_of_files()
+        folder = self.folder / part_key(groups, [own.name for own in self.keys.key])
         stored = self.keys.columns(set(self.keys.names) - {FILE, POSITION, *hashes})
         index = row_index(frame, stored, hashes, folder)
         spans = [span for span in index.spans if files is None or unquote(span.file) in files]
-        return self._directly(spans, IndexedKeys(folder, index, tuple(columns)), choose, recipes)
+        keys = IndexedKeys(folder, index, tuple(self.keys.columns(names)))
+        return ArrowReader(self._files_of(spans), spans, keys, choose, recipes)
 
     def of_sample(self, sample: SampleRef, recipes: Mapping[str, Recipe]) -> Reader:
         """Reads the sampled rows, with their `PLACE`."""
         drawn, source = sample.load(), self.keys.source
         if not self.is_direct:
-            rows, keys = sampled_rows(self.keys, drawn.facts), self.keys.columns(["fingerprint"])
-            return self._through_spark(rows, keys, partial(_placed, sample), recipes)
+            rows = sampled_rows(self.keys, drawn.facts)
+            return self._through_spark(rows, ["fingerprint"], partial(_placed, sample), recipes)
         spans = [Span(file=f, start=0, rows=len(own[ROW])) for f, own in _by_file(drawn).items()]
-        reader = self._directly(spans, partial(_sampled_keys, sample), dict, recipes)
+        files, keys = self._files_of(spans), partial(_sampled_keys, sample)
         by_column = (
             len(spans) <= FEW_FILES
             and 2 * len(drawn) >= (source.max_rows or 0)
-            and sum(file.stored.size for file in reader.files.values()) > _SENT_QUICKLY
+            and sum(file.stored.size for file in files.values()) > _SENT_QUICKLY
             and all(own.key is None for own in recipes.values())
         )
-        return replace(reader, by_column=by_column)
+        return ArrowReader(files, spans, keys, dict, recipes, by_column=by_column)
 
     def recipes(self, names: Iterable[str]) -> dict[str, Recipe]:
         return {name: self.fields[name].recipe for name in names}
@@ -104,9 +102,7 @@ class Readers:
     def lengths(self) -> dict[FieldPath, float]:
         """The mean length of each list or map, by a few files' footers or else the first rows."""
         source, nested = self.keys.source, T.ArrayType | T.MapType
-        paths = [
-            field.path for field in self.fields.stored.values() if isinstance(field.type, nested)
-        ]
+        paths = [path for path, own in self.fields.stored.items() if isinstance(own.type, nested)]
         if not paths:
             return {}
         if source.files is None:
@@ -122,28 +118,15 @@ class Readers:
                 values += [min((chunk.num_values for chunk in own), default=0) for own in chunks]
         return dict(zip(paths, (values / max(rows, 1)).tolist(), strict=True))
 
-    def _directly(
-        self,
-        spans: list[Span],
-        keys: "IndexedKeys | partial[Arrays]",
-        choose: Choose,
-        recipes: Mapping[str, Recipe],
-    ) -> ArrowReader:
+    def _files_of(self, spans: list[Span]) -> dict[str, DataFile]:
         assert self.keys.source.files is not None
-        files = {span.file: self.keys.source.files[unquote(span.file)] for span in spans}
-        return ArrowReader(files, spans, keys, choose, recipes)
+        return {span.file: self.keys.source.files[unquote(span.file)] for span in spans}
 
     def _through_spark(
-        self,
-        frame: DataFrame,
-        keys: Mapping[str, Column],
-        choose: Choose,
-        recipes: Mapping[str, Recipe],
+        self, rows: DataFrame, names: Collection[str], choose: Choose, recipes: Mapping[str, Recipe]
     ) -> SparkReader:
-        lengths = self.lengths if recipes else {}
-        return SparkReader(
-            frame, keys, choose, recipes, partial(stored_column, self.fields), lengths
-        )
+        stored, lengths = partial(stored_column, self.fields), self.lengths if recipes else {}
+        return SparkReader(rows, self.keys.columns(names), choose, recipes, stored, lengths)
 
 
 def stored_column(fields: Fields, path: FieldPath) -> Column:

@@ -3,9 +3,9 @@
 import json
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from pyspark.sql import Column, DataFrame
@@ -21,12 +21,8 @@ from lofar_spark.storage import retry_io
 
 MAX_GROWTH = 8
 
-
-@dataclass(frozen=True)
-class _Group:
-    file: str
-    start: int
-    stop: int
+_Group = tuple[str, int, int]
+"""A row group's file, the position of its first row, and that of the next group's."""
 
 
 def draw_row_groups(keys: RowKeys, size: int | None) -> RowGroups | None:
@@ -39,11 +35,14 @@ def draw_row_groups(keys: RowKeys, size: int | None) -> RowGroups | None:
         )
     if size is None:
         return None
-    groups = sorted(_groups(source.files), key=lambda g: part_key(keys.seed, g.file, g.start))
-    ends = list(accumulate(group.stop - group.start for group in groups))
+    groups = sorted(_groups(source.files), key=lambda group: part_key(keys.seed, *group[:2]))
+    ends = list(accumulate(stop - start for _, start, stop in groups))
     wanted = size
     while (count := bisect_left(ends, wanted) + 1) < len(groups):
-        drawn = RowGroups(spans=_spans(groups[:count]), of=len(groups))
+        spans = defaultdict(list)
+        for file, start, stop in groups[:count]:
+            spans[file].append((start, stop))
+        drawn = RowGroups(spans=spans, of=len(groups))
         usable = narrowed(source, drawn).frame.where(keys.usable()).count()
         if usable >= size:
             return drawn
@@ -55,8 +54,8 @@ def draw_row_groups(keys: RowKeys, size: int | None) -> RowGroups | None:
 def narrowed(source: Source, groups: RowGroups | None) -> Source:
     if groups is None:
         return source
-    drawn = [_Group(file, *span) for file, spans in groups.spans.items() for span in spans]
-    as_json = F.lit(json.dumps(list(map(asdict, drawn))))
+    drawn = [(file, *span) for file, spans in groups.spans.items() for span in spans]
+    as_json = F.lit(json.dumps([{"file": f, "start": a, "stop": b} for f, a, b in drawn]))
     table = source.frame.sparkSession.range(1).select(
         F.inline(F.from_json(as_json, "array<struct<file: string, start: long, stop: long>>"))
     )
@@ -66,8 +65,7 @@ def narrowed(source: Source, groups: RowGroups | None) -> Source:
     # is compiled, where a search of an array would be interpreted for each row.
     in_files = source.frame.where(name.isin(list(groups.spans)))
     frame = in_files.join(table.hint("broadcast"), is_inside, "left_semi")
-    rows = sum(group.stop - group.start for group in drawn)
-    return replace(source, frame=frame, max_rows=rows)
+    return replace(source, frame=frame, max_rows=sum(stop - start for _, start, stop in drawn))
 
 
 def sampled_rows(keys: RowKeys, facts: SampleFacts) -> DataFrame:
@@ -84,14 +82,7 @@ def _groups(files: Mapping[str, DataFile]) -> list[_Group]:
     def groups_in(name: str) -> list[_Group]:
         with open_parquet(files[name].stored) as parquet:
             starts = group_starts(parquet).tolist()
-        return [_Group(name, start, stop) for start, stop in pairwise(starts) if start < stop]
+        return [(name, start, stop) for start, stop in pairwise(starts) if start < stop]
 
     with ThreadPoolExecutor(16) as pool:
         return [group for groups in pool.map(groups_in, files) for group in groups]
-
-
-def _spans(groups: Iterable[_Group]) -> dict[str, list[tuple[int, int]]]:
-    spans = defaultdict(list)
-    for group in groups:
-        spans[group.file].append((group.start, group.stop))
-    return spans

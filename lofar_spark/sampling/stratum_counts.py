@@ -55,24 +55,13 @@ class RowsByStratum(Analyzer[Counter[tuple[int, int]]]):
 
 
 def checked_counts(counts: Counter[tuple[int, int]], keys: RowKeys) -> StratumCounts:
-    cells = [
-        dict(
-            zip(
-                ("stratum", "spellings", "marks", "count"),
-                (s, *divmod(c, 2 ** len(Mark)), n),
-                strict=True,
-            )
-        )
-        for (s, c), n in counts.items()
-    ]
-    if not cells:
+    if not counts:
         raise InputError("the input has no rows, or none that --where accepts.")
     problems, unlabelled = Problems(), {}
     for place, label in enumerate(keys.labels):
-        rows = dict.fromkeys(Spelling, 0)
-        for cell in cells:
-            spelling = Spelling(cell["spellings"] // len(Spelling) ** place % len(Spelling))
-            rows[spelling] += cell["count"]
+        rows = Counter[int]()
+        for (_, checks), count in counts.items():
+            rows[(checks >> len(Mark)) // len(Spelling) ** place % len(Spelling)] += count
         unlabelled[label.name] = rows[Spelling.MISSING]
         negatives = rows[Spelling.ZERO] + rows[Spelling.MINUS_ONE]
         if isinstance(label, FractionalLabel):
@@ -88,8 +77,8 @@ def checked_counts(counts: Counter[tuple[int, int]], keys: RowKeys) -> StratumCo
                 "negative rows, and needs both.\nCheck the label, and --where if there is one."
             )
 
-    total = sum(cell["count"] for cell in cells)
-    marked = {mark: sum(cell["count"] for cell in cells if cell["marks"] & mark) for mark in Mark}
+    total = counts.total()
+    marked = {mark: sum(n for (_, checks), n in counts.items() if checks & mark) for mark in Mark}
     for mark, (option, fault, advice) in _FAULTS.items():
         if (faulty := marked[mark]) > (mark == Mark.BAD_TIME) * _TIMELESS_SHARE * total:
             problems.add(
@@ -100,10 +89,9 @@ def checked_counts(counts: Counter[tuple[int, int]], keys: RowKeys) -> StratumCo
         problems.add(f"--time {keys.named['time'].name!r} mixes dates with plain numbers.")
     problems.raise_any()
 
-    strata: dict[int, int] = {}
-    for cell in sorted(cells, key=lambda cell: cell["stratum"]):
-        if keys.strata.label_part(cell["stratum"]):
-            strata[cell["stratum"]] = strata.get(cell["stratum"], 0) + cell["count"]
-    return StratumCounts(
-        total, strata, unlabelled, bool(marked[Mark.TIME_IS_DATE]), marked[Mark.BAD_TIME]
-    )
+    strata = Counter[int]()
+    for (stratum, _), count in sorted(counts.items()):
+        if keys.strata.label_part(stratum):
+            strata[stratum] += count
+    are_dates = bool(marked[Mark.TIME_IS_DATE])
+    return StratumCounts(total, dict(strata), unlabelled, are_dates, marked[Mark.BAD_TIME])
