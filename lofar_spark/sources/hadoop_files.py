@@ -11,14 +11,7 @@ from lofar_spark.errors import InputError
 from lofar_spark.sources.listing import Listing, format_of
 from lofar_spark.sources.parquet_table import hadoop_url, without_globs
 from lofar_spark.sources.tables.commits import WRITE_ID
-from lofar_spark.sources.tables.markers import (
-    DELTA,
-    ICEBERG,
-    SINK,
-    Marker,
-    marker_of,
-    refuse_part_of_table,
-)
+from lofar_spark.sources.tables.markers import Marker, marker_of, refuse_part_of_table
 from lofar_spark.storage import Location
 
 
@@ -30,7 +23,7 @@ def marker_through_spark(spark: SparkSession, root: Location) -> Marker | None:
 
     refuse_part_of_table(root, root, is_in)
     marker = marker_of(root, is_in)
-    if marker and (marker not in (DELTA, ICEBERG, SINK) or "*" in root.url):
+    if marker and (marker.needs_catalog or "*" in root.url):
         raise marker.refusal(root, root)
     if not marker and (inner := marker_of(root / "*", is_in)):
         raise inner.refusal(root, root / "*")

@@ -18,6 +18,7 @@ class Marker:
     kind: str
     folder: str
     pattern: str = "*"
+    needs_catalog: bool = False
 
     def is_in(self, table: Location) -> bool:
         own = table / self.folder
@@ -32,7 +33,7 @@ class Marker:
 
     def refusal(self, input: Location, table: Location) -> InputError:
         way = "Give the table itself, and choose its rows with --where."
-        if self not in (DELTA, ICEBERG, SINK):
+        if self.needs_catalog:
             way = "Register it in the catalog of a Spark that can read it, and give its name."
         return InputError(
             f"{input} takes in files of the {self.kind} {table}, which may hold deleted or "
@@ -47,8 +48,8 @@ MARKERS = (
     DELTA,
     ICEBERG,
     SINK,
-    Marker("Hudi table", ".hoodie"),
-    Marker("Paimon table", "schema", "schema-0"),
+    Marker("Hudi table", ".hoodie", needs_catalog=True),
+    Marker("Paimon table", "schema", "schema-0", needs_catalog=True),
 )
 
 Probe = Callable[[Marker, Location], bool]
