@@ -154,9 +154,8 @@ class _Requested:
             if field.name in self.by_name:
                 raise InputError(f"{field.name!r} is named both as a feature and as dense.")
             if not isinstance(field.type, T.NumericType | T.BooleanType | T.StringType):
-                raise InputError(
-                    f"--dense cannot use {field.name!r}, a {field.type.simpleString()}."
-                )
+                kind = field.type.simpleString()
+                raise InputError(f"--dense cannot use {field.name!r}, a {kind}.")
             return "dense"
         if kind_of(field.type) is Kind.UNUSABLE:
             raise InputError(f"{field.name!r} cannot be a feature: {_why_unusable(field)}.")

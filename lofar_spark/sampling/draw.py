@@ -141,6 +141,7 @@ class _Draw:
         given = keys.strata.split(strata) if "split" in keys.named else None
         labels = keys.strata.decode(strata)
         identities, times = arrays["identity"], arrays.get("time")
+        repeats = np.count_nonzero(np.diff(np.sort(identities)) == 0)
         return Sample(
             facts=SampleFacts(
                 input_rows=counts.rows,
@@ -148,8 +149,7 @@ class _Draw:
                 unlabelled=counts.unlabelled,
                 cutoffs=cutoffs,
                 files=tuple(files),
-                repeated_share=np.count_nonzero(np.diff(np.sort(identities)) == 0)
-                / len(identities),
+                repeated_share=repeats / len(identities),
                 times_are_dates=counts.times_are_dates,
                 timeless_rows=counts.timeless_rows,
                 row_groups=self.groups,
