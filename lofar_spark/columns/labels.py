@@ -2,18 +2,19 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lofar_spark.columns.fields import Fields
-from lofar_spark.errors import InputError
+from lofar_spark.config.names import Names
+from lofar_spark.errors import InputError, listed
 from lofar_spark.runs.sample import trials_column, value_column
-from lofar_spark.sources.source import quoted, spark_message
+from lofar_spark.sources.source import quoted, refused_as
 from lofar_spark.sources.text.typed_text import number_pattern
 
 _NAMED = re.compile(r"\s*([\w.-]+)\s*=(?!=)(.+)", re.DOTALL)
@@ -73,9 +74,8 @@ class Label:
             test = f'= "{values[-1] if len(values) <= _FEW_VALUES else "a value"}"'
         elif len(values) <= _FEW_VALUES and (least := min(values, key=float))[0] not in "-0":
             test = f"> {least}"
-        subject = (
-            self.expression if re.fullmatch(_PART, self.expression) else f"({self.expression})"
-        )
+        is_name = re.fullmatch(_PART, self.expression)
+        subject = self.expression if is_name else f"({self.expression})"
         others = (
             f"For an amount such as watch time: --label 'NAME=amount({self.expression})'\n"
             f"For a count out of some trials: --label 'NAME=share({self.expression}, TRIALS)'\n"
@@ -132,12 +132,10 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
         label = Label(field.name, expression, field.column, field.type, (field.name,))
     else:
         name, expression = named[1], named[2].strip()
-        try:
+        with refused_as(f"label {name!r} cannot be computed"):
             if call := _FRACTIONAL.fullmatch(expression):
                 return _fractional(name, call, frame, fields)
             kind = frame.select(F.expr(expression)).schema[0].dataType
-        except AnalysisException as error:
-            raise InputError(f"label {name!r} cannot be computed: {spark_message(error)}") from None
         label = Label(name, expression, F.expr(expression), kind, _columns_read(expression, fields))
         if fields.names.find(name) and not label.reads:
             raise _needs_a_name(text)
@@ -147,6 +145,36 @@ def parse_label(text: str, frame: DataFrame, fields: Fields) -> Label:
             "Give an expression that is true or false: --label 'NAME=EXPRESSION'"
         )
     return label
+
+
+def resolve_base_scores(
+    entries: Sequence[str], labels: Sequence[str], fields: Fields
+) -> dict[str, str]:
+    """The column that holds the probabilities of the user's current model, for each label.
+
+    An entry of `--base-score` is `LABEL=COL` or, if there is one label, just the column.
+    """
+    columns: dict[str, str] = {}
+    for entry in entries:
+        label, is_named, column = entry.partition("=")
+        if is_named and not fields.names.find(entry):
+            label = Names(labels, "label").one(label, "--base-score")
+        elif len(labels) == 1:
+            label, column = labels[0], entry
+        else:
+            raise InputError(
+                f"--base-score {entry} could be meant for any of {listed(labels)}.\n"
+                f"Say which label it predicts: --base-score '{labels[0]}={entry}'"
+            )
+        field = fields.named(column, "--base-score")
+        if not isinstance(field.type, T.FractionalType):
+            raise InputError(
+                f"--base-score needs probabilities, but {field.name!r} is a "
+                f"{field.type.simpleString()}."
+            )
+        if columns.setdefault(label, field.name) != field.name:
+            raise InputError(f"--base-score gives label {label!r} two columns.")
+    return columns
 
 
 def _fractional(name: str, call: re.Match[str], frame: DataFrame, fields: Fields) -> Label:

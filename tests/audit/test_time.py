@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from lofar_spark.columns.fields import Fields
-from lofar_spark.columns.times import time_columns
+from lofar_spark.columns.times import text_format_of, time_columns
 from lofar_spark.config.rank import SampleSettings, Shares
 from lofar_spark.errors import InputError
 from lofar_spark.sampling.event_time import find_event_time
-from lofar_spark.sampling.splits import SplitKeys, assign_roles
+from lofar_spark.sampling.splits import assign_roles
 from lofar_spark.sources.source import Source
 from tests.dirty_logs import DAY, Log, saved
 
@@ -54,6 +54,11 @@ def test_dates_in_text_are_read_whatever_their_column_is_called(found, format):
     assert found(Datum=DATES.dt.strftime(format)).column == "Datum"
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_format_of_dates_is_guessed_without_a_warning():
+    assert text_format_of("date", pd.Series(["30/01/2026", "01/02/2026"])) == "%d/%m/%Y"
+
+
 def test_ambiguous_dates_stop_the_run_until_their_format_is_given(found):
     ambiguous = DATES.dt.strftime("%d/%m/%Y")[DATES.dt.day <= 12]
     with pytest.raises(InputError, match=r"'date' could have the day or the month first.\n.*%d/%m"):
@@ -95,7 +100,7 @@ def test_a_few_rows_with_no_time_are_left_out_and_counted(ranked, tmp_path):
 @pytest.mark.parametrize(("days", "expected"), [(7, [4, 1, 1, 1]), (10, [6, 2, 1, 1])])
 def test_no_date_is_in_both_the_fit_and_the_score_rows(days, expected):
     rows = np.arange(100 * days)
-    roles = assign_roles(SplitKeys(rows, rows * 0, times=rows // 100), Shares())
+    roles = assign_roles(rows, rows * 0, Shares(), times=rows // 100)
     assert (np.bincount(roles) / 100).tolist() == expected
 
 

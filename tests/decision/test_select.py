@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from lofar_spark.config.decision import bytes_in
+from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError
 from lofar_spark.report.proposal.summary import Proposal, headline
-from lofar_spark.decision.evidence import Evidence
 from tests.made_runs import add_ranking, made_run, select, table, written
 
 SCORES = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}
