@@ -19,7 +19,6 @@ from lofar_spark.storage import Location
 ENCODING_VERSION = 1
 """Raise it when a change here would change a stored shard."""
 
-ROW_LISTS, WEIGHT_LISTS = pa.list_(pa.int32()), pa.list_(pa.float32())
 VOCABULARY_BATCHES = 2
 _MAX_DEVIATIONS = 6.0
 

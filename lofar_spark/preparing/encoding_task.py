@@ -15,9 +15,8 @@ from lofar_spark.estimator.id_space import IdSpace
 from lofar_spark.metrics import Ints
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding import (
-    ROW_LISTS,
+    ENCODING_VERSION,
     VOCABULARY_BATCHES,
-    WEIGHT_LISTS,
     Vocabulary,
     distinct_ids,
     input_weights,
@@ -29,7 +28,6 @@ from lofar_spark.preparing.encoding import (
 )
 from lofar_spark.runs.column_files import read_shard, write_column
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.keys import ColumnKeys
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.sample import Role, SampleRef
 from lofar_spark.runs.shards import (
@@ -47,8 +45,8 @@ from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location
 from lofar_spark.store.column import Column, Read, Unit
 
+_ROW_LISTS, _WEIGHT_LISTS = pa.list_(pa.int32()), pa.list_(pa.float32())
 _VOCABULARY_BYTES, _VALUE_BYTES = 16, 4
-
 
 Output = tuple[str, pa.DataType]
 """The key and the type of a column of the shards."""
@@ -59,8 +57,7 @@ Encode = Callable[[Read, Ints], list[pa.Array]]
 class Encoding(Protocol):
     """How some units of the source's columns become columns of the shards."""
 
-    @property
-    def key(self) -> Callable[[Unit], str]: ...
+    def key(self, unit: Unit) -> str: ...
 
     def outputs(self, unit: Unit) -> list[Output]: ...
 
@@ -81,7 +78,8 @@ class EncodingTask:
     run: RunFolder
     sample: SampleRef
     order: RowOrder
-    key: ColumnKeys
+    rows_key: str
+    list_settings: tuple[object, ...]
     dense: frozenset[str]
     weighted: frozenset[str]
     settings: ColumnSettings
@@ -96,6 +94,10 @@ class EncodingTask:
     @property
     def dense_columns(self) -> Parts[EncodedDense]:
         return self.run.parts("dense", EncodedDense)
+
+    def key(self, unit: Unit) -> str:
+        settings = "dense" if unit[0] in self.dense else (*self.list_settings, self.min_count)
+        return part_key(ENCODING_VERSION, self.rows_key, unit, settings)
 
     def missing(self, units: Sequence[Unit], damage: DamageCheck) -> list[Unit]:
         """The units whose record or columns are absent or damaged."""
@@ -140,10 +142,10 @@ class EncodingTask:
             write_column(column_file(self.run, key), kind, map(values.take, shards))
 
     def outputs(self, unit: Unit) -> list[Output]:
-        kind = pa.float32() if unit[0] in self.dense else ROW_LISTS
+        kind = pa.float32() if unit[0] in self.dense else _ROW_LISTS
         weights = (weights_key(self.key(unit), name) for name in unit if name in self.weighted)
         columns = [(column_key(self.key(unit), name), kind) for name in unit]
-        return columns + [(key, WEIGHT_LISTS) for key in weights]
+        return columns + [(key, _WEIGHT_LISTS) for key in weights]
 
     def sizes(self, units: Sequence[Unit]) -> Iterator[tuple[float, float]]:
         tables = self.tables.read(map(self.key, units))

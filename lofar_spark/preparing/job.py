@@ -1,5 +1,6 @@
 """`lofar prepare`: writes a run's sample, and any rows added to it, as training shards."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache
@@ -12,14 +13,13 @@ from lofar_spark.errors import Problems
 from lofar_spark.metrics import Ints
 from lofar_spark.preparing.added_rows import AddedRows, added_key
 from lofar_spark.preparing.damage import DamageCheck
-from lofar_spark.preparing.encoding import ENCODING_VERSION
 from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.preparing.match_task import MatchTask, matched_pairs
 from lofar_spark.runs.column_files import is_whole, write_column
 from lofar_spark.runs.current import Results, current_rankings
-from lofar_spark.runs.fingerprints import vocabulary_groups
+from lofar_spark.runs.fingerprints import Input, vocabulary_groups
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.keys import ColumnKeys, order_key
+from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import RunRecord
 from lofar_spark.runs.sample import SampleRef, read_sample
 from lofar_spark.runs.shards import (
@@ -33,6 +33,8 @@ from lofar_spark.store.column import Unit
 from lofar_spark.store.reopening import reopened
 from lofar_spark.store.snapshot import Snapshot
 from lofar_spark.store.store import Store, Task
+
+_ORDER_VERSION = 1
 
 
 def prepare(config: PrepareConfig) -> Manifest:
@@ -62,7 +64,8 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Store]) 
             run=run,
             sample=sample,
             order=order,
-            key=ColumnKeys.of(record, ENCODING_VERSION, rows_key(order, key), min_count),
+            rows_key=rows_key(order, key),
+            list_settings=Input.LISTS.values_in(record),
             dense=frozenset(record.columns.dense),
             weighted=frozenset(record.columns.weighted),
             settings=record.config,
@@ -131,7 +134,10 @@ def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder
         numbers[split] = tuple(range(len(shards), len(shards) + len(pieces)))
         shards += pieces
 
-    order = RowOrder(key=order_key(record, shards, numbers), shards=numbers)
-    if not is_whole(column_file(run, order.key), order.count):
-        write_column(column_file(run, order.key), pa.int32(), map(pa.array, shards))
+    # The order itself is hashed, so columns written under different orders never mix.
+    digest = hashlib.sha256(np.concatenate(shards).tobytes()).hexdigest()
+    key = part_key(_ORDER_VERSION, record.sample_id, digest, numbers)
+    order = RowOrder(key=key, shards=numbers)
+    if not is_whole(column_file(run, key), order.count):
+        write_column(column_file(run, key), pa.int32(), map(pa.array, shards))
     return order

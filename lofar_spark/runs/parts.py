@@ -1,4 +1,9 @@
-"""Results stored under a hash of their inputs, which serves both to cache and to resume."""
+"""Results stored under a hash of their inputs, which serves both to cache and to resume.
+
+A fingerprint covers a whole result. The keys of shards and trained models are finer, so that a new
+feature or another budget reuses every column and model that it does not touch. They hash the same
+ingredients in the same order as format 1 did, so what it stored is still found.
+"""
 
 import hashlib
 import json
@@ -28,15 +33,10 @@ class Parts(Generic[R]):
     folder: Location
     record: type[R]
 
-    def stored_keys(self) -> set[str]:
-        """The keys that have a file. Only `read` can tell whether that file is whole."""
-        names = self.folder.files()
-        return {name.removesuffix(".json") for name in names if name.endswith(".json")}
-
     def read(self, keys: Iterable[str]) -> dict[str, R]:
         """The results under any of these keys. A damaged one counts as missing."""
-        stored = self.stored_keys()
-        present = [key for key in keys if key in stored]
+        stored = self.folder.files()
+        present = [key for key in keys if f"{key}.json" in stored]
         with ThreadPoolExecutor(16) as pool:
             results = zip(present, pool.map(self._read_one, present), strict=True)
             return {key: result for key, result in results if result is not None}

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, TypeVar
 
-from lofar_spark.runs.keys import search_key
+from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import best_first
 from lofar_spark.runs.record import FORMAT_VERSION, Record
 from lofar_spark.timing import Stopwatch, Timing
@@ -111,7 +111,7 @@ def searched(task: Task, name: str, method: Method) -> Search:
         timing = task.workers.elapsed(stopwatch)
         return Search(scores=scores, timing=timing, hardware=task.workers.hardware)
 
-    key = search_key(task.key, name, method.version, method.identity())
+    key = part_key(task.key, name, method.version, method.identity())
     return _read_or_compute(task, "searches", Search, key, run)
 
 

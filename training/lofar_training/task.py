@@ -6,8 +6,8 @@ from functools import cached_property
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
-from lofar_spark.runs.keys import model_key
 from lofar_spark.runs.mixed_rows import Totals
+from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.plans import Resize
 from lofar_spark.runs.shards import EncodedMatch, EncodedTable, Shards, Split
 from lofar_training.config import ModelConfig
@@ -105,14 +105,11 @@ class Task:
     def key(self) -> str:
         """A hash of all that makes the trained model."""
         trainer = TRAINER_VERSION, self.model.identity(), source_id(self.model.network)
-        with_matches = *trainer, *(match.key for match in self.matches), *self.resizes
-        return model_key(
-            self.shards.manifest,
-            self.whole_tables,
-            trainer=with_matches,
-            label=self.label,
-            seed=self.seed,
-        )
+        matches, manifest = [match.key for match in self.matches], self.shards.manifest
+        dense = [column.key for column in manifest.dense]
+        shapes = [(e.key, t.features, t.dim, t.pooling) for e, t in self.whole_tables]
+        inputs = manifest.rows_key, dense, shapes
+        return part_key(*trainer, *matches, *self.resizes, *inputs, self.label, self.seed)
 
     def totals(self, split: Split) -> Totals:
         """Those of the rows that a split's batches hold, with any that `--rows` added."""
