@@ -20,7 +20,7 @@ from lofar_spark.errors import plain_exit
 from lofar_spark.progress import show_progress
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.retrains import DENSE_ONLY, SELECTION
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
 from lofar_training.choices import Choice
 from lofar_training.config import ModelConfig
 from lofar_training.retraining import Sweep

@@ -29,7 +29,7 @@ from lofar_spark.progress import show_progress
 from lofar_spark.report.selection.explained import select_features
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, SELECTION
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
 from lofar_training.choices import Choice, choices
 from lofar_training.config import ModelConfig, RetrainConfig, TrainRankConfig
 from lofar_training.installation import require_torchrec

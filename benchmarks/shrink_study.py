@@ -26,7 +26,7 @@ from lofar_spark.progress import show_progress
 from lofar_spark.report.selection.explained import select_features
 from lofar_spark.runs.plans import HASHED_ROWS, Size, TablePlan, plan_of, resizes_of
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY, SELECTION
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
 from lofar_training.choices import Choice
 from lofar_training.config import ModelConfig
 from lofar_training.installation import require_torchrec

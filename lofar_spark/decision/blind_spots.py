@@ -9,10 +9,11 @@ from lofar_spark.decision.retrained import RetrainedSet
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.runs.interactions import interactions_of
+from lofar_spark.runs.manifest import CountShares
 from lofar_spark.runs.plans import Resize, resizes_of
 from lofar_spark.runs.searches import JOINT
 from lofar_spark.runs.selection import Selection
-from lofar_spark.runs.shards import CountShares, Shards
+from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.training_data import TrainingData
 
 _AS_GOOD_AS_UNSEEN = 3

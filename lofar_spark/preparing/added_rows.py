@@ -12,26 +12,16 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from lofar_spark.errors import InputError
-from lofar_spark.metrics import Outcomes
 from lofar_spark.preparing.damage import DamageCheck, Files
 from lofar_spark.preparing.encoding import VOCABULARY_BATCHES, Vocabulary, occurrences
 from lofar_spark.preparing.encoding_task import Encoding, EncodingTask, Output, columns_of
-from lofar_spark.preparing.row_choice import BONDS, STAGE, WEIGHT, RowChoice, label_key, trials_key
+from lofar_spark.preparing.row_choice import STAGE, RowChoice
 from lofar_spark.preparing.shuffling import Shuffling, Written
 from lofar_spark.progress import log
-from lofar_spark.runs.mixed_rows import (
-    Layout,
-    MixedRows,
-    Totals,
-    bonds_column,
-    label_column,
-    trials_of,
-    weight_column,
-)
+from lofar_spark.runs.mixed_rows import BONDS, WEIGHT, Layout, MixedRows, Totals, added_column
 from lofar_spark.runs.parts import Parts, part_key
 from lofar_spark.runs.record import RunRecord
-from lofar_spark.runs.sample import UNLABELLED, Role, Sample
-from lofar_spark.runs.shards import Split, sampled_totals
+from lofar_spark.runs.sample import Role, Sample, Split, label_column, trials_column
 from lofar_spark.sampling.background import ROLE
 from lofar_spark.sampling.keys import CONTENT
 from lofar_spark.scan.batches import ROW, Batch, Choose, Reader, Work
@@ -113,41 +103,34 @@ class AddedRows:
     def write_labels(self) -> MixedRows:
         """Stores the rows' labels and weights, unless they are there."""
         parts, sample = self.task.run.parts("mixed-rows", MixedRows), self.task.sample.load()
-        outputs = {WEIGHT: (weight_column(self.key), pa.float64())}
-        outputs[BONDS] = bonds_column(self.key), pa.float64()
-        outputs[ROLE] = part_key(self.key, ROLE), pa.int8()
+        kinds = {WEIGHT: pa.float64(), BONDS: pa.float64(), ROLE: pa.int8()}
         for label in sample.labels:
-            kind = pa.float64() if label in sample.values else pa.int8()
-            outputs[label_key(label)] = label_column(self.key, label), kind
             if label in sample.values:
-                outputs[trials_key(label)] = trials_of(self.key, label), kind
-        stored, columns = parts.read([self.key]).get(self.key), list(outputs.values())
+                kinds[label_column(label)] = kinds[trials_column(label)] = pa.float64()
+            else:
+                kinds[label_column(label)] = pa.int8()
+        columns = [(added_column(self.key, name), kind) for name, kind in kinds.items()]
+        stored = parts.read([self.key]).get(self.key)
         if stored and not self.damage.broken({self.key: self._files(stored.layout, columns)}):
             return stored
 
         own, others = len(Split.TRAIN.rows(sample)), round(self._available[0])
         shards = self._choice.shards
-        layout = Layout.of(sum(shards), sum(shards) * self.shard_rows * 8 * len(outputs))
-        encoder = partial(_of_keys, list(outputs))
-        summarize = partial(_totals, list(sample.labels), list(outputs))
+        layout = Layout.of(sum(shards), sum(shards) * self.shard_rows * 8 * len(kinds))
+        encoder = partial(_of_keys, list(kinds))
+        summarize = partial(_totals, list(sample.labels), list(kinds))
         shuffling = Shuffling((), encoder, columns, self.task.run, layout, summarize)
         group = Group(shuffling.write, [(self._reader([]), shuffling)], layout.files)
-        title = "Adding about {:,} training, {:,} validation and {:,} test rows".format(
-            *self._wanted
-        )
-        (files,) = run_groups(self.store().spark, title, [group])
+        title = "Adding about {:,} training, {:,} validation and {:,} test rows"
+        (files,) = run_groups(self.store().spark, title.format(*self._wanted), [group])
         added = sum(file.summary[0] for file in files)
+        sampled = {label: Totals.of_sample(sample, label, Split.TRAIN) for label in sample.labels}
         mixed = MixedRows(
             key=self.key,
             wanted=self.wanted,
             rows=own + added,
             available=own + (added if self._choice.shares[0] == 1 else others),
-            labels={
-                label: sum(
-                    (f.summary[1][label] for f in files), sampled_totals(sample, label, Split.TRAIN)
-                )
-                for label in sample.labels
-            },
+            labels={x: sum((f.summary[1][x] for f in files), sampled[x]) for x in sampled},
             layout=layout.with_digest(file.digest for file in files),
             holds_sample=False,
             held_out_shards=shards[1:],
@@ -255,13 +238,8 @@ def _totals(
     table = table.filter(np.asarray(table[names.index(ROLE)]) <= Role.SCORE)
     columns, totals = dict(zip(names, map(np.asarray, table.columns), strict=True)), {}
     for label in labels:
-        values, weights = (
-            columns[label_key(label)],
-            columns[WEIGHT] * columns.get(trials_key(label), 1),
-        )
-        totals[label] = Totals.of(
-            Outcomes.of(values[values != UNLABELLED], weights[values != UNLABELLED])
-        )
+        weights = columns[WEIGHT] * columns.get(trials_column(label), 1)
+        totals[label] = Totals.of(columns[label_column(label)], weights)
     return len(table), totals
 
 

@@ -12,8 +12,8 @@ from lofar_spark.estimator.id_space import scattered
 from lofar_spark.estimator.lists import PLACEHOLDER, CodedLists, IdLists
 from lofar_spark.metrics import Floats, Ints, Singles
 from lofar_spark.runs.column_files import read_shard, write_column
-from lofar_spark.runs.sample import Role, Sample
-from lofar_spark.runs.shards import RARE_ROW, CountShares, Scaling, Split
+from lofar_spark.runs.manifest import RARE_ROW, CountShares, Scaling
+from lofar_spark.runs.sample import Role, Sample, Split
 from lofar_spark.storage import Location
 
 ENCODING_VERSION = 1

@@ -28,18 +28,17 @@ from lofar_spark.preparing.encoding import (
 )
 from lofar_spark.runs.column_files import read_shard, write_column
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.parts import Parts, part_key
-from lofar_spark.runs.sample import Role, SampleRef
-from lofar_spark.runs.shards import (
+from lofar_spark.runs.manifest import (
     EncodedDense,
     EncodedTable,
     RowOrder,
-    Split,
     column_file,
     column_key,
     vocabulary_file,
     weights_key,
 )
+from lofar_spark.runs.parts import Parts, part_key
+from lofar_spark.runs.sample import Role, SampleRef, Split
 from lofar_spark.scan.batches import Batch
 from lofar_spark.sources.listing import InputChangedError
 from lofar_spark.storage import Location

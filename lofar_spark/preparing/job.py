@@ -17,18 +17,12 @@ from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.preparing.match_task import MatchTask, matched_pairs
 from lofar_spark.runs.column_files import is_whole, write_column
 from lofar_spark.runs.current import Results, current_rankings
-from lofar_spark.runs.fingerprints import Input, vocabulary_groups
+from lofar_spark.runs.fingerprints import SHARD_INPUTS, Fingerprint, Input, vocabulary_groups
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.manifest import Manifest, RowOrder, column_file, columns_id, rows_key
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import RunRecord
-from lofar_spark.runs.sample import SampleRef, read_sample
-from lofar_spark.runs.shards import (
-    Manifest,
-    RowOrder,
-    Split,
-    column_file,
-    rows_key,
-)
+from lofar_spark.runs.sample import SampleRef, Split, read_sample
 from lofar_spark.store.column import Unit
 from lofar_spark.store.reopening import reopened
 from lofar_spark.store.snapshot import Snapshot
@@ -97,17 +91,26 @@ def _encode(
     _encode_sample(task, missing, store)
 
     columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
-    tables = list(task.tables.read(map(task.key, groups)).values())
+    tables = tuple(task.tables.read(map(task.key, groups)).values())
     matches, pairs = MatchTask(task), matched_pairs(tables, rankings.values())
     _encode_sample(matches, matches.missing(pairs, damage), store)
 
-    more: dict[str, object] = {"matches": tuple(map(matches.record, pairs))}
+    mixed, layouts = None, {}
     if added:
-        more["mixed"] = mixed = added.write_labels()
+        mixed = added.write_labels()
         added.write_columns(mixed, task, not_added)
         added.write_columns(mixed, matches, added.missing(matches, pairs))
-        more["layouts"] = added.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
-    return Manifest.of(record, task.order, tables, columns).model_copy(update=more)
+        layouts = added.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
+    return Manifest(
+        columns_id=columns_id(record, groups, sorted(record.columns.dense)),
+        fingerprint=Fingerprint.of(record, SHARD_INPUTS, "shards"),
+        order=task.order,
+        tables=tables,
+        dense=columns,
+        matches=tuple(map(matches.record, pairs)),
+        mixed=mixed,
+        layouts=layouts,
+    )
 
 
 def _encode_sample(

@@ -12,9 +12,9 @@ from lofar_spark.estimator.matches import match_cells
 from lofar_spark.preparing.damage import DamageCheck
 from lofar_spark.preparing.encoding_task import Encode, EncodingTask, Output
 from lofar_spark.runs.interactions import interactions_of
+from lofar_spark.runs.manifest import EncodedMatch, EncodedTable, column_file
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import Ranking
-from lofar_spark.runs.shards import EncodedMatch, EncodedTable, column_file
 from lofar_spark.store.column import Read, Unit
 
 MAX_UNCONFIRMED_MATCHES = 200

@@ -8,8 +8,8 @@ import numpy as np
 from lofar_spark.metrics import Bools, Floats, Ints
 from lofar_spark.preparing.encoding import Stage, learned_rows
 from lofar_spark.runs.arrays import Arrays
-from lofar_spark.runs.sample import UNLABELLED, Role, Sample
-from lofar_spark.runs.shards import Split, largest_weight
+from lofar_spark.runs.mixed_rows import BONDS, WEIGHT
+from lofar_spark.runs.sample import UNLABELLED, Role, Sample, Split, label_column, trials_column
 from lofar_spark.sampling.background import (
     ROLE,
     BackgroundRule,
@@ -21,15 +21,7 @@ from lofar_spark.sampling.background import (
 from lofar_spark.sampling.strata import Strata
 from lofar_spark.scan.batches import ROW, taken
 
-ORDER, WEIGHT, STAGE, BONDS = "order", "weight", "stage", "bonds"
-
-
-def label_key(label: str) -> str:
-    return f"label:{label}"
-
-
-def trials_key(label: str) -> str:
-    return f"trials:{label}"
+ORDER, STAGE = "order", "stage"
 
 
 @dataclass(frozen=True)
@@ -53,19 +45,16 @@ class RowChoice:
         classes = taken(classes, self._is_chosen(classes))
         labels = [labels_of(classes[class_column(label)]) for label in names]
         weights = _depletion_weights(sample, names, labels) * classes.get("weight", 1)
-        rows = {ROW: classes[ROW], WEIGHT: weights / largest_weight(sample)}
+        rows = {ROW: classes[ROW], WEIGHT: weights / sample.weight_unit}
         rows |= {ROLE: classes[ROLE], BONDS: classes[bonds].astype(np.float64)}
         rows[ORDER] = self._order(classes)
-        rows[STAGE] = (classes[ROLE] > Role.SCORE) * np.int8(
-            Stage.HELD_OUT * (not sample.facts.periods)
-        )
+        held_out = Stage.TRAINING if sample.facts.periods else Stage.HELD_OUT
+        rows[STAGE] = (classes[ROLE] > Role.SCORE) * np.int8(held_out)
         for label, values in zip(names, labels, strict=True):
-            rows[label_key(label)] = values.astype(np.int8)
+            rows[label_column(label)] = values.astype(np.int8)
             if fractions := fractions_of(classes, label):
-                rows[label_key(label)] = np.where(
-                    values == UNLABELLED, UNLABELLED, fractions.shares
-                )
-                rows[trials_key(label)] = fractions.trials
+                shares = np.where(values == UNLABELLED, UNLABELLED, fractions.shares)
+                rows |= {label_column(label): shares, trials_column(label): fractions.trials}
         return rows
 
     def trained_on(self, keys: Arrays) -> Arrays:

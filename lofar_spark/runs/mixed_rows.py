@@ -7,14 +7,18 @@ import math
 from collections.abc import Iterable
 from typing import Literal
 
+import numpy as np
 from typing_extensions import Self
 
-from lofar_spark.metrics import Outcomes
+from lofar_spark.metrics import Floats, Outcomes
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import FORMAT_VERSION, Record
+from lofar_spark.runs.sample import UNLABELLED, Sample, Split
 from lofar_spark.storage import Location
 
+WEIGHT, BONDS = "weight", "bonds"
+"""`BONDS` has each row's time or hash, by which errors allow for rows that are not independent."""
 _FILE_BYTES = 32 << 20
 
 
@@ -26,9 +30,15 @@ class Totals(Record):
     positive_weight: float = 0.0
 
     @classmethod
-    def of(cls, outcomes: Outcomes) -> Self:
+    def of(cls, labels: np.ndarray, weights: Floats) -> Self:
+        outcomes = Outcomes.of(labels[labels != UNLABELLED], weights[labels != UNLABELLED])
         rows, positive = len(outcomes.positive), outcomes.positive_weight
         return cls(rows=rows, weight=outcomes.total_weight, positive_weight=positive)
+
+    @classmethod
+    def of_sample(cls, sample: Sample, label: str, split: Split) -> Self:
+        rows = split.rows(sample, label)
+        return cls.of(sample.truth(label, rows), sample.scaled_weights(label, rows))
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
@@ -98,18 +108,6 @@ class MixedRows(Record):
     held_out_shards: tuple[int, int] = (0, 0)
 
 
-def label_column(rows_key: str, label: str) -> str:
-    return part_key(rows_key, "label", label)
-
-
-def weight_column(rows_key: str) -> str:
-    return part_key(rows_key, "weight")
-
-
-def trials_of(rows_key: str, label: str) -> str:
-    return part_key(rows_key, "trials", label)
-
-
-def bonds_column(rows_key: str) -> str:
-    """Each row's time or hash, by which errors allow for rows that are not independent."""
-    return part_key(rows_key, "bonds")
+def added_column(rows_key: str, name: str) -> str:
+    """The key of a column that is no input of a network, such as `weight` or `label:click`."""
+    return part_key(rows_key, *name.split(":", 1))

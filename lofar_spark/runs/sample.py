@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pyarrow as pa
 
+from lofar_spark.enums import StrEnum
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Bools, Floats, Ints, Outcomes, bounded
 from lofar_spark.runs.record import Record
@@ -14,6 +15,10 @@ from lofar_spark.storage import Location
 
 UNLABELLED = -1
 _PREFIXES = {"labels": "label:", "values": "value:", "trials": "trials:", "segments": "segment:"}
+
+
+def label_column(label: str) -> str:
+    return _PREFIXES["labels"] + label
 
 
 def segment_column(name: str) -> str:
@@ -41,6 +46,17 @@ class Role(IntEnum):
 SPLIT_NAMES = (*map(str, Role), "train")
 """What a `--split` column may hold."""
 TRAIN = SPLIT_NAMES.index("train")
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VALIDATION = "validation"
+    TEST = "test"
+
+    def rows(self, sample: "Sample", label: str | None = None) -> Ints:
+        """This split's rows of the sample, in order. Networks train on `fit` and `score`."""
+        roles = [Role.FIT, Role.SCORE] if self is Split.TRAIN else [Role[self.name]]
+        return np.sort(np.concatenate([sample.rows(role, label) for role in roles]))
 
 
 class RowGroups(Record):
@@ -174,6 +190,14 @@ class Sample:
         """The weights of these rows in a label's loss, where a share counts for all its trials."""
         weights = self.row_weights(rows)
         return weights * self.trials[label][rows] if label in self.trials else weights
+
+    @cached_property
+    def weight_unit(self) -> float:
+        """The unit of the shards' weights, since the sum of a billion raw ones could overflow."""
+        return float(self.row_weights(Split.TRAIN.rows(self)).max())
+
+    def scaled_weights(self, label: str, rows: Ints) -> Floats:
+        return self.loss_weights(label, rows) / self.weight_unit
 
     def outcomes(self, label: str, rows: Ints) -> Outcomes:
         groups = None if self.groups is None else self.groups[rows]

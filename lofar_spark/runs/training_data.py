@@ -5,10 +5,11 @@ from pydantic import Field
 from typing_extensions import Self
 
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.manifest import CountShares
 from lofar_spark.runs.record import FORMAT_VERSION, Record, RunRecord
 from lofar_spark.runs.retrains import TRAINING_DATA_KEY
-from lofar_spark.runs.sample import LostSampleError, read_sample
-from lofar_spark.runs.shards import CountShares, Shards, Split
+from lofar_spark.runs.sample import LostSampleError, Split, read_sample
+from lofar_spark.runs.shards import Shards
 
 
 class TrainingData(Record):

@@ -8,7 +8,9 @@ from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.errors import InputError
 from lofar_spark.preparing import job
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.shards import RARE_ROW, Shards, Split, column_file, column_key
+from lofar_spark.runs.manifest import RARE_ROW, column_file, column_key
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from tests.awkward_logs import FEATURES, awkward_logs
 from tests.ranked_runs import rank_into, small_logs, with_columns, written
 

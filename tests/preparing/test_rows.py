@@ -12,9 +12,9 @@ from lofar_spark.errors import InputError
 from lofar_spark.preparing import job
 from lofar_spark.preparing.encoding import Stage, stages_of
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.held_out import MeasuredRows
-from lofar_spark.runs.sample import Role
-from lofar_spark.runs.shards import Shards, Split, column_key
+from lofar_spark.runs.manifest import column_key
+from lofar_spark.runs.sample import Role, Split
+from lofar_spark.runs.shards import Shards
 from tests.background_logs import LOGS, ROWS, SPLITS, background_by_definition, events, store
 from tests.ranked_runs import in_files, rank_into, with_columns
 
@@ -173,7 +173,7 @@ def test_the_source_gives_held_out_rows_that_nothing_learns_from(spark, tmp_path
 
     seen = column(price, "price", shards.numbers(Split.TRAIN))
     for role in (Split.VALIDATION, Split.TEST):
-        outcomes = MeasuredRows.of(shards, "click", role).outcomes
+        outcomes = shards.measured("click", role).outcomes
         assert len(outcomes.weights) == pytest.approx(1_100, rel=0.15)
         assert outcomes.positive_rate == pytest.approx(0.02, abs=0.012)
         assert set(np.ravel(column(ids, "id", shards.added(role)))) == {ids.unseen_row}

@@ -14,7 +14,8 @@ from lofar_spark.config.rank import ColumnSettings
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.estimator.matches import match_cells
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.shards import Shards, Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_spark.sources.source import Source
 from tests.histories import holding
 from tests.ranked_runs import Run, written

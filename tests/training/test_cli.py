@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from lofar_spark.runs.shards import column_file, column_key
+from lofar_spark.runs.manifest import column_file, column_key
 from tests.training.planted import planted_logs, prepared
 
 

@@ -3,7 +3,8 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lofar_spark.runs.shards import Shards, Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_training.methods import METHODS, BinaryStochasticNeurons, Shark, Shuffle, ShuffleGate
 from lofar_training.methods.bsn import HardConcreteGate
 from lofar_training.methods.lpfs import SmoothedL0Gate

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from lofar_spark.config.tables import DEFAULT_DIM, Table
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
 from lofar_training.config import Budget
 from lofar_training.trainer import Trainer
 from tests.training.planted import STRONG, planted_logs, prepared, task_of, write_ranking

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.shards import Shards, Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_training.batches import Batches
 from lofar_training.trainer import Trainer
 from tests.ranked_runs import in_files

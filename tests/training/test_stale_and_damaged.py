@@ -9,7 +9,8 @@ from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.config.tables import Table
 from lofar_spark.preparing.job import write_shards
 from lofar_spark.runs.current import Results
-from lofar_spark.runs.shards import Shards, column_file, column_key
+from lofar_spark.runs.manifest import column_file, column_key
+from lofar_spark.runs.shards import Shards
 from tests.damage import DAMAGES, garbled
 from tests.made_runs import add_ranking, change_record
 from tests.training.planted import TableFeeder, planted_logs, prepared, write_ranking

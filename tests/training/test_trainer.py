@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lofar_spark.errors import InputError, LofarError
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
 from lofar_training.networks import source_id
 from lofar_training.trainer import Trainer
 from tests.training.planted import PAIR, STRONG, planted_logs, prepared, task_of

@@ -14,8 +14,8 @@ from torchrec import KeyedJaggedTensor
 
 from lofar_spark.estimator.matches import match_cells
 from lofar_spark.metrics import Ints, Outcomes
-from lofar_spark.runs.sample import UNLABELLED
-from lofar_spark.runs.shards import EncodedMatch, Split, column_key, weights_key
+from lofar_spark.runs.manifest import EncodedMatch, column_key, weights_key
+from lofar_spark.runs.sample import UNLABELLED, Split
 from lofar_training.task import Task
 
 PADDING = -1

@@ -22,8 +22,8 @@ from lofar_spark.config.decision import GB
 from lofar_spark.config.tables import DEFAULT_DIM
 from lofar_spark.errors import LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
+from lofar_spark.runs.manifest import RARE_ROW
 from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.shards import RARE_ROW
 from lofar_training.batches import sparse_keys
 from lofar_training.task import Task
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from lofar_spark.estimator.segments import Segment, cold_segments, segments_of
 from lofar_spark.metrics import Bools, Floats, Outcomes, evaluate, ne_difference
-from lofar_spark.runs.held_out import MeasuredRows
+from lofar_spark.runs.manifest import column_key
 from lofar_spark.runs.retrains import ALL_FEATURES, DENSE_ONLY
-from lofar_spark.runs.shards import Shards, Split, column_key
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_training.task import outcomes_of
 
 Predictions = Mapping[Split, Floats]
@@ -27,7 +28,7 @@ class HeldOut:
     @classmethod
     def of(cls, shards: Shards, label: str, cold: Mapping[str, Bools]) -> "HeldOut":
         splits = Split.VALIDATION, Split.TEST
-        validation, test = (MeasuredRows.of(shards, label, split).outcomes for split in splits)
+        validation, test = (shards.measured(label, split).outcomes for split in splits)
         rows = Split.TEST.rows(shards.sample, label)
         members = shards.sample.members(rows) | {name: marks[rows] for name, marks in cold.items()}
         return cls(validation, test, segments_of(outcomes_of(shards, label, Split.TEST), members))
@@ -86,13 +87,11 @@ def cold_rows(shards: Shards) -> dict[str, Bools]:
         for feature, table in tables.items()
         if feature in table.spaces and table.spaces[feature].length == 1
     }
-    order, found = shards.manifest.order, {}
+    found = {}
     for name, feature in cold_segments(scalars).items():
         found[name] = np.zeros(len(shards.sample), np.bool_)
-        for shard in order.shards[Split.TEST]:
+        for shard in shards.manifest.order.shards[Split.TEST]:
             lists = shards.read(column_key(tables[feature].key, feature), shard)
             firsts = lists.values.to_numpy()[lists.offsets.to_numpy()[:-1]]
-            found[name][shards.read(order.key, shard).to_numpy()] = (
-                firsts == tables[feature].unseen_row
-            )
+            found[name][shards.sampled_rows(shard)] = firsts == tables[feature].unseen_row
     return found

@@ -9,8 +9,9 @@ from lofar_spark.estimator.hot_ids import hottest
 from lofar_spark.estimator.id_space import scattered
 from lofar_spark.estimator.lists import PLACEHOLDER, IdLists
 from lofar_spark.metrics import Ints
+from lofar_spark.runs.manifest import RARE_ROW, EncodedTable
 from lofar_spark.runs.plans import HASHED_ROWS
-from lofar_spark.runs.shards import RARE_ROW, EncodedTable, Shards
+from lofar_spark.runs.shards import Shards
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import torch
 
 from lofar_spark.metrics import Floats
 from lofar_spark.progress import steps
-from lofar_spark.runs.held_out import MeasuredRows
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import MeasuredRows
 from lofar_training.batches import Batches, Rows
 from lofar_training.trainer import Trainer, log_loss
 

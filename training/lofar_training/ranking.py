@@ -8,7 +8,8 @@ from lofar_spark.progress import log
 from lofar_spark.runs.current import Results
 from lofar_spark.runs.fingerprints import Fingerprint
 from lofar_spark.runs.rankings import PER_DIMENSION, Provenance, Ranking, Stage
-from lofar_spark.runs.shards import Shards, Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_spark.timing import Timing
 from lofar_training.choices import ranked_features
 from lofar_training.config import ModelConfig, TrainRankConfig

@@ -13,7 +13,6 @@ from lofar_spark.progress import log
 from lofar_spark.runs.column_files import is_whole, read_shard, write_column
 from lofar_spark.runs.current import Results
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS
-from lofar_spark.runs.held_out import MeasuredRows
 from lofar_spark.runs.parts import Parts
 from lofar_spark.runs.rankings import estimated_rows
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, Record
@@ -24,7 +23,8 @@ from lofar_spark.runs.retrains import (
     RETRAIN_COLUMNS,
     with_fingerprint,
 )
-from lofar_spark.runs.shards import Shards, Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.training_data import TrainingData
 from lofar_spark.storage import Location
 from lofar_spark.timing import Stopwatch, Timing, format_duration
@@ -86,7 +86,7 @@ class Sweep:
         """Stein's two-stage rule: enough seeds to vary no more than the validation rows do."""
         by_set: dict[tuple[object, ...], list[tuple[float, float]]] = {}
         for (label, _), alike in groupby(trained, key=lambda c: (c.label, c.seed)):
-            outcomes = MeasuredRows.of(self.shards, label, Split.VALIDATION).outcomes
+            outcomes = self.shards.measured(label, Split.VALIDATION).outcomes
             losses = {c: outcomes.losses(self.predictions(c)[Split.VALIDATION]) for c in alike}
             full = next(own for choice, own in losses.items() if choice.method == ALL_FEATURES)
             for choice, own in losses.items():
@@ -129,7 +129,7 @@ class Sweep:
         """Returns the seconds that it took."""
         stopwatch = Stopwatch()
         trainer = Trainer(task)
-        measured = [MeasuredRows.of(self.shards, task.label, split) for split in _HELD_OUT]
+        measured = [self.shards.measured(task.label, split) for split in _HELD_OUT]
         if self.shards.record.config.refresh:
             predictions = progressive_predictions(trainer, measured)
         else:

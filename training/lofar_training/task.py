@@ -6,10 +6,12 @@ from functools import cached_property
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
+from lofar_spark.runs.manifest import EncodedMatch, EncodedTable
 from lofar_spark.runs.mixed_rows import Totals
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.plans import Resize
-from lofar_spark.runs.shards import EncodedMatch, EncodedTable, Shards, Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_training.config import ModelConfig
 from lofar_training.hashing import RowMap
 from lofar_training.networks import source_id

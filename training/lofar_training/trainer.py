@@ -14,8 +14,8 @@ from lofar_spark.errors import InputError, LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.metrics import Floats
 from lofar_spark.progress import steps
-from lofar_spark.runs.held_out import MeasuredRows
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import MeasuredRows
 from lofar_training.adam_embeddings import AdamEmbeddings
 from lofar_training.batches import PADDING, Batch, Batches
 from lofar_training.bridge.carrying import rounded

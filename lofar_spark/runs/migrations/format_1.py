@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS, SELECTION_INPUTS, Fingerprint, Input
 from lofar_spark.runs.folder import RunFolder
+from lofar_spark.runs.manifest import Manifest, manifest_file
 from lofar_spark.runs.migrations.originals import read_original
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.rankings import Ranking, Stage
 from lofar_spark.runs.record import DamagedError, RunRecord
 from lofar_spark.runs.retrains import ALL_FEATURES, stored_fingerprint, with_fingerprint
 from lofar_spark.runs.selection import Selection
-from lofar_spark.runs.shards import Manifest, manifest_file
 
 _ALL_METHODS = (Input.SAMPLE, Input.FEATURES, Input.LISTS)
 _CPU_INPUTS = {

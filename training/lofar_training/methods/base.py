@@ -14,7 +14,7 @@ from typing_extensions import Self
 
 from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Input
 from lofar_spark.runs.record import Record
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
 from lofar_training.batches import Batch
 from lofar_training.config import HashedSection
 from lofar_training.task import Task

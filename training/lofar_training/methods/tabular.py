@@ -15,8 +15,9 @@ from lofar_spark.estimator.lofar.choice_of_k import choose_k
 from lofar_spark.estimator.lofar.neighbors import pooled_by_frequency
 from lofar_spark.estimator.lofar.rates import backed_off_rates
 from lofar_spark.metrics import Floats, Ints, Outcomes
-from lofar_spark.runs.sample import Role
-from lofar_spark.runs.shards import Shards, Split, column_key, weights_key
+from lofar_spark.runs.manifest import column_key, weights_key
+from lofar_spark.runs.sample import Role, Split
+from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.targets import rows_and_targets
 from lofar_training.task import Task
 
