@@ -13,7 +13,7 @@ from lofar_spark.errors import InputError, LofarError
 from lofar_spark.runs.manifest import vocabulary_file
 from lofar_spark.runs.plans import Resize
 from lofar_spark.runs.sample import Split
-from lofar_training.methods.shufflegate_dim import ShuffleGatePerDimension
+from lofar_training.methods.shufflegate import ShuffleGatePerDimension
 from lofar_training.trainer import Trainer
 from tests.histories import holding
 from tests.made_runs import select

@@ -52,9 +52,8 @@ class AdamEmbeddings(PooledEmbeddings):
         if not torch.is_grad_enabled():
             return self._adam.read(rows).weights
         # All workers step the rows that any of them uses, so their copies stay equal.
-        distinct, places = torch.cat([rows, *self._workers.others(rows)]).unique(
-            return_inverse=True
-        )
+        used = torch.cat([rows, *self._workers.others(rows)])
+        distinct, places = used.unique(return_inverse=True)
         now = self._adam.read(distinct)
         weights = now.weights.detach().requires_grad_()
         weights.register_hook(partial(self._step, now))

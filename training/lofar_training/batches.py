@@ -14,11 +14,12 @@ from torchrec import KeyedJaggedTensor
 
 from lofar_spark.estimator.matches import match_cells
 from lofar_spark.metrics import Ints, Outcomes
-from lofar_spark.runs.manifest import EncodedMatch, column_key, weights_key
+from lofar_spark.runs.manifest import EncodedMatch, column_key
 from lofar_spark.runs.sample import UNLABELLED, Split
-from lofar_training.task import Task
+from lofar_training.task import Task, outcomes_of
 
 PADDING = -1
+_BY_ROW = ("rows", "labels", "weights", "dense", "matches", "periods")
 _READERS = 16  # An object store answers slowly, but answers many requests at once.
 
 
@@ -34,11 +35,6 @@ class Batch:
     sparse: KeyedJaggedTensor  # F keys, B lists each
 
 
-def sparse_keys(task: Task) -> list[str]:
-    """Makes safe keys for TorchRec, which gives `.` and `@` in a name a meaning."""
-    return [f"feature_{index}" for index in range(len(task.features))]
-
-
 class Batches:
     """A split's labelled rows, with weights scaled to a mean of 1.
 
@@ -48,16 +44,7 @@ class Batches:
     def __init__(self, task: Task, split: Split) -> None:
         self._task, self._split = task, split
         self._shards = task.shards.numbers(split)
-        self._keys = sparse_keys(task)
-        self._columns = [
-            column_key(e.key, feature) for e, t in task.tables for feature in t.features
-        ]
-        self._weight_columns = {
-            task.features.index(feature): weights_key(encoded.key, feature)
-            for encoded, table in task.tables
-            for feature in table.features
-            if feature in encoded.weighted
-        }
+        self._keys = list(task.sparse_keys.values())
         self.totals = task.totals(split)
         self._weight_scale = len(self) / self.totals.weight
 
@@ -67,7 +54,7 @@ class Batches:
     @cached_property
     def outcomes(self) -> Outcomes:
         """Those of the split's sampled rows."""
-        return self._task.outcomes(self._split)
+        return outcomes_of(self._task.shards, self._task.label, self._split)
 
     @property
     def dense_width(self) -> int:
@@ -101,36 +88,33 @@ class Batches:
                     yield current.result()
 
     def _load(self, shard: int) -> "Rows":
-        stored, labels, weights = self._task.shards.rows(self._task.label, shard)
+        task, shards = self._task, self._task.shards
+        stored, labels, weights = shards.rows(task.label, shard)
         labelled, periods = np.flatnonzero(labels != UNLABELLED), np.empty(0, np.int32)
-        if refreshed := self._task.shards.sample.facts.periods:
-            periods = refreshed.of(np.asarray(self._task.shards.bonds(shard)))
+        if refreshed := shards.sample.facts.periods:
+            periods = refreshed.of(np.asarray(shards.bonds(shard)))
             labelled = labelled[np.argsort(periods[labelled], kind="stable")]
             periods = periods[labelled]
-        rows = stored[labelled]
-        with ThreadPoolExecutor(1 if self._task.shards.run.root.is_local else _READERS) as readers:
-            keys = [*self._columns, *self._weight_columns.values()]
-            columns = list(readers.map(self._task.shards.read, keys, repeat(shard)))
+        keys = [*task.columns.values(), *task.weight_columns.values()]
+        with ThreadPoolExecutor(1 if shards.run.root.is_local else _READERS) as readers:
+            columns = dict(zip(keys, readers.map(shards.read, keys, repeat(shard)), strict=True))
         if refreshed or len(labelled) < len(labels):
-            columns = [column.take(labelled) for column in columns]
-        columns, of_weights = columns[: len(self._columns)], columns[len(self._columns) :]
+            columns = {key: column.take(labelled) for key, column in columns.items()}
 
-        lists, maps = dict(zip(self._task.features, columns, strict=True)), self._task.row_maps
-        cells = [self._cells(match, shard, labelled, lists) for match in self._task.matches]
+        lists, maps = {f: columns[key] for f, key in task.columns.items()}, task.row_maps
+        cells = [self._cells(match, shard, labelled, lists) for match in task.matches]
         values = {feature: column.values.to_numpy() for feature, column in lists.items()}
-        offsets = np.array([column.offsets.to_numpy() for column in columns], np.int32)
+        offsets = np.array([column.offsets.to_numpy() for column in lists.values()], np.int32)
+        id_weights = {f: columns[key].values.to_numpy() for f, key in task.weight_columns.items()}
         return Rows(
-            rows=rows.astype(np.int64),
+            rows=stored[labelled].astype(np.int64),
             labels=labels[labelled].astype(np.float32),
             weights=(weights[labelled] * self._weight_scale).astype(np.float32),
             dense=self._dense(shard, len(stored))[labelled],
-            matches=np.array(cells, np.int8).reshape(len(cells), len(rows)).T,
-            offsets=offsets.reshape(len(columns), len(rows) + 1),
+            matches=np.array(cells, np.int8).reshape(len(cells), len(labelled)).T,
+            offsets=offsets.reshape(len(lists), len(labelled) + 1),
             values=[maps[f].new_rows[own] if f in maps else own for f, own in values.items()],
-            id_weights={
-                feature: column.values.to_numpy()
-                for feature, column in zip(self._weight_columns, of_weights, strict=True)
-            },
+            id_weights=[id_weights.get(feature) for feature in lists],
             periods=periods,
         )
 
@@ -154,9 +138,9 @@ class Batches:
                 inputs.append(np.isnan(values))
         return np.stack(inputs or [np.ones(length)], axis=1, dtype=np.float32)
 
-    def _batch(self, stretches: list["Rows"]) -> Batch:
+    def _batch(self, ranges: list["Rows"]) -> Batch:
         workers = self._task.workers
-        own = [stretch.share(workers.rank, workers.count) for stretch in stretches]
+        own = [part.share(workers.rank, workers.count) for part in ranges]
 
         def joined(arrays: Iterable[np.ndarray], axis: int = 0) -> Tensor:
             tensor = torch.from_numpy(np.concatenate(list(arrays), axis))
@@ -168,7 +152,7 @@ class Batches:
         # A KeyedJaggedTensor holds all of one feature's lists, then all of the next one's.
         by_feature = chain.from_iterable(zip(*(part.ids() for part in own), strict=True))
         rows, id_weights = torch.from_numpy(np.concatenate([part.rows for part in own])), None
-        if self._weight_columns:
+        if self._task.weight_columns:
             id_weights = joined(chain(*zip(*(part.weights_of_ids() for part in own), strict=True)))
         return Batch(
             rows=rows,
@@ -201,27 +185,15 @@ class Rows:
     matches: np.ndarray
     offsets: Ints
     values: list[Ints]
-    id_weights: dict[int, np.ndarray]
+    id_weights: list[np.ndarray | None]
     periods: Ints
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def between(self, start: int, end: int) -> "Rows":
-        by_row = self.rows, self.labels, self.weights, self.dense, self.matches
-        rows, labels, weights, dense, matches = (array[start:end] for array in by_row)
-        offsets = self.offsets[:, start : end + 1]
-        return Rows(
-            rows,
-            labels,
-            weights,
-            dense,
-            matches,
-            offsets,
-            self.values,
-            self.id_weights,
-            self.periods[start:end],
-        )
+        by_row = {name: getattr(self, name)[start:end] for name in _BY_ROW}
+        return replace(self, offsets=self.offsets[:, start : end + 1], **by_row)
 
     def share(self, worker: int, workers: int) -> "Rows":
         """Each worker's share has the same length, and rows that repeat are marked as padding."""
@@ -237,10 +209,8 @@ class Rows:
 
     def weights_of_ids(self) -> list[np.ndarray]:
         """They are 1 for the features that have none."""
-        return [
-            self.id_weights[f][start:end] if f in self.id_weights else np.ones(end - start, "f4")
-            for f, (start, end) in enumerate(self.offsets[:, [0, -1]].tolist())
-        ]
+        spans = zip(self.id_weights, self.offsets[:, [0, -1]].tolist(), strict=True)
+        return [np.ones(b - a, "f4") if own is None else own[a:b] for own, (a, b) in spans]
 
 
 def _cut(

@@ -110,9 +110,7 @@ def _selected(file: str, results: Results) -> Choice:
         if {f for table in selection.plan for f in table.features} == set(kept.names):
             size = selection.bytes_kept
     groups = {tuple(f for f in g if f in features) for g in vocabulary_groups(results.record)}
-    if unlike := [
-        f for resize in resizes if resize.features not in groups for f in resize.features
-    ]:
+    if unlike := [f for own in resizes if own.features not in groups for f in own.features]:
         raise InputError(
             f"{file} shrinks the tables of {listed(unlike)}, which the run shares in another way.\n"
             "Run lofar rank again with the selection's --tables, and then lofar prepare."
@@ -166,10 +164,8 @@ def _note_large_budgets(
 ) -> None:
     for count in counts:
         if count > features:
-            log.warning(
-                "budget %d is above the run's %d features, so it is trained as all features.",
-                *(count, features),
-            )
+            note = "budget %d is above the run's %d features, so it is trained as all features."
+            log.warning(note, count, features)
     for method, by_label in orders.items():
         ranked = min(map(len, by_label.values()))
         if ranked < min(counts[-1], features):

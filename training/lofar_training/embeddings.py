@@ -24,7 +24,6 @@ from lofar_spark.errors import LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.runs.manifest import RARE_ROW
 from lofar_spark.runs.parts import part_key
-from lofar_training.batches import sparse_keys
 from lofar_training.task import Task
 
 OPTIMIZER = EmbOptimType.EXACT_ROWWISE_ADAGRAD
@@ -46,11 +45,9 @@ class PooledEmbeddings(nn.Module, ABC):
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.dim, self._keys = widest(task), sparse_keys(task)
-        tables = [table for _, table in task.tables for _ in table.features]
-        self._dims = [table.dim for table in tables]
+        self.dim, self._dims, self._keys = widest(task), task.dims, list(task.sparse_keys.values())
         # FBGEMM takes weights only with sums, so means are taken here.
-        is_mean = [table.pooling == "mean" for table in tables]
+        is_mean = [table.pooling == "mean" for _, table in task.tables for _ in table.features]
         self._is_mean = torch.tensor(is_mean, device=task.workers.device) if any(is_mean) else None
 
     def forward(self, sparse: KeyedJaggedTensor) -> Tensor:
@@ -134,19 +131,24 @@ def normal_draws(task: Task, table: int, shape: tuple[int, ...]) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def _sharded(task: Task) -> DistributedModelParallel:
-    key_of = dict(zip(task.features, sparse_keys(task), strict=True))
-    configs = [
+def bag_configs(task: Task) -> list[EmbeddingBagConfig]:
+    return [
         EmbeddingBagConfig(
             name=f"table_{index}",
             num_embeddings=encoded.rows,
-            embedding_dim=table.dim + -table.dim % _DIM_MULTIPLE,
-            feature_names=[key_of[feature] for feature in table.features],
-            data_type=DataType.FP16 if index in task.half_precision else DataType.FP32,
+            embedding_dim=table.dim,
+            feature_names=[task.sparse_keys[feature] for feature in table.features],
         )
         for index, (encoded, table) in enumerate(task.tables)
     ]
-    collection = EmbeddingBagCollection(configs, task.is_weighted, device=torch.device("meta"))
+
+
+def _sharded(task: Task) -> DistributedModelParallel:
+    configs = bag_configs(task)
+    for index, config in enumerate(configs):
+        config.embedding_dim += -config.embedding_dim % _DIM_MULTIPLE
+        config.data_type = DataType.FP16 if index in task.half_precision else DataType.FP32
+    collection = EmbeddingBagCollection(configs, bool(task.weight_columns), torch.device("meta"))
     fused_params = {
         "optimizer": OPTIMIZER,
         "learning_rate": task.model.embedding_learning_rate,

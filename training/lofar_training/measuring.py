@@ -5,7 +5,7 @@ from itertools import islice
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
+from torchrec import EmbeddingBagCollection, KeyedJaggedTensor
 
 from lofar_spark.errors import InputError
 from lofar_spark.progress import log
@@ -13,13 +13,13 @@ from lofar_spark.runs.fingerprints import NETWORK_INPUTS, Fingerprint
 from lofar_spark.runs.rankings import MEASURED, Provenance
 from lofar_spark.runs.shards import Shards
 from lofar_spark.timing import Stopwatch
-from lofar_training.batches import Batch, sparse_keys
+from lofar_training.batches import Batch
 from lofar_training.bridge.curves import curves_of
 from lofar_training.bridge.lookups import usages_of
 from lofar_training.bridge.storing import curves_as_ranking, store_ranking
 from lofar_training.bridge.tables import held_tables
 from lofar_training.config import ModelConfig
-from lofar_training.embeddings import PooledEmbeddings
+from lofar_training.embeddings import PooledEmbeddings, bag_configs
 from lofar_training.task import TRAINER_VERSION, Task
 from lofar_training.trainer import Trainer, log_loss
 from lofar_training.workers import Workers
@@ -77,17 +77,8 @@ class _Readable(PooledEmbeddings):
 
     def __init__(self, task: Task, weights: dict[int, Tensor]) -> None:
         super().__init__(task)
-        key_of = dict(zip(task.features, sparse_keys(task), strict=True))
-        configs = [
-            EmbeddingBagConfig(
-                encoded.rows,
-                table.dim,
-                f"table_{n}",
-                feature_names=[key_of[f] for f in table.features],
-            )
-            for n, (encoded, table) in enumerate(task.tables)
-        ]
-        self.bags = EmbeddingBagCollection(configs, task.is_weighted, task.workers.device)
+        is_weighted = bool(task.weight_columns)
+        self.bags = EmbeddingBagCollection(bag_configs(task), is_weighted, task.workers.device)
         for index, own in self.local_weights().items():
             own.copy_(weights[index].detach()[:, : own.shape[1]])
 
@@ -96,6 +87,5 @@ class _Readable(PooledEmbeddings):
 
     def _sums(self, sparse: KeyedJaggedTensor) -> Tensor:
         pooled = self.bags(sparse).values().split(self._dims, dim=1)
-        return torch.stack(
-            [nn.functional.pad(own, (0, self.dim - own.shape[1])) for own in pooled], 1
-        )
+        padded = [nn.functional.pad(own, (0, self.dim - own.shape[1])) for own in pooled]
+        return torch.stack(padded, dim=1)

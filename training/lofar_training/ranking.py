@@ -15,7 +15,7 @@ from lofar_training.choices import ranked_features
 from lofar_training.config import ModelConfig, TrainRankConfig
 from lofar_training.methods import METHODS
 from lofar_training.methods.base import Method
-from lofar_training.methods.shufflegate_dim import ShuffleGatePerDimension
+from lofar_training.methods.shufflegate import ShuffleGatePerDimension
 from lofar_training.retraining import remove_outdated_rows
 from lofar_training.searches import Search, swept, tuned
 from lofar_training.task import TRAINER_VERSION, Task, outcomes_of
@@ -38,14 +38,16 @@ def rank(
         names = [PER_DIMENSION]
         trials[PER_DIMENSION] = list(map(ShuffleGatePerDimension.model_validate, settings_of))
     for name in names:
-        searches = {}
+        method, searches = type(trials[name][0]), {}
         for label, features in candidates.items():
             log.info("%s: ranking %d features by %s", label, len(features), name)
             task = Task(shards, workers, model, label, frozenset(features), config.seed)
-            searches[label] = _best_search(task, name, trials[name], config)
+            if config.tolerance is not None and method.predicts_ne:
+                searches[label] = swept(task, name, trials[name], config.tolerance)
+            else:
+                searches[label] = tuned(task, name, trials[name], config.tuning_budgets)
             for warning in searches[label].scores.warnings:
                 log.warning("%s, label %r: %s", name, label, warning)
-        method = type(trials[name][0])
         full_name = str(Stage(name, *first_stage)) if first_stage else name
         settings = [trial.identity() for trial in trials[name]], model.identity(), config.seed
         versions = TRAINER_VERSION, method.version
@@ -87,12 +89,6 @@ def _candidates(
     count = min(stage.budget.count(len(shards.features)), len(shards.features))
     orders = ranked_features(Results(shards.run, shards.record), stage.method)
     return (stage.method, count), {label: order[:count] for label, order in orders.items()}
-
-
-def _best_search(task: Task, name: str, trials: list[Method], config: TrainRankConfig) -> Search:
-    if config.tolerance is not None and trials[0].predicts_ne:
-        return swept(task, name, trials, config.tolerance)
-    return tuned(task, name, trials, config.tuning_budgets)
 
 
 def _ranking(

@@ -83,11 +83,7 @@ def swept(task: Task, name: str, trials: Sequence[Method], tolerance: float) -> 
     near = (search for search in searches if search.predicted_ne <= limit)
     best = min(near, key=lambda search: (len(search.kept), search.predicted_ne))
     tried = [
-        {
-            "settings": method.model_dump(),
-            "validation_ne": search.predicted_ne,
-            "keep": search.kept,
-        }
+        {"settings": method.model_dump(), "validation_ne": search.predicted_ne, "keep": search.kept}
         for method, search in zip(trials, searches, strict=True)
     ]
     return _with_total_timing(best, tried, searches)

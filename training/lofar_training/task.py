@@ -6,7 +6,7 @@ from functools import cached_property
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
-from lofar_spark.runs.manifest import EncodedMatch, EncodedTable
+from lofar_spark.runs.manifest import EncodedMatch, EncodedTable, column_key, weights_key
 from lofar_spark.runs.mixed_rows import Totals
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.plans import Resize
@@ -90,14 +90,30 @@ class Task:
         return tuple(feature for _, table in self.whole_tables for feature in table.features)
 
     @cached_property
+    def sparse_keys(self) -> dict[str, str]:
+        """A safe key for each feature, since TorchRec gives `.` and `@` in a name a meaning."""
+        return {feature: f"feature_{index}" for index, feature in enumerate(self.features)}
+
+    @cached_property
+    def dims(self) -> list[int]:
+        return [table.dim for _, table in self.tables for _ in table.features]
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The key of each feature's column in the shards."""
+        return {f: column_key(e.key, f) for e, table in self.whole_tables for f in table.features}
+
+    @cached_property
+    def weight_columns(self) -> dict[str, str]:
+        """The same for the weights of the features that have some."""
+        used = ((e, f) for e, table in self.whole_tables for f in table.features)
+        return {f: weights_key(e.key, f) for e, f in used if f in e.weighted}
+
+    @cached_property
     def matches(self) -> list[EncodedMatch]:
         """The matches that the network is shown. One needs both of its features."""
         matches = self.shards.manifest.matches if self.model.sees_matches else ()
         return [match for match in matches if self.chosen >= {match.history, match.candidate}]
-
-    @cached_property
-    def is_weighted(self) -> bool:
-        return any(f in encoded.weighted for encoded, table in self.tables for f in table.features)
 
     def slots(self) -> Slots:
         place = {feature: index for index, feature in enumerate(self.features)}
@@ -115,11 +131,8 @@ class Task:
 
     def totals(self, split: Split) -> Totals:
         """Those of the rows that a split's batches hold, with any that `--rows` added."""
-        self.outcomes(split)  # It refuses a split that lacks a class.
+        outcomes_of(self.shards, self.label, split)  # It refuses a split that lacks a class.
         return self.shards.totals(self.label, split)
-
-    def outcomes(self, split: Split) -> Outcomes:
-        return outcomes_of(self.shards, self.label, split)
 
 
 def outcomes_of(shards: Shards, label: str, split: Split) -> Outcomes:

@@ -168,13 +168,12 @@ class Trainer:
                 parameter.requires_grad_(True)
 
     def predict(self, split: Split, measured: MeasuredRows | None = None) -> Floats:
-        """Probabilities for the rows of `task.outcomes(split)`, or else for the `measured` ones."""
+        """Probabilities for the rows of `outcomes_of`, or else for the `measured` ones."""
         shards = self.task.shards
         batches = self.validation if split is Split.VALIDATION else Batches(self.task, split)
         logits = torch.zeros(shards.first_rows[-1] if measured else len(shards.sample))
-        self.score(
-            batches.one_pass(self.evaluation_batch, shards.added(split) if measured else ()), logits
-        )
+        added = shards.added(split) if measured else ()
+        self.score(batches.one_pass(self.evaluation_batch, added), logits)
         rows = measured.numbers if measured else split.rows(shards.sample, self.task.label)
         return self.probabilities(logits[rows])
 

@@ -120,3 +120,14 @@ def held_out_loss(trainer: Trainer, batch: Batch) -> Iterator[Tensor]:
     with trainer.frozen():
         yield log_loss(model(batch, embeddings), batch)
     model.gate.requires_grad_(False)
+
+
+def embedding_gradients(trainer: Trainer) -> Iterator[tuple[Tensor, Tensor]]:
+    """Per validation batch: embeddings and the gradient of each row's weighted loss: [B, S, D]."""
+    for batch in trainer.validation.one_pass(trainer.evaluation_batch):
+        with torch.no_grad():
+            embeddings = trainer.model.embed(batch)
+        with trainer.frozen():
+            total = log_loss(trainer.model(batch, embeddings.requires_grad_()), batch)
+            (gradients,) = torch.autograd.grad(total * len(embeddings), embeddings)
+        yield embeddings.detach(), gradients

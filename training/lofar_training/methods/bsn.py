@@ -29,10 +29,8 @@ class HardConcreteGate(nn.Module):
         """[B, S, D] → [B, S, D]. In training each row draws its own gates."""
         logits: Tensor = self.logits
         if self.training:
-            noise = torch.rand(len(embeddings), len(logits), device=embeddings.device).logit(
-                eps=1e-6
-            )
-            logits = (logits + noise) / TEMPERATURE
+            uniform = torch.rand(len(embeddings), len(logits), device=embeddings.device)
+            logits = (logits + uniform.logit(eps=1e-6)) / TEMPERATURE
         gates = (logits.sigmoid() * (HIGH - LOW) + LOW).clamp(0, 1)
         return embeddings * self.slots.spread(gates).unsqueeze(-1)
 

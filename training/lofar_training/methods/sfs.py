@@ -2,8 +2,7 @@
 
 import torch
 
-from lofar_training.methods.base import Importances, Method
-from lofar_training.methods.gradients import embedding_gradients
+from lofar_training.methods.base import Importances, Method, embedding_gradients
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer
 

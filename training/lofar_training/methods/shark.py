@@ -6,8 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from lofar_training.methods.base import Importances, Method
-from lofar_training.methods.gradients import embedding_gradients
+from lofar_training.methods.base import Importances, Method, embedding_gradients
 from lofar_training.task import Task
 from lofar_training.trainer import Trainer
 

@@ -42,9 +42,8 @@ class Shuffle(Method):
         pieces, slots = [], task.slots()
         with trainer.frozen(), torch.no_grad(), steps(f"{task.label}: shuffling", total) as advance:
             for batch in islice(validation.one_pass(trainer.evaluation_batch), total):
-                pieces.append(
-                    (self._logits(trainer.model, slots, batch), batch.labels, batch.weights)
-                )
+                of_batch = self._logits(trainer.model, slots, batch)
+                pieces.append((of_batch, batch.labels, batch.weights))
                 advance(len(pieces), "batches")
 
         logits, labels, weights = zip(*pieces, strict=True)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lofar_spark.runs.widths import WIDTHS_NOTE
+from lofar_training.embeddings import widest
 from lofar_training.methods.base import Importances, PenalisedSearch, held_out_loss
 from lofar_training.slots import Slots
 from lofar_training.task import Task
@@ -61,7 +63,7 @@ class ShuffleGate(PenalisedSearch):
         predicted_ne = self.search(task, gate, self.price(task))
         gates = gate.gates().detach()
         notes = {"predicted_ne": predicted_ne, "kept": int((gates > KEEP_ABOVE).sum())}
-        return scores_of(task, gates, gates, notes)
+        return _scores_of(task, gates, gates, notes)
 
     def search(self, task: Task, gate: ShufflingGate, price: Tensor | float) -> float:
         """Learns the gates, at this log loss for each open one. Returns the validation NE."""
@@ -76,7 +78,38 @@ class ShuffleGate(PenalisedSearch):
         return trainer.validation_ne()
 
 
-def scores_of(task: Task, scores: Tensor, gates: Tensor, notes: dict[str, Any]) -> Importances:
+class DimensionGate(ShufflingGate):
+    """A match needs no width, so its inputs pass as they are."""
+
+    def __init__(self, slots: Slots, dim: int) -> None:
+        super().__init__(slots)
+        self.theta = nn.Parameter(torch.ones(slots.features, dim))
+
+    def by_slot(self) -> Tensor:
+        return nn.functional.pad(self.gates(), (0, 0, 0, len(self.slots.pairs)), value=1.0)
+
+
+class ShuffleGatePerDimension(ShuffleGate):
+    """Measures widths. A feature's score is the sum of its gates, which share its `penalty`."""
+
+    predicts_ne = False
+
+    def score(self, task: Task) -> Importances:
+        widths = torch.tensor(task.dims, device=task.workers.device).unsqueeze(1)
+        gate = DimensionGate(task.slots(), widest(task))
+        is_real = torch.arange(widest(task)).to(widths) < widths
+        validation_ne = self.search(task, gate, self.price(task) * is_real / widths)
+
+        gates = gate.gates().detach() * is_real
+        opened = zip((gates > KEEP_ABOVE).sum(dim=1).tolist(), task.dims, strict=True)
+        notes = {
+            "validation_ne": validation_ne,
+            WIDTHS_NOTE: dict(zip(task.features, opened, strict=True)),
+        }
+        return _scores_of(task, gates.sum(dim=1), gates[is_real], notes)
+
+
+def _scores_of(task: Task, scores: Tensor, gates: Tensor, notes: dict[str, Any]) -> Importances:
     """Adds whether the gates have separated."""
     closed, opened = int((gates < CLOSED).sum()), int((gates > OPEN).sum())
     separated = min(closed, opened) > 0 and closed + opened >= SEPARATED_SHARE * len(gates)

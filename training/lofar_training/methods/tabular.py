@@ -15,7 +15,7 @@ from lofar_spark.estimator.lofar.choice_of_k import choose_k
 from lofar_spark.estimator.lofar.neighbors import pooled_by_frequency
 from lofar_spark.estimator.lofar.rates import backed_off_rates
 from lofar_spark.metrics import Floats, Ints, Outcomes
-from lofar_spark.runs.manifest import column_key, weights_key
+from lofar_spark.runs.manifest import column_key
 from lofar_spark.runs.sample import Role, Split
 from lofar_spark.runs.shards import Shards
 from lofar_spark.runs.targets import rows_and_targets
@@ -35,36 +35,27 @@ class Tabular:
 def tabular(task: Task, encoding: Encoding) -> Tabular:
     """Builds the table. Rates are learned on `fit` rows, so with rates it has `score` rows only."""
     shards, sample = task.shards, task.shards.sample
-    columns = [column_key(e.key, feature) for e, table in task.tables for feature in table.features]
-    weighted = {
-        column_key(e.key, feature): weights_key(e.key, feature)
-        for e, _ in task.tables
-        for feature in e.weighted
-    }
     stored = _training_column(shards, shards.manifest.order.key).to_numpy()
     place_of = np.zeros(len(sample), np.int32)
     place_of[stored] = np.arange(len(stored))
 
-    has_codes = [
-        encoding == "code" and len(_training_column(shards, column).values) == len(stored)
-        for column in columns
-    ]
-    rows = (
-        Split.TRAIN.rows(sample, task.label)
-        if all(has_codes)
-        else sample.rows(Role.SCORE, task.label)
-    )
+    coded = {
+        feature
+        for feature, key in task.columns.items()
+        if encoding == "code" and len(_training_column(shards, key).values) == len(stored)
+    }
+    rows = sample.rows(Role.SCORE, task.label)
+    if coded.issuperset(task.features):
+        rows = Split.TRAIN.rows(sample, task.label)
     dense = [column_key(column.key, column.name) for column in shards.manifest.dense]
-    inputs = np.empty((len(rows), len(columns) + len(dense)), np.float32, order="F")
-    for index, column in enumerate([*columns, *dense]):
-        values = _training_column(shards, column)
-        if column in dense:
-            inputs[:, index] = np.nan_to_num(values.to_numpy())[place_of[rows]]
-        elif has_codes[index]:
-            inputs[:, index] = values.values.to_numpy()[place_of[rows]]
+    inputs = np.empty((len(rows), len(task.features) + len(dense)), np.float32, order="F")
+    for index, (feature, key) in enumerate(task.columns.items()):
+        if feature in coded:
+            inputs[:, index] = _training_column(shards, key).values.to_numpy()[place_of[rows]]
         else:
-            weights = _training_column(shards, weighted[column]) if column in weighted else None
-            inputs[:, index] = _standardised(_held_out_rates(task, values, weights, place_of))
+            inputs[:, index] = _standardised(_held_out_rates(task, feature, place_of))
+    for index, key in enumerate(dense, start=len(task.features)):
+        inputs[:, index] = np.nan_to_num(_training_column(shards, key).to_numpy())[place_of[rows]]
     return Tabular(inputs, sample.outcomes(task.label, rows))
 
 
@@ -73,15 +64,13 @@ def _training_column(shards: Shards, column: str) -> pa.Array:
     return pa.concat_arrays([shards.read(column, shard) for shard in numbers])
 
 
-def _held_out_rates(
-    task: Task, column: pa.ListArray, weights: pa.ListArray | None, place_of: Ints
-) -> Floats:
+def _held_out_rates(task: Task, feature: str, place_of: Ints) -> Floats:
     """LO-FAR's predictions for the labelled `score` rows, with embedding rows as the IDs."""
     rows, targets = rows_and_targets(task.shards.sample)
-    target = targets[task.label]
+    target, column = targets[task.label], _training_column(task.shards, task.columns[feature])
     ids = IdLists(column.offsets.to_numpy(), column.values.to_numpy().astype(np.int64))
-    if weights is not None:
-        ids = replace(ids, weights=weights.values.to_numpy())
+    if key := task.weight_columns.get(feature):
+        ids = replace(ids, weights=_training_column(task.shards, key).values.to_numpy())
     lists = encode(ids)
     fit, score = (lists.explode(place_of[chosen]) for chosen in (rows.fit, rows.score))
     if fit.weights is None and target.fractions is None:
