@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -11,12 +12,13 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import functions as F
 
+from lofar_spark.config.prepare import PrepareConfig
 from lofar_spark.errors import InputError
 from lofar_spark.preparing.damage import DamageCheck, Files
 from lofar_spark.preparing.encoding import VOCABULARY_BATCHES, Vocabulary, occurrences
 from lofar_spark.preparing.encoding_task import Encoding, EncodingTask, Output, columns_of
 from lofar_spark.preparing.row_choice import STAGE, RowChoice
-from lofar_spark.preparing.shuffling import Shuffling, Written
+from lofar_spark.preparing.shuffling import Encode, Shuffling, Written
 from lofar_spark.progress import log
 from lofar_spark.runs.mixed_rows import BONDS, WEIGHT, Layout, MixedRows, Totals, added_column
 from lofar_spark.runs.parts import Parts, part_key
@@ -37,11 +39,11 @@ from lofar_spark.store.store import Store
 ADDING_VERSION = 2
 """Raise it when a change would alter which rows are added, their order or their weights."""
 
-RowsWanted = int | Literal["all"]
 
-
-def added_key(record: RunRecord, sample: Sample, wanted: RowsWanted, shard_rows: int) -> str | None:
-    """Names the added rows. It is None, with a word on why, if there are no rows to add."""
+def added_key(record: RunRecord, sample: Sample, config: PrepareConfig) -> str | None:
+    """Names the added rows. It is None, with a word on why, if those wanted are not there."""
+    if not (wanted := config.rows):
+        return None
     if not sample.unsampled_rows:
         log.info("The sample holds every row of the source, so --rows has none to add")
         return None
@@ -53,7 +55,7 @@ def added_key(record: RunRecord, sample: Sample, wanted: RowsWanted, shard_rows:
             "--rows cannot keep the held-out groups out of training: an earlier release drew this "
             "sample under --group, and stored no group_hashes.\nRank into a new folder with --out."
         )
-    return part_key(ADDING_VERSION, BACKGROUND_VERSION, record.sample_id, wanted, shard_rows)
+    return part_key(ADDING_VERSION, BACKGROUND_VERSION, record.sample_id, wanted, config.shard_rows)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class AddedRows:
     """`store` starts Spark, and is called only if something is missing."""
 
     key: str
-    wanted: RowsWanted
+    wanted: int | Literal["all"]
     shard_rows: int
     task: EncodingTask
     store: Callable[[], Store]
@@ -142,7 +144,7 @@ class AddedRows:
         """It needs the records that the encoding of the sampled rows wrote for these units."""
         if not units:
             return
-        reader, groups = self._reader(units), []
+        reader, groups, shards = self._reader(units), [], mixed.layout.shards
 
         def commit(unit: Unit, layout: Layout, files: list[Written]) -> None:
             layout = layout.with_digest(file.digest for file in files)
@@ -152,17 +154,11 @@ class AddedRows:
 
         for unit, (held, row_bytes) in zip(units, encoding.sizes(units), strict=True):
             self.layouts.file(encoding.key(unit)).delete()
-            layout = Layout.of(
-                mixed.layout.shards, mixed.layout.shards * self.shard_rows * row_bytes
-            )
-            encoder, outputs = (
-                partial(_of_columns, self.task, encoding, unit),
-                encoding.outputs(unit),
-            )
+            layout = Layout.of(shards, shards * self.shard_rows * row_bytes)
+            encoder = partial(_of_columns, self.task, encoding, unit)
+            outputs, on_written = encoding.outputs(unit), partial(commit, unit, layout)
             own = Shuffling(unit, encoder, outputs, self.task.run, layout, vocabulary_bytes=held)
-            groups.append(
-                Group(own.write, [(reader, own)], layout.files, partial(commit, unit, layout))
-            )
+            groups.append(Group(own.write, [(reader, own)], layout.files, on_written))
         run_groups(self.store().spark, "Encoding the added rows", groups)
         self.store().origin.snapshot.listing.check_unchanged()
 
@@ -174,10 +170,8 @@ class AddedRows:
         ]
 
     def _reader(self, units: Sequence[Unit], choose: Choose | None = None) -> Reader:
-        names, choice = (name for unit in units for name in unit), self._choice
-        return self._background.reader(
-            names, choose or choice.added, ["fingerprint", choice.hashed]
-        )
+        names, keys = chain(*units), ["fingerprint", self._choice.hashed]
+        return self._background.reader(names, choose or self._choice.added, keys)
 
     @cached_property
     def _background(self) -> BackgroundRows:
@@ -187,18 +181,15 @@ class AddedRows:
     def _available(self) -> list[float]:
         """About how many other rows the source has for training, validation and test."""
         rows, sample = self._background, self.task.sample.load()
-        _, score, *held_out = (
-            rows.rule.roles.shares * sample.unsampled_rows * bool(rows.rule.held_out)
-        )
+        others = sample.unsampled_rows if rows.rule.held_out else 0
+        _, score, *held_out = rows.rule.roles.shares * others
         return [rows.totals.any_rows + score * bool(sample.facts.periods), *held_out]
 
     @cached_property
     def _wanted(self) -> list[int]:
-        own, held_out = (
-            len(Split.TRAIN.rows(self.task.sample.load())),
-            self._background.rule.held_out,
-        )
-        most = math.inf if self.wanted == "all" else self.wanted - own, held_out or 0, held_out or 0
+        own = len(Split.TRAIN.rows(self.task.sample.load()))
+        held_out = self._background.rule.held_out or 0
+        most = math.inf if self.wanted == "all" else self.wanted - own, held_out, held_out
         return [round(min(both)) for both in zip(most, self._available, strict=True)]
 
     @cached_property
@@ -208,25 +199,18 @@ class AddedRows:
             wanted / max(round(available), 1)
             for wanted, available in zip(self._wanted, self._available, strict=True)
         )
-        shards = [-(-wanted // self.shard_rows) for wanted in self._wanted]
+        counts = [-(-wanted // self.shard_rows) for wanted in self._wanted]
+        shards = max(counts[0], 1), counts[1], counts[2]
         hashed = "fingerprint" if rows.readers().keys.source.is_located else CONTENT
         shares = train if self._available[0] else 1.0, validation, test
-        return RowChoice(
-            rows.rule,
-            hashed,
-            rows.record.config.seed,
-            shares,
-            (max(shards[0], 1), shards[1], shards[2]),
-        )
+        return RowChoice(rows.rule, hashed, rows.record.config.seed, shares, shards)
 
 
-def _of_keys(names: Sequence[str]) -> Callable[[Batch], list[pa.Array]]:
+def _of_keys(names: Sequence[str]) -> Encode:
     return lambda batch: [pa.array(batch.keys[name]) for name in names]
 
 
-def _of_columns(
-    task: EncodingTask, encoding: Encoding, unit: Unit
-) -> Callable[[Batch], list[pa.Array]]:
+def _of_columns(task: EncodingTask, encoding: Encoding, unit: Unit) -> Encode:
     encode = encoding.encoder(unit)
     return lambda batch: encode(columns_of(batch, task), batch.keys[STAGE])
 
@@ -250,14 +234,12 @@ def _occurrences(
         read, rows = columns_of(batch, task), np.arange(len(batch.keys[ROW]), dtype=np.int32)
         for number, unit in enumerate(units):
             ids, counts = occurrences([read(name).lists.coded for name in unit], rows)
-            yield pa.record_batch(
-                {"unit": np.full(len(ids), number, np.int32), "id": ids, "n": counts}
-            )
+            numbers = np.full(len(ids), number, np.int32)
+            yield pa.record_batch({"unit": numbers, "id": ids, "n": counts})
 
 
 def _vocabulary(task: EncodingTask, units: Sequence[Unit], counts: pd.DataFrame) -> Unit:
     unit, in_order = units[int(counts["unit"].iloc[0])], counts.sort_values("id")
-    Vocabulary(in_order["id"].to_numpy(), in_order["n"].to_numpy()).write(
-        task.vocabulary_file(unit)
-    )
+    vocabulary = Vocabulary(in_order["id"].to_numpy(), in_order["n"].to_numpy())
+    vocabulary.write(task.vocabulary_file(unit))
     return unit

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 from pyspark.sql import SparkSession
@@ -30,16 +31,10 @@ class DamageCheck:
 
     def broken(self, files: Mapping[K, Files]) -> set[K]:
         """The keys of which some file is missing or damaged."""
-        broken, size = set(), 0
-        listings: dict[Location, dict[str, int]] = {}
-        for key, own in files.items():
-            for file, _ in own:
-                if file.parent not in listings:
-                    found = file.parent.files()
-                    listings[file.parent] = {name: info.size for name, info in found.items()}
-                if file.name not in listings[file.parent]:
-                    broken.add(key)
-                size += listings[file.parent].get(file.name, 0)
+        listing = cache(Location.files)
+        found = {key: [listing(f.parent).get(f.name) for f, _ in own] for key, own in files.items()}
+        broken = {key for key, infos in found.items() if None in infos}
+        size = sum(info.size for infos in found.values() for info in infos if info)
         groups = [
             (key, own[start : start + _FILES_IN_A_TASK])
             for key, own in files.items()

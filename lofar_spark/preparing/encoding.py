@@ -46,9 +46,9 @@ def stages_of(sample: Sample) -> Ints:
 
 def learned_rows(sample: Sample) -> Ints:
     """Under `--refresh`, a network learns from each row once it has scored it."""
-    return (
-        np.arange(len(sample), dtype=np.int32) if sample.facts.periods else Split.TRAIN.rows(sample)
-    )
+    if sample.facts.periods:
+        return np.arange(len(sample), dtype=np.int32)
+    return Split.TRAIN.rows(sample)
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,8 @@ class Vocabulary:
 
     def encode(self, lists: CodedLists, stages: Ints, newcomers: Ints) -> pa.Array:
         """The lists of embedding rows. `stages` has the `Stage` of each row."""
-        own, exploded = (
-            self._rows_of(lists.ids),
-            lists.explode(np.arange(len(stages), dtype=np.int32)),
-        )
+        own = self._rows_of(lists.ids)
+        exploded = lists.explode(np.arange(len(stages), dtype=np.int32))
         is_rare = own == RARE_ROW
         is_new = is_rare | np.isin(lists.ids, newcomers)
         by_stage = np.stack([own, *(np.where(x, self.unseen_row, own) for x in (is_new, is_rare))])

@@ -151,10 +151,8 @@ class EncodingTask:
         for unit in units:
             table = tables.get(self.key(unit))
             rows, ids = (table.rows, table.ids_in_a_row) if table else (0, 0)
-            yield (
-                _VOCABULARY_BYTES * rows,
-                _VALUE_BYTES * (len(unit) + ids) * len(self.outputs(unit)) / len(unit),
-            )
+            values = (len(unit) + ids) * len(self.outputs(unit)) / len(unit)
+            yield _VOCABULARY_BYTES * rows, _VALUE_BYTES * values
 
     def encoder(self, unit: Unit) -> Encode:
         if unit[0] in self.dense:

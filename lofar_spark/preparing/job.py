@@ -22,7 +22,7 @@ from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.manifest import Manifest, RowOrder, column_file, columns_id, rows_key
 from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import RunRecord
-from lofar_spark.runs.sample import SampleRef, Split, read_sample
+from lofar_spark.runs.sample import Sample, SampleRef, Split
 from lofar_spark.store.column import Unit
 from lofar_spark.store.reopening import reopened
 from lofar_spark.store.snapshot import Snapshot
@@ -42,13 +42,9 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Store]) 
     record = run.read_record()
     with run.exclusive("prepare"), ExitStack() as stack:
         store = cache(lambda: stack.enter_context(feeding))
-        order = _write_order(run, record, config.shard_rows)
         sample = SampleRef(run.sample_file(record.sample_id))
-        key = (
-            added_key(record, sample.load(), config.rows, config.shard_rows)
-            if config.rows
-            else None
-        )
+        order = _write_order(run, record, sample.load(), config.shard_rows)
+        key = added_key(record, sample.load(), config)
         can_start = key or Snapshot.read(run, record.sample_id)
         damage = DamageCheck((lambda: store().spark) if can_start else None)
         selection = Results(run, record).selection.current
@@ -123,9 +119,8 @@ def _encode_sample(
         problems.raise_any()
 
 
-def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder:
+def _write_order(run: RunFolder, record: RunRecord, sample: Sample, shard_rows: int) -> RowOrder:
     """Shuffles each split's rows, cuts them into shards, and stores that order."""
-    sample = read_sample(run.sample_file(record.sample_id))
     shards: list[Ints] = []
     numbers = {}
     for index, split in enumerate(Split):

@@ -60,9 +60,8 @@ class RowChoice:
     def trained_on(self, keys: Arrays) -> Arrays:
         """The chosen and the sampled rows that a network learns from."""
         sample = self.rule.sample.load()
-        classes = self.rule.classify(
-            keys, self.hashed, "fingerprint", with_held_out=bool(sample.facts.periods)
-        )
+        is_refreshed = bool(sample.facts.periods)
+        classes = self.rule.classify(keys, self.hashed, "fingerprint", with_held_out=is_refreshed)
         is_sampled = _training_rows(sample).has(classes["fingerprint"])
         return {ROW: classes[ROW][self._is_chosen(classes) | is_sampled]}
 

@@ -17,11 +17,7 @@ from lofar_spark.runs.migrations.originals import keep_original
 from lofar_spark.runs.parts import Parts, R
 from lofar_spark.runs.rankings import Ranking, ranking_command
 from lofar_spark.runs.record import FORMAT_VERSION, DamagedError, RunRecord, read_versioned
-from lofar_spark.runs.retrains import (
-    RETRAIN_COLUMNS,
-    checked_retrains,
-    retrain_command,
-)
+from lofar_spark.runs.retrains import RETRAIN_COLUMNS, retrain_command, stored_fingerprint
 from lofar_spark.storage import Location
 
 T = TypeVar("T")
@@ -155,7 +151,11 @@ def _as_ranking(stored: pa.Table) -> Ranking:
 
 
 def _as_retrains(stored: pa.Table) -> pa.Table:
-    return checked_retrains(contents.retrains(stored))
+    """Raises `KeyError` or `ValueError` for a table that holds no retrains."""
+    stored_fingerprint(stored)
+    retrains = contents.retrains(stored)
+    retrains.select(RETRAIN_COLUMNS.names)
+    return retrains
 
 
 def _read_parquet(file: Location, parse: Callable[[pa.Table], T], command: str) -> T:

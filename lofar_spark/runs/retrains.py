@@ -15,7 +15,6 @@ SELECTION = "selection"
 UNRANKED_METHODS = (DENSE_ONLY, ALL_FEATURES, RANDOM, SELECTION)
 """The values of `method` whose features come from no ranking."""
 
-TRAINING_DATA_KEY = b"exposure"
 _FINGERPRINT = b"fingerprint"
 
 _OF_A_SEGMENT = ("share", "gain", "ne_vs_all", "ne_vs_all_se", "calibration")
@@ -56,21 +55,12 @@ RETRAIN_COLUMNS = pa.schema(
 def with_fingerprint(retrains: pa.Table, fingerprint: Fingerprint) -> pa.Table:
     """The table as it is stored. One fingerprint covers it, as every sweep rebuilds all rows."""
     metadata = RETRAIN_COLUMNS.metadata | {_FINGERPRINT: fingerprint.model_dump_json()}
-    if training_data := (retrains.schema.metadata or {}).get(TRAINING_DATA_KEY):
-        metadata[TRAINING_DATA_KEY] = training_data
     return retrains.replace_schema_metadata(metadata)
 
 
 def stored_fingerprint(retrains: pa.Table) -> Fingerprint | None:
     stored = (retrains.schema.metadata or {}).get(_FINGERPRINT)
     return Fingerprint.model_validate_json(stored) if stored else None
-
-
-def checked_retrains(retrains: pa.Table) -> pa.Table:
-    """Raises `KeyError` or `ValueError` for a table that holds no retrains."""
-    retrains.select(RETRAIN_COLUMNS.names)
-    stored_fingerprint(retrains)
-    return retrains
 
 
 def retrain_command(rows: Iterable[Mapping[str, Any]], run: str) -> str:

@@ -7,9 +7,10 @@ from typing_extensions import Self
 from lofar_spark.runs.folder import RunFolder
 from lofar_spark.runs.manifest import CountShares
 from lofar_spark.runs.record import FORMAT_VERSION, Record, RunRecord
-from lofar_spark.runs.retrains import TRAINING_DATA_KEY
 from lofar_spark.runs.sample import LostSampleError, Split, read_sample
 from lofar_spark.runs.shards import Shards
+
+_METADATA_KEY = b"exposure"
 
 
 class TrainingData(Record):
@@ -63,12 +64,13 @@ class TrainingData(Record):
     def stored_in(cls, retrains: pa.Table) -> Self | None:
         """None for retrains of an earlier release, which had only the sample to train on."""
         try:
-            return cls.model_validate_json((retrains.schema.metadata or {})[TRAINING_DATA_KEY])
+            return cls.model_validate_json((retrains.schema.metadata or {})[_METADATA_KEY])
         except (KeyError, ValueError):
             return None
 
     def attached_to(self, retrains: pa.Table) -> pa.Table:
-        return retrains.replace_schema_metadata({TRAINING_DATA_KEY: self.model_dump_json()})
+        metadata = retrains.schema.metadata | {_METADATA_KEY: self.model_dump_json()}
+        return retrains.replace_schema_metadata(metadata)
 
     @property
     def can_add_rows(self) -> bool:

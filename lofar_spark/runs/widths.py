@@ -47,9 +47,8 @@ class WidthCurve(Record):
 
     def or_worse(self, other: "WidthCurve") -> "WidthCurve":
         kept = np.minimum(self.kept, np.interp(self.shares, other.shares, other.kept))
-        rounding = np.maximum(
-            self.of_rounding, np.interp(self.shares, other.shares, other.of_rounding)
-        )
+        theirs = np.interp(self.shares, other.shares, other.of_rounding)
+        rounding = np.maximum(self.of_rounding, theirs)
         return self.model_copy(update={"kept": tuple(kept), "of_rounding": tuple(rounding)})
 
 

@@ -187,15 +187,11 @@ class Sweep:
         if rows or earlier or is_damaged:
             own = "retrains", TRAINER_VERSION, self.model.identity()
             fingerprint = self.shards.fingerprint(NETWORK_INPUTS, *own)
-            table = pa.Table.from_pylist(rows, RETRAIN_COLUMNS)
-            training_data = TrainingData.of(
-                self.shards, self.model.max_epochs, self.model.sees_matches
-            ).model_copy(
-                update={"test_rows": {x: len(own.test.positive) for x, own in by_label.items()}}
-            )
-            self.shards.run.write_retrains(
-                with_fingerprint(training_data.attached_to(table), fingerprint)
-            )
+            table = with_fingerprint(pa.Table.from_pylist(rows, RETRAIN_COLUMNS), fingerprint)
+            test_rows = {label: len(own.test.positive) for label, own in by_label.items()}
+            seen = TrainingData.of(self.shards, self.model.max_epochs, self.model.sees_matches)
+            seen = seen.model_copy(update={"test_rows": test_rows})
+            self.shards.run.write_retrains(seen.attached_to(table))
 
 
 def _time_left(choices: Sequence[Choice], seconds: Mapping[tuple[str, int], float]) -> str:

@@ -99,27 +99,20 @@ def _carry_over(
         constant.copy_(of_key[key].mean_output(key))
     maps = {own.name: own for own in pruned.modules() if isinstance(own, RowMap)}
     for table in held_tables(pruned) if pruned.collections else ():
-        usage, plan = usages[table.name], plans[table.name]
-        if table.name in maps and maps[table.name].hot and not usage.examples:
+        usage, after, row_map = usages[table.name], plans[table.name].after, maps.get(table.name)
+        if row_map and row_map.hot and not usage.examples:
             continue
-        rows = (
-            _with_fewer_rows(usage, maps[table.name]) if table.name in maps else usage.table.weight
-        )
+        rows = _with_fewer_rows(usage, row_map) if row_map else usage.table.weight
         encoder = None
         if (projection := pruned.projections.get(projection_key(table.name))) is not None:
             basis = Basis.of(usage)
             encoder = basis.encoder[:, : len(projection)]
             projection.copy_(basis.decoder[: len(projection)])
-        assert plan.after
-        for target, block in zip(
-            table.weight.split(ROWS_AT_ONCE), rows.split(ROWS_AT_ONCE), strict=True
-        ):
-            target.copy_(
-                rounded(
-                    block.float() if encoder is None else block.float() @ encoder,
-                    plan.after.bytes_per_value,
-                )
-            )
+        assert after
+        blocks = zip(table.weight.split(ROWS_AT_ONCE), rows.split(ROWS_AT_ONCE), strict=True)
+        for target, block in blocks:
+            vectors = block.float() if encoder is None else block.float() @ encoder
+            target.copy_(rounded(vectors, after.bytes_per_value))
 
 
 def _with_fewer_rows(usage: Usage, row_map: RowMap) -> Tensor:

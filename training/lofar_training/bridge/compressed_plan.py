@@ -65,11 +65,11 @@ class CompressedPlan(Record):
         return training_bytes(self.tables)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Location.parse(os.fspath(path)).write_bytes(self.model_dump_json(indent=2).encode())
+        Location.parse(path).write_bytes(self.model_dump_json(indent=2).encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "CompressedPlan":
-        return read_versioned(Location.parse(os.fspath(path)), cls, "Run compress again.")
+        return read_versioned(Location.parse(path), cls, "Run compress again.")
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -80,10 +80,8 @@ class CompressedPlan(Record):
                 f"Inconclusive: the held-out batches cannot show that the loss rises by under "
                 f"{self.goal.max_loss}. Give more of them, or a higher limit."
             )
-        share, use = (
-            format_share(self.bytes / self.bytes_before),
-            "served" if self.serving else "saved",
-        )
+        share = format_share(self.bytes / self.bytes_before)
+        use = "served" if self.serving else "saved"
         yield (
             f"The tables go from {format_bytes(self.bytes_before)} to {format_bytes(self.bytes)} "
             f"({share}) when {use}, and take {format_bytes(self.training_bytes)} to train."

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -75,8 +75,11 @@ def compress(
         before = sum(table.size.bytes for table in tables)
         if goal.max_loss:
             limit = _fewest_bytes(sizing, choosing, share_in(goal.max_loss))
-        else:
-            limit = _checked_limit(sizing, bytes_in(str(goal.max_bytes), before))
+        elif (limit := bytes_in(str(goal.max_bytes), before)) < sizing.least:
+            raise InputError(
+                f"max_bytes is {limit:,} bytes, and even with every table dropped, the constants "
+                f"that stand in for them take {sizing.least:,}."
+            )
         candidates = {_MEASURED: sizing.best(limit), **dict(sizing.alternatives(limit))}
         fitting = [kind for kind, plans in candidates.items() if sizing.bytes_of(plans) <= limit]
         chosen = min(
@@ -110,15 +113,6 @@ def compress(
     return with_plans(model, usages, candidates[chosen]), plan
 
 
-def _checked_limit(sizing: Sizing, limit: int) -> int:
-    if limit < sizing.least:
-        raise InputError(
-            f"max_bytes is {limit:,} bytes, and even with every table dropped, the constants that "
-            f"stand in for them take {sizing.least:,}."
-        )
-    return limit
-
-
 def _fewest_bytes(sizing: Sizing, scale: "_Scale[Any]", most: float) -> int:
     """Bisects the logarithm of the bytes, and measures each whole plan, since costs do not add.
 
@@ -143,6 +137,7 @@ class _Scale(Generic[B]):
     usages: dict[str, Usage]
     loss: Callable[[Any, B], Tensor]
     batches: Sequence[B]
+    _known: dict[object, Floats] = field(default_factory=dict)
 
     def checked_loss(self) -> float:
         if not (np.isfinite(self._before).all() and self._before.mean() > 0):
@@ -166,10 +161,6 @@ class _Scale(Generic[B]):
         if (key := tuple(plans.values())) not in self._known:
             self._known[key] = self._losses(with_plans(self.model, self.usages, plans))
         return self._known[key]
-
-    @cached_property
-    def _known(self) -> dict[object, Floats]:
-        return {}
 
     @cached_property
     def _before(self) -> Floats:

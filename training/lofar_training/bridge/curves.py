@@ -7,6 +7,7 @@ by about g·d + (g·d)² / 2. That takes the empirical Fisher information for th
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -44,30 +45,22 @@ class Curve:
     error_of_dropping: float
 
 
-def _add_fisher(usages: Mapping[str, Usage], run: Run, batches: Iterable[Any]) -> None:
-    tables = [usage.table for usage in usages.values()]
+def curves_of(usages: Mapping[str, Usage], run: Run, batches: Sequence[Any]) -> dict[str, Curve]:
+    """A first pass gives the `usages` their Fisher information, on which narrow tables rest."""
+    tables, table_name = [usage.table for usage in usages.values()], attrgetter("table.name")
     for batch in batches:
         for lookup in lookups(tables, run, batch, with_gradients=True):
             usage, gradients = usages[lookup.table.name], lookup.gradients_by_id()
             usage.fisher = gradients.T @ gradients + (0 if usage.fisher is None else usage.fisher)
 
-
-def curves_of(usages: Mapping[str, Usage], run: Run, batches: Sequence[Any]) -> dict[str, Curve]:
-    """A first pass gives the `usages` their Fisher information, on which narrow tables rest."""
-    _add_fisher(usages, run, batches)
-    tables = [usage.table for usage in usages.values()]
     meters = {name: _Meter(usage) for name, usage in usages.items()}
     examples = 0
     for batch in batches:
-        found = sorted(lookups(tables, run, batch, with_gradients=True), key=_table_name)
+        found = sorted(lookups(tables, run, batch, with_gradients=True), key=table_name)
         examples += found[0].examples
-        for name, own in groupby(found, _table_name):
+        for name, own in groupby(found, table_name):
             meters[name].add(own)
     return {name: meter.curve(examples) for name, meter in meters.items()}
-
-
-def _table_name(lookup: Lookup) -> str:
-    return lookup.table.name
 
 
 class _Meter:

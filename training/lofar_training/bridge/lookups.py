@@ -58,9 +58,8 @@ class Lookup:
         if not isinstance(config, EmbeddingBagConfig):
             return gradient
         if self.inverse is not None:
-            gradient = gradient.new_zeros(len(lengths), gradient.shape[1]).index_add(
-                0, self.inverse, gradient
-            )
+            by_list = gradient.new_zeros(len(lengths), gradient.shape[1])
+            gradient = by_list.index_add(0, self.inverse, gradient)
         if config.pooling.value == "MEAN":
             gradient = gradient / lengths.clamp(min=1)[:, None]
         if self.table.collection.is_weighted():
@@ -126,9 +125,8 @@ def _detached(output: Output, with_gradients: bool) -> Output:
 
 
 def _leaves(output: Output) -> list[Tensor]:
-    return [
-        own.values() for own in ([output] if isinstance(output, KeyedTensor) else output.values())
-    ]
+    parts = [output] if isinstance(output, KeyedTensor) else output.values()
+    return [own.values() for own in parts]
 
 
 def _by_key(output: Output, of_leaf: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:

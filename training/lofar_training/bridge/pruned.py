@@ -56,9 +56,8 @@ class PrunedCollection(nn.Module):
                 # A collection of sequences takes only tables of one width.
                 groups.setdefault(0 if self._is_pooled else plan.after.dim, []).append(table)
             if plan.after and plan.after.dim < width:
-                self.projections[projection_key(table.name)] = torch.zeros(
-                    plan.after.dim, width, device=device
-                )
+                projection = torch.zeros(plan.after.dim, width, device=device)
+                self.projections[projection_key(table.name)] = projection
         # A train pipeline runs a module early only if it is a direct child.
         for number, own in enumerate(groups.values()):
             self.add_module(f"mapping_{number}", _mapping(own, plans))
@@ -197,7 +196,6 @@ def _sequences(
             vectors = _widened(looked_up[inner].values(), table, projections)
         else:
             vectors = fixed[key].expand(len(lists.values()), -1)
-        sequences[key] = JaggedTensor(
-            vectors, lists.values() if needs_indices else None, lists.lengths()
-        )
+        indices = lists.values() if needs_indices else None
+        sequences[key] = JaggedTensor(vectors, indices, lists.lengths())
     return sequences

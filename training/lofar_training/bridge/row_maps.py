@@ -32,9 +32,8 @@ class RowMap(nn.Module):
 
     def fill(self, is_hot: Tensor) -> None:
         if self.hot:
-            marks = nn.functional.pad(is_hot, (0, -len(is_hot) % MAP_WORD_ROWS)).view(
-                len(self.bits), -1
-            )
+            padded = nn.functional.pad(is_hot, (0, -len(is_hot) % MAP_WORD_ROWS))
+            marks = padded.view(len(self.bits), -1)
             self.ranks.copy_(marks.sum(dim=1).cumsum(0))
             self.bits.zero_()
             for place, column in enumerate(marks.T):
@@ -57,9 +56,8 @@ class RowMap(nn.Module):
         words, places = rows.long() // MAP_WORD_ROWS, rows.long() % MAP_WORD_ROWS
         from_here = self.bits[words] >> places << places
         own = self.ranks[words] - _popcount(from_here)
-        return torch.where(from_here >> places & 1 == 1, own, self.hot + rows % self.shared).to(
-            rows.dtype
-        )
+        is_hot = from_here >> places & 1 == 1
+        return torch.where(is_hot, own, self.hot + rows % self.shared).to(rows.dtype)
 
 
 def _popcount(words: Tensor) -> Tensor:
@@ -91,13 +89,12 @@ def _mapped(
     inverse = features.inverse_indices_or_none()
     if inverse:
         inverse = list(sources), inverse[1][[inverse[0].index(f) for f, _ in sources.values()]]
+    values = [maps[t](own.values()) if t in maps else own.values() for own, t in lists]
     strides = [[len(own.lengths())] for own, _ in lists]
     has_weights = features.weights_or_none() is not None
     return KeyedJaggedTensor(
         keys=list(sources),
-        values=torch.cat(
-            [maps[t](own.values()) if t in maps else own.values() for own, t in lists]
-        ),
+        values=torch.cat(values),
         weights=torch.cat([own.weights() for own, _ in lists]) if has_weights else None,
         lengths=torch.cat([own.lengths() for own, _ in lists]),
         stride_per_key_per_rank=strides if features.variable_stride_per_key() else None,

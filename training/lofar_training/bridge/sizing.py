@@ -46,11 +46,8 @@ class TableSizing:
     def options(self) -> tuple[Ints, Floats]:
         """Their bytes and their costs."""
         curve, sizes = self.curve, self.precisions
-        hot, shared, dims = (
-            curve.hot[:, None, None],
-            curve.shared[:, None, None],
-            curve.dims[:, None],
-        )
+        hot, shared = curve.hot[:, None, None], curve.shared[:, None, None]
+        dims = curve.dims[:, None]
         steps = np.array([ROUNDING_STEPS[size] for size in sizes])
         costs = curve.costs[:, :, None] + curve.of_rounding[:, None] / np.square(steps)
         # An option that cannot be served has the bytes of the whole table, so it is never taken.
@@ -63,10 +60,9 @@ class TableSizing:
         shape = len(curve.hot), len(curve.dims), len(self.precisions)
         if number >= np.prod(shape):
             return TablePlan(name=table.name, features=(), before=table.size, after=None)
-        rows, dim, size = np.unravel_index(number, shape)
-        return self.plan(
-            (curve.hot[rows], curve.shared[rows]), curve.dims[dim], self.precisions[size]
-        )
+        row, dim, size = np.unravel_index(number, shape)
+        rows = curve.hot[row], curve.shared[row]
+        return self.plan(rows, curve.dims[dim], self.precisions[size])
 
     def plan(
         self, rows: tuple[int, int] | None = None, dim: float = np.inf, size: float = 4
@@ -92,9 +88,8 @@ class TableSizing:
     def _bytes(self, hot: Any, shared: Any, dims: Any, sizes: Any) -> Any:
         before = self.usage.table.size
         more = added_bytes(before.rows, before.dim, (hot > 0) & (shared > 0), dims)
-        return np.rint((hot + shared) * row_bytes(dims, sizes, self.serving) + more).astype(
-            np.int64
-        )
+        of_rows = (hot + shared) * row_bytes(dims, sizes, self.serving)
+        return np.rint(of_rows + more).astype(np.int64)
 
 
 @dataclass(frozen=True)
