@@ -89,7 +89,7 @@ def test_adam_tables_step_the_rows_of_a_batch_and_no_others(task):
 
 
 def test_tables_that_fall_back_to_plain_sgd_are_refused(task, monkeypatch):
-    monkeypatch.setattr(module, "OPTIMIZER", module.EmbOptimType.EXACT_SGD)
+    monkeypatch.setattr(module, "OPTIMIZER", torch.optim.SGD)
     with pytest.raises(RuntimeError, match="SGD"):
         Embeddings(task)
 

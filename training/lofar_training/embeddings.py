@@ -7,7 +7,6 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
 from torch import Tensor, nn
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
@@ -26,7 +25,7 @@ from lofar_spark.runs.manifest import RARE_ROW
 from lofar_spark.runs.parts import part_key
 from lofar_training.task import Task
 
-OPTIMIZER = EmbOptimType.EXACT_ROWWISE_ADAGRAD
+OPTIMIZER = RowWiseAdagrad
 _DAMPING = 0.05
 """Adagrad's ε times the batch size. With a tiny ε, an ID's first row would move it a full step."""
 
@@ -150,7 +149,6 @@ def _sharded(task: Task) -> DistributedModelParallel:
         config.data_type = DataType.FP16 if index in task.half_precision else DataType.FP32
     collection = EmbeddingBagCollection(configs, bool(task.weight_columns), torch.device("meta"))
     fused_params = {
-        "optimizer": OPTIMIZER,
         "learning_rate": task.model.embedding_learning_rate,
         "eps": _DAMPING / task.model.batch_size,
         # By default an ID past the end of its table reads row 0.
@@ -158,8 +156,8 @@ def _sharded(task: Task) -> DistributedModelParallel:
     }
     sharders = [EmbeddingBagCollectionSharder(fused_params)]
     for weights in collection.parameters():
-        # The planner counts an optimizer's state only if it finds the optimizer's class here.
-        weights._optimizer_classes = [RowWiseAdagrad]
+        # TorchRec fuses this class, whatever `fused_params` say, and its planner counts the state.
+        weights._optimizer_classes = [OPTIMIZER]
     room = task.workers.available_bytes()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torchrec")
