@@ -188,7 +188,7 @@ class Sweep:
             own = "retrains", TRAINER_VERSION, self.model.identity()
             fingerprint = self.shards.fingerprint(NETWORK_INPUTS, *own)
             table = with_fingerprint(pa.Table.from_pylist(rows, RETRAIN_COLUMNS), fingerprint)
-            test_rows = {label: len(own.test.positive) for label, own in by_label.items()}
+            test_rows = {label: len(by_label[label].test.positive) for label in sorted(by_label)}
             seen = TrainingData.of(self.shards, self.model.max_epochs, self.model.sees_matches)
             seen = seen.model_copy(update={"test_rows": test_rows})
             self.shards.run.write_retrains(seen.attached_to(table))
