@@ -1,5 +1,6 @@
 """`lofar prepare`: writes a run's sample, and any rows added to it, as training shards."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache
@@ -12,27 +13,22 @@ from lofar_spark.errors import Problems
 from lofar_spark.metrics import Ints
 from lofar_spark.preparing.added_rows import AddedRows, added_key
 from lofar_spark.preparing.damage import DamageCheck
-from lofar_spark.preparing.encoding import ENCODING_VERSION
 from lofar_spark.preparing.encoding_task import EncodingTask
 from lofar_spark.preparing.match_task import MatchTask, matched_pairs
 from lofar_spark.runs.column_files import is_whole, write_column
 from lofar_spark.runs.current import Results, current_rankings
-from lofar_spark.runs.fingerprints import vocabulary_groups
+from lofar_spark.runs.fingerprints import SHARD_INPUTS, Fingerprint, Input, vocabulary_groups
 from lofar_spark.runs.folder import RunFolder
-from lofar_spark.runs.keys import ColumnKeys, order_key
+from lofar_spark.runs.manifest import Manifest, RowOrder, column_file, columns_id, rows_key
+from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.record import RunRecord
-from lofar_spark.runs.sample import SampleRef, read_sample
-from lofar_spark.runs.shards import (
-    Manifest,
-    RowOrder,
-    Split,
-    column_file,
-    rows_key,
-)
+from lofar_spark.runs.sample import Sample, SampleRef, Split
 from lofar_spark.store.column import Unit
 from lofar_spark.store.reopening import reopened
 from lofar_spark.store.snapshot import Snapshot
 from lofar_spark.store.store import Store, Task
+
+_ORDER_VERSION = 1
 
 
 def prepare(config: PrepareConfig) -> Manifest:
@@ -46,13 +42,9 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Store]) 
     record = run.read_record()
     with run.exclusive("prepare"), ExitStack() as stack:
         store = cache(lambda: stack.enter_context(feeding))
-        order = _write_order(run, record, config.shard_rows)
         sample = SampleRef(run.sample_file(record.sample_id))
-        key = (
-            added_key(record, sample.load(), config.rows, config.shard_rows)
-            if config.rows
-            else None
-        )
+        order = _write_order(run, record, sample.load(), config.shard_rows)
+        key = added_key(record, sample.load(), config)
         can_start = key or Snapshot.read(run, record.sample_id)
         damage = DamageCheck((lambda: store().spark) if can_start else None)
         selection = Results(run, record).selection.current
@@ -62,7 +54,8 @@ def write_shards(config: PrepareConfig, feeding: AbstractContextManager[Store]) 
             run=run,
             sample=sample,
             order=order,
-            key=ColumnKeys.of(record, ENCODING_VERSION, rows_key(order, key), min_count),
+            rows_key=rows_key(order, key),
+            list_settings=Input.LISTS.values_in(record),
             dense=frozenset(record.columns.dense),
             weighted=frozenset(record.columns.weighted),
             settings=record.config,
@@ -94,17 +87,26 @@ def _encode(
     _encode_sample(task, missing, store)
 
     columns = tuple(task.dense_columns.read(map(task.key, dense)).values())
-    tables = list(task.tables.read(map(task.key, groups)).values())
+    tables = tuple(task.tables.read(map(task.key, groups)).values())
     matches, pairs = MatchTask(task), matched_pairs(tables, rankings.values())
     _encode_sample(matches, matches.missing(pairs, damage), store)
 
-    more: dict[str, object] = {"matches": tuple(map(matches.record, pairs))}
+    mixed, layouts = None, {}
     if added:
-        more["mixed"] = mixed = added.write_labels()
+        mixed = added.write_labels()
         added.write_columns(mixed, task, not_added)
         added.write_columns(mixed, matches, added.missing(matches, pairs))
-        more["layouts"] = added.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
-    return Manifest.of(record, task.order, tables, columns).model_copy(update=more)
+        layouts = added.layouts.read([*map(task.key, units), *map(matches.key, pairs)])
+    return Manifest(
+        columns_id=columns_id(record, groups, sorted(record.columns.dense)),
+        fingerprint=Fingerprint.of(record, SHARD_INPUTS, "shards"),
+        order=task.order,
+        tables=tables,
+        dense=columns,
+        matches=tuple(map(matches.record, pairs)),
+        mixed=mixed,
+        layouts=layouts,
+    )
 
 
 def _encode_sample(
@@ -117,9 +119,8 @@ def _encode_sample(
         problems.raise_any()
 
 
-def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder:
+def _write_order(run: RunFolder, record: RunRecord, sample: Sample, shard_rows: int) -> RowOrder:
     """Shuffles each split's rows, cuts them into shards, and stores that order."""
-    sample = read_sample(run.sample_file(record.sample_id))
     shards: list[Ints] = []
     numbers = {}
     for index, split in enumerate(Split):
@@ -131,7 +132,10 @@ def _write_order(run: RunFolder, record: RunRecord, shard_rows: int) -> RowOrder
         numbers[split] = tuple(range(len(shards), len(shards) + len(pieces)))
         shards += pieces
 
-    order = RowOrder(key=order_key(record, shards, numbers), shards=numbers)
-    if not is_whole(column_file(run, order.key), order.count):
-        write_column(column_file(run, order.key), pa.int32(), map(pa.array, shards))
+    # The order itself is hashed, so columns written under different orders never mix.
+    digest = hashlib.sha256(np.concatenate(shards).tobytes()).hexdigest()
+    key = part_key(_ORDER_VERSION, record.sample_id, digest, numbers)
+    order = RowOrder(key=key, shards=numbers)
+    if not is_whole(column_file(run, key), order.count):
+        write_column(column_file(run, key), pa.int32(), map(pa.array, shards))
     return order

@@ -7,7 +7,6 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
 from torch import Tensor, nn
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
@@ -22,12 +21,11 @@ from lofar_spark.config.decision import GB
 from lofar_spark.config.tables import DEFAULT_DIM
 from lofar_spark.errors import LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
+from lofar_spark.runs.manifest import RARE_ROW
 from lofar_spark.runs.parts import part_key
-from lofar_spark.runs.shards import RARE_ROW
-from lofar_training.batches import sparse_keys
 from lofar_training.task import Task
 
-OPTIMIZER = EmbOptimType.EXACT_ROWWISE_ADAGRAD
+OPTIMIZER = RowWiseAdagrad
 _DAMPING = 0.05
 """Adagrad's ε times the batch size. With a tiny ε, an ID's first row would move it a full step."""
 
@@ -46,11 +44,9 @@ class PooledEmbeddings(nn.Module, ABC):
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.dim, self._keys = widest(task), sparse_keys(task)
-        tables = [table for _, table in task.tables for _ in table.features]
-        self._dims = [table.dim for table in tables]
+        self.dim, self._dims, self._keys = widest(task), task.dims, list(task.sparse_keys.values())
         # FBGEMM takes weights only with sums, so means are taken here.
-        is_mean = [table.pooling == "mean" for table in tables]
+        is_mean = [table.pooling == "mean" for _, table in task.tables for _ in table.features]
         self._is_mean = torch.tensor(is_mean, device=task.workers.device) if any(is_mean) else None
 
     def forward(self, sparse: KeyedJaggedTensor) -> Tensor:
@@ -134,21 +130,25 @@ def normal_draws(task: Task, table: int, shape: tuple[int, ...]) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def _sharded(task: Task) -> DistributedModelParallel:
-    key_of = dict(zip(task.features, sparse_keys(task), strict=True))
-    configs = [
+def bag_configs(task: Task) -> list[EmbeddingBagConfig]:
+    return [
         EmbeddingBagConfig(
             name=f"table_{index}",
             num_embeddings=encoded.rows,
-            embedding_dim=table.dim + -table.dim % _DIM_MULTIPLE,
-            feature_names=[key_of[feature] for feature in table.features],
-            data_type=DataType.FP16 if index in task.half_precision else DataType.FP32,
+            embedding_dim=table.dim,
+            feature_names=[task.sparse_keys[feature] for feature in table.features],
         )
         for index, (encoded, table) in enumerate(task.tables)
     ]
-    collection = EmbeddingBagCollection(configs, task.is_weighted, device=torch.device("meta"))
+
+
+def _sharded(task: Task) -> DistributedModelParallel:
+    configs = bag_configs(task)
+    for index, config in enumerate(configs):
+        config.embedding_dim += -config.embedding_dim % _DIM_MULTIPLE
+        config.data_type = DataType.FP16 if index in task.half_precision else DataType.FP32
+    collection = EmbeddingBagCollection(configs, bool(task.weight_columns), torch.device("meta"))
     fused_params = {
-        "optimizer": OPTIMIZER,
         "learning_rate": task.model.embedding_learning_rate,
         "eps": _DAMPING / task.model.batch_size,
         # By default an ID past the end of its table reads row 0.
@@ -156,8 +156,8 @@ def _sharded(task: Task) -> DistributedModelParallel:
     }
     sharders = [EmbeddingBagCollectionSharder(fused_params)]
     for weights in collection.parameters():
-        # The planner counts an optimizer's state only if it finds the optimizer's class here.
-        weights._optimizer_classes = [RowWiseAdagrad]
+        # TorchRec fuses this class, whatever `fused_params` say, and its planner counts the state.
+        weights._optimizer_classes = [OPTIMIZER]
     room = task.workers.available_bytes()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torchrec")

@@ -6,10 +6,12 @@ from functools import cached_property
 from lofar_spark.config.tables import Table
 from lofar_spark.errors import InputError
 from lofar_spark.metrics import Outcomes
-from lofar_spark.runs.keys import model_key
+from lofar_spark.runs.manifest import EncodedMatch, EncodedTable, column_key, weights_key
 from lofar_spark.runs.mixed_rows import Totals
+from lofar_spark.runs.parts import part_key
 from lofar_spark.runs.plans import Resize
-from lofar_spark.runs.shards import EncodedMatch, EncodedTable, Shards, Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import Shards
 from lofar_training.config import ModelConfig
 from lofar_training.hashing import RowMap
 from lofar_training.networks import source_id
@@ -88,14 +90,30 @@ class Task:
         return tuple(feature for _, table in self.whole_tables for feature in table.features)
 
     @cached_property
+    def sparse_keys(self) -> dict[str, str]:
+        """A safe key for each feature, since TorchRec gives `.` and `@` in a name a meaning."""
+        return {feature: f"feature_{index}" for index, feature in enumerate(self.features)}
+
+    @cached_property
+    def dims(self) -> list[int]:
+        return [table.dim for _, table in self.tables for _ in table.features]
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The key of each feature's column in the shards."""
+        return {f: column_key(e.key, f) for e, table in self.whole_tables for f in table.features}
+
+    @cached_property
+    def weight_columns(self) -> dict[str, str]:
+        """The same for the weights of the features that have some."""
+        used = ((e, f) for e, table in self.whole_tables for f in table.features)
+        return {f: weights_key(e.key, f) for e, f in used if f in e.weighted}
+
+    @cached_property
     def matches(self) -> list[EncodedMatch]:
         """The matches that the network is shown. One needs both of its features."""
         matches = self.shards.manifest.matches if self.model.sees_matches else ()
         return [match for match in matches if self.chosen >= {match.history, match.candidate}]
-
-    @cached_property
-    def is_weighted(self) -> bool:
-        return any(f in encoded.weighted for encoded, table in self.tables for f in table.features)
 
     def slots(self) -> Slots:
         place = {feature: index for index, feature in enumerate(self.features)}
@@ -105,22 +123,16 @@ class Task:
     def key(self) -> str:
         """A hash of all that makes the trained model."""
         trainer = TRAINER_VERSION, self.model.identity(), source_id(self.model.network)
-        with_matches = *trainer, *(match.key for match in self.matches), *self.resizes
-        return model_key(
-            self.shards.manifest,
-            self.whole_tables,
-            trainer=with_matches,
-            label=self.label,
-            seed=self.seed,
-        )
+        matches, manifest = [match.key for match in self.matches], self.shards.manifest
+        dense = [column.key for column in manifest.dense]
+        shapes = [(e.key, t.features, t.dim, t.pooling) for e, t in self.whole_tables]
+        inputs = manifest.rows_key, dense, shapes
+        return part_key(*trainer, *matches, *self.resizes, *inputs, self.label, self.seed)
 
     def totals(self, split: Split) -> Totals:
         """Those of the rows that a split's batches hold, with any that `--rows` added."""
-        self.outcomes(split)  # It refuses a split that lacks a class.
+        outcomes_of(self.shards, self.label, split)  # It refuses a split that lacks a class.
         return self.shards.totals(self.label, split)
-
-    def outcomes(self, split: Split) -> Outcomes:
-        return outcomes_of(self.shards, self.label, split)
 
 
 def outcomes_of(shards: Shards, label: str, split: Split) -> Outcomes:

@@ -14,8 +14,8 @@ from lofar_spark.errors import InputError, LofarError
 from lofar_spark.estimator.match_cells import cell_inputs
 from lofar_spark.metrics import Floats
 from lofar_spark.progress import steps
-from lofar_spark.runs.held_out import MeasuredRows
-from lofar_spark.runs.shards import Split
+from lofar_spark.runs.sample import Split
+from lofar_spark.runs.shards import MeasuredRows
 from lofar_training.adam_embeddings import AdamEmbeddings
 from lofar_training.batches import PADDING, Batch, Batches
 from lofar_training.bridge.carrying import rounded
@@ -168,13 +168,12 @@ class Trainer:
                 parameter.requires_grad_(True)
 
     def predict(self, split: Split, measured: MeasuredRows | None = None) -> Floats:
-        """Probabilities for the rows of `task.outcomes(split)`, or else for the `measured` ones."""
+        """Probabilities for the rows of `outcomes_of`, or else for the `measured` ones."""
         shards = self.task.shards
         batches = self.validation if split is Split.VALIDATION else Batches(self.task, split)
         logits = torch.zeros(shards.first_rows[-1] if measured else len(shards.sample))
-        self.score(
-            batches.one_pass(self.evaluation_batch, shards.added(split) if measured else ()), logits
-        )
+        added = shards.added(split) if measured else ()
+        self.score(batches.one_pass(self.evaluation_batch, added), logits)
         rows = measured.numbers if measured else split.rows(shards.sample, self.task.label)
         return self.probabilities(logits[rows])
 
