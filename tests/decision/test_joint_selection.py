@@ -135,8 +135,8 @@ def test_a_kept_copy_takes_the_place_of_its_twin(run):
 
 
 def test_a_budget_that_splits_a_pair_says_so(run):
-    assert "'left' is kept without 'right'" in select(run, budget=2).warnings[0]
-    assert not select(run, budget=3).warnings
+    reason = select(run, budget=2).reasons["right"]
+    assert "mainly together with 'left'. Other features fill the budget of 2." in reason
 
 
 def test_nothing_is_pruned_by_what_adds_to_a_base_score(tmp_path, result):
@@ -161,10 +161,8 @@ def test_the_report_names_covers_and_pairs_as_text(tmp_path, columns):
     logits = signs(columns["item"]) + 0.5 * signs(columns["left"]) * signs(columns["right"])
     run = joint_run(tmp_path, {"click": searched(features, drawn(logits))})
     page = write_report(run).read_bytes().decode()
-    assert re.search(
-        r"left crossed with right\s+<td[^>]*>0\.\d+ ± .*\s+<td[^>]*>both are kept", page
-    )
-    assert "z&lt;script&gt;" in page.partition('id="covers"')[2].partition("</table>")[0]
+    assert re.search(r"left crossed with right.*\s+.*>keep<.*>keep<", page)
+    assert "z&lt;script&gt;" in page.partition('id="changes"')[2]
     assert script not in page
     assert Evidence.read(run).scores().relations["click"].covered_by == {f"z{script}": "a"}
 

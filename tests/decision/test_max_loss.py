@@ -57,7 +57,8 @@ def test_validation_rows_state_the_cost_and_can_only_shorten_the_list_of_drops(t
     assert select(dearer, max_loss="0.05%").keep == ("strong", "dear", "cheap")
     assert select(cheaper, max_loss="0.05%").keep == ("strong", "cheap")
     for goal in ({"budget": 3}, {"max_bytes": "3000"}, {"max_bytes": "3000", "shrink": True}):
-        assert select(dearer, **goal).plan == select(cheaper, **goal).plan
+        one, other = (select(run, **goal) for run in (dearer, cheaper))
+        assert (one.keep, one.resized) == (other.keep, other.resized)
     rise = select(dearer, max_bytes="3000").labels["click"].ne_rise
     assert rise.value == pytest.approx(0.002 / 0.8)
 

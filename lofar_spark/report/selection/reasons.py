@@ -92,7 +92,8 @@ class Reasons:
             together = f"{it} helps mainly together with {partner.feature!r}, which is dropped too."
             return Cause.LOST_PARTNER, f"{together} {limit}".strip()
         if cause:
-            return cause, f"{it} helps. {limit}" if self._has_errors else limit
+            together = f" mainly together with {partner.feature!r}" if partner else ""
+            return cause, f"{it} helps{together}. {limit}" if self._has_errors else limit
         return Cause.CANNOT_TELL, f"the ranking found no gain from {it} beside the kept features."
 
     def _limit_met(self, feature: str) -> Why | None:
