@@ -14,8 +14,8 @@ JOB = {
     "--history TABLE": "A Delta table to merge rankings into.",
 }
 COLUMNS = {
-    "--features A,B* ...": "The candidates.  [default: by type]",
-    "--exclude A,B* ...": "Columns that are no input.",
+    "--features A,B* ...": "The features to rank.  [default: all integers, strings and lists]",
+    "--exclude A,B* ...": "Columns that the model does not take as input.",
     "--dense A,B* ...": "More dense inputs, beside floats and booleans.",
     "--tables FILE": "Your embedding tables and their features.",
     "--list-separator TEXT": "Splits text such as a|b into a list.",
@@ -24,24 +24,24 @@ COLUMNS = {
 }
 ROWS = {
     "--where SQL": "Which rows to use.",
-    "--time COL|none": "Split by this time.  [default: the event's, if it is plain]",
+    "--time COL|none": "Split by this time.  [default: the log's time column, if it has one]",
     "--refresh 1h": "Judge for a model that learns again this often.",
-    "--group COL": "Keep rows with one value together.",
-    "--split COL": "Take the roles from this column.",
+    "--group COL": "Rows with one value of it stay on one side of the split.",
+    "--split COL": "A column that says which rows are for training and for testing.",
     "--key COL": "Identifies a row, however it is stored.",
     "--weight COL": "Row weights, for downsampled logs.",
-    "--segment NAME=SQL ...": "Rows whose gain is also given apart.",
+    "--segment NAME=SQL ...": "A set of rows to watch, such as new users.",
     "--sample ROWS|all": "Rows to draw.  [default: 1000000]",
-    "--sample-by row|row_group": "What is drawn.  [default: row]",
+    "--sample-by row|row_group": "Whether rows or whole row groups are drawn.  [default: row]",
     "--learn-from all|sample|ROWS": "The rows that IDs are counted in.  [default: all]",
-    "--seed N": "Of the sample and the split.  [default: 0]",
+    "--seed N": "The seed of the sample and the split.  [default: 0]",
 }
 METHOD = {
     "--methods A,B": "lofar alone is the paper's method, and quicker.  [default: joint]",
     "--base-score [LABEL=]COL ...": "Your model's probabilities. Ranks what to add to it.",
-    "--k N|auto": "Rarer IDs back off.  [default: auto]",
-    "--neighbors frequency|id": "What makes IDs near.",
-    "--aggregate mean|median|max": "Over a list.  [default: mean]",
+    "--k N|auto": "IDs seen fewer times borrow their neighbours' rate.  [default: auto]",
+    "--neighbors frequency|id": "Whether neighbours are alike in count or in value.",
+    "--aggregate mean|median|max": "How a list's rates are pooled.  [default: mean]",
     "--folds N": "Score all training rows, each out of fold.",
 }
 READING = {
@@ -51,14 +51,14 @@ READING = {
 }
 FEEDER = {"--feeder auto|direct|spark": "How columns reach workers."}
 CSV = {
-    "--delimiter CHAR": "Between the fields of a text file, or 'tab'.",
-    "--quote CHAR|none": 'Around a field of a text file.  [default: "]',
-    "--escape \\": "Before a quote in a field, as Spark writes it.",
+    "--delimiter CHAR": "The mark between fields, or 'tab'.",
+    "--quote CHAR|none": 'The mark around a field.  [default: "]',
+    "--escape \\": "The mark before a quote in a field, as Spark writes it.",
     "--skip-rows N": "Lines of a text file above its header.",
     "--header/--no-header": "Whether a text file has a header.",
-    "--column-names A,B": "For a text file with no header.",
-    "--encoding NAME": "Of a text file.  [default: utf-8]",
-    "--decimal-mark .|,": "Of the numbers in a text file.",
+    "--column-names A,B": "The names, for a text file with no header.",
+    "--encoding NAME": "The encoding of a text file.  [default: utf-8]",
+    "--decimal-mark .|,": "The decimal mark of the numbers in a text file.",
 }
 RANK = INPUT | JOB | COLUMNS | ROWS | METHOD | READING | FEEDER | CSV
 SELECT = {
@@ -69,9 +69,9 @@ SELECT = {
     "--shrink/--no-shrink": "Also cut tables' rows, width and precision.",
     "--serving": "Count bytes as TorchRec serves them, and allow INT8, INT4 and INT2.",
     "--method NAME": "The ranking to follow.  [default: joint, or else lofar]",
-    "--keep A,B ...": "Keep these, and pay for them.",
-    "--drop A,B ...": "Drop these, whatever they score.",
-    "--previous FILE": "The last selection. Only a clearly better feature displaces one.",
+    "--keep A,B ...": "Features to keep in any case. They count against the limit.",
+    "--drop A,B ...": "Features to drop in any case.",
+    "--previous FILE": "The last plan. Only a far better feature displaces one of its own.",
     "--tables FILE": "Your embedding tables and their features.",
 }
 

@@ -27,7 +27,7 @@ _DEMO = {
     "--out RUN": "The run folder.  [default: runs/demo]",
     "--rows N": "Rows to generate.  [default: 200000]",
     "--features N": "Features to generate.  [default: 40]",
-    "--seed N": "Of the generated logs.  [default: 0]",
+    "--seed N": "The seed of the generated logs.  [default: 0]",
 }
 
 

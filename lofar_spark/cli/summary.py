@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from lofar_spark.decision.units import format_number
+from lofar_spark.decision.units import counted, format_number
 from lofar_spark.errors import listed
 from lofar_spark.estimator.flags import Flag
 from lofar_spark.progress import printable
@@ -48,7 +48,8 @@ def show_ranking(outcome: Outcome, report: Location) -> None:
     for reason, names in by_reason.items():
         print(printable(f"Skipped {listed(names)}: {reason}"))
     print_prose(*how_it_was_read(record))
-    print("{scored} features scored, {reused} reused, {failed} failed.".format(**scores.counts))
+    scored = counted(scores.counts["scored"], "feature")
+    print("{} scored, {reused} reused, {failed} failed.".format(scored, **scores.counts))
     print(printable(f"Rankings: {run.root / 'rankings'}\nReport:   {report}"))
     print(
         printable(f"Next:     lofar select {shlex.quote(str(run))} --max-bytes 25% --shrink"),
@@ -59,13 +60,13 @@ def show_ranking(outcome: Outcome, report: Location) -> None:
 
 def _heading(label: LabelSummary) -> str:
     roles = (f"{role} {label.positives[role]:,}/{rows:,}" for role, rows in label.rows.items())
-    counted = "positives/rows"
+    unit = "positives/rows"
     if label.kind != "binary":
         roles = (f"{role} {rows:,}" for role, rows in label.rows.items())
-        counted = f"{'a share' if label.kind == 'share' else 'an amount'}; rows"
+        unit = f"{'a share' if label.kind == 'share' else 'an amount'}; rows"
     unlabelled = f"; {label.unlabelled:,} rows have no label" if label.unlabelled else ""
     more = f"; {label.background_rows:,} more rows learned from" if label.background_rows else ""
-    return f"Label {label.name} ({counted}: {', '.join(roles)}{more}{unlabelled})"
+    return f"Label {label.name} ({unit}: {', '.join(roles)}{more}{unlabelled})"
 
 
 def _show_lofar(rows: pd.DataFrame) -> None:

@@ -11,13 +11,11 @@ _MAX_ROWS = 10**15
 
 
 class PrepareConfig(Section):
-    """The `prepare` section. An ID needs `min_count` training occurrences for a row of its own.
-
-    `rows` is how many training rows are wanted in all. Without it, they are the sample's.
-    """
+    """The `prepare` section."""
 
     run: str = Field(min_length=1)
     master: str | None = None
     rows: Annotated[int | Literal["all"], count_or(_MAX_ROWS, "all")] | None = None
     min_count: PositiveInt = 2
     shard_rows: PositiveInt = 32_768
+    """A trainer holds about two shards of so many rows in memory."""

@@ -126,8 +126,7 @@ class SampleSettings(Section):
     """All that makes the sample. A run folder is bound to these.
 
     A run records the `learn_from` and the `held_out` that it chose, and a `time`, a `time_format`
-    or a `key` that it found in the data. `held_out` is the most rows that the source gives to
-    validation, and as many to test. Without it, only sampled rows have those roles.
+    or a `key` that it found in the data. Without `held_out`, only sampled rows validate and test.
     """
 
     label: Entries = Field(min_length=1)
@@ -137,16 +136,20 @@ class SampleSettings(Section):
     weight: str | None = None
     time: str | None = None
     time_format: str | None = None
+    """How to read dates such as `01/02/2026`, as in `%d/%m/%Y`."""
     refresh: Duration | None = None
     label_delay: Duration | None = None
+    """Under `refresh`, how long a label takes to arrive, as in `2d`."""
     group: str | None = None
     split: str | None = None
     sample: Annotated[int | Literal["all"], count_or(MAX_SAMPLE_ROWS, "all")] = 1_000_000
     sample_by: Literal["row", "row_group"] = "row"
     learn_from: LearnFrom | None = None
     held_out: PositiveInt | None = None
+    """The most rows that the source gives to validation, and to test. `joint` sets 5,000,000."""
     seed: NonNegativeInt = Field(0, lt=2**63)
     shares: Shares = Shares()
+    """The share of the sample that each role takes."""
 
     @property
     def time_column(self) -> str | None:
@@ -172,10 +175,7 @@ class SampleSettings(Section):
 
 
 class ColumnSettings(ListSettings):
-    """Which columns are candidates, and how their values become ID lists.
-
-    The columns in `trust` are taken as they are, even if they seem misread, leaking or changed.
-    """
+    """Which columns are candidates, and how their values become ID lists."""
 
     features: Entries = ()
     exclude: Entries = ()
@@ -184,7 +184,9 @@ class ColumnSettings(ListSettings):
     list_cap: Cap | None = None
     padding: Mark | None = None
     columns: dict[str, ListFormat] = Field(default_factory=dict)
+    """How to read single columns, by name or pattern."""
     trust: Entries = ()
+    """Columns to take as they are, even if they seem misread, leaking or changed."""
 
     @property
     def joins_columns(self) -> bool:

@@ -150,7 +150,10 @@ class GainModel:
         rise = (lost + Lost(left * (1 - by_shrinking))).as_rise(steps.full_ne, steps.is_validated)
         # The cost of a size has no error yet, and that of a feature with no score is unknown.
         if resized or not kept.issuperset(self._unsearched[label]):
-            rise = rise.model_copy(update={"interval": None})
+            # Drops that seem to help, by chance, must not pay for the shrinking.
+            value = rise.value - min(lost.mean, 0) / steps.full_ne
+            changes = {"value": value, "interval": None, "up_to": max(rise.top, value)}
+            rise = rise.model_copy(update=changes)
         whole = left + max(lost.mean, 0)
         return Cost(score_kept=left * by_shrinking / whole if whole > 0 else None, ne_rise=rise)
 

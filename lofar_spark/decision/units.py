@@ -5,6 +5,8 @@ import re
 from lofar_spark.runs.plans import Size
 from lofar_spark.runs.selection import LEAST_RISE, ByLabel, Rise
 
+_WORTH_A_MENTION = 1.2
+
 
 def format_number(value: float, spec: str) -> str:
     """A value that rounds to 0 gets no sign. Python 3.10 lacks the option `z` for that."""
@@ -54,7 +56,10 @@ def format_cost(rise: Rise) -> str:
     if rise.top < LEAST_RISE:
         return f"under {format_rise(LEAST_RISE)}"
     if not rise.interval:
-        return f"about {format_rise(rise.value)}"
+        value, top = format_rise(rise.value), format_rise(rise.top)
+        if rise.value < LEAST_RISE:
+            return f"up to about {top}"
+        return f"about {value}" + f", perhaps {top}" * (rise.top > _WORTH_A_MENTION * rise.value)
     if not rise.is_clear:
         return f"at most {format_rise(rise.top)}"
     return "{} ({} to {})".format(*map(format_rise, (rise.value, *rise.interval)))

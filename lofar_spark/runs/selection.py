@@ -48,17 +48,18 @@ class Cause(StrEnum):
 class Rise(Record):
     """A rise in NE, as a share of the NE with all features, and its 90% interval.
 
-    There is no interval if a part of it is assumed. It `is_validated` if it comes from rows that
-    did not choose the plan.
+    There is no interval if a part of it is assumed. It may then be `up_to` so much by the error of
+    the rest. It `is_validated` if it comes from rows that did not choose the plan.
     """
 
     value: float
     interval: tuple[float, float] | None
     is_validated: bool = True
+    up_to: float | None = None
 
     @property
     def top(self) -> float:
-        return self.interval[1] if self.interval else self.value
+        return self.interval[1] if self.interval else self.up_to or self.value
 
     @property
     def is_clear(self) -> bool:
@@ -84,13 +85,14 @@ class FrontierPoint(Record):
     features: int
     score_kept: dict[str, float | None]
     ne_rise: dict[str, float] = Field(default_factory=dict)
-    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    rises: ByLabel = Field(default_factory=dict)
     jump: str | None = None
 
     def rise(self, label: str) -> Rise | None:
+        """`rises` has what `ne_rise` has, with its errors. An earlier release stored none."""
         if label not in self.ne_rise:
             return None
-        return Rise(value=self.ne_rise[label], interval=self.intervals.get(label))
+        return self.rises.get(label) or Rise(value=self.ne_rise[label], interval=None)
 
 
 class LabelShare(Cost):

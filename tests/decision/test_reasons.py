@@ -251,7 +251,7 @@ def test_the_measured_cost_replaces_the_estimate_and_names_a_segment(lofar, tmp_
     )
     ended = lofar("select", run, "--budget", 6)
     assert "Cost      NE for 'click' rises by 0.83% (" in ended.out
-    assert re.search("predicted 1.020 times .* all tables 1.000 times", ended.out)
+    assert re.search("predicted 1.020 times .* With all tables, that was 1.000", ended.out)
     assert "'new' lost at least twice as much as all rows did" in ended.err
     assert "its NE for 'click' rises by 13.33% (10.59% to 16.08%)" in ended.out
 

@@ -14,9 +14,6 @@ _ADDRESSES = (
     *(f"nodemanager.{own}address" for own in ("", "localizer.", "webapp.")),
 )
 _SETTINGS = {
-    "dfs.replication": 1,
-    # Otherwise a client often waits half a second to close a file.
-    "dfs.namenode.file.close.num-committed-allowed": 1,
     "yarn.minicluster.fixed.ports": "true",
     "yarn.minicluster.use-rpc": "true",
     "yarn.minicluster.yarn.nodemanager.resource.memory-mb": 16384,

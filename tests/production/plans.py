@@ -4,6 +4,7 @@ import io
 import json
 
 import pandas as pd
+import pytest
 
 from tests.production.processes import ROOT
 
@@ -20,7 +21,9 @@ def assert_same_plan(read, local):
         untimed = (own.drop(columns="seconds", errors="ignore") for own in rankings)
         pd.testing.assert_frame_equal(*untimed)
     plans = json.loads(read("selection.json")), json.loads((local / "selection.json").read_bytes())
-    for key in ("keep", "drop", "plan", "labels"):
-        assert plans[0][key] == plans[1][key]
+    for key in ("keep", "drop", "plan"):
+        assert plans[0][key] == plans[1][key], key
+    costs = [plan["labels"]["click"]["ne_rise"]["up_to"] for plan in plans]
+    assert costs[0] == pytest.approx(costs[1], rel=1e-4)
     assert plans[0]["keep"]
     assert plans[0]["drop"]

@@ -88,7 +88,7 @@ def test_a_failed_feature_stops_no_other_and_is_tried_again(spark, lofar, ranked
     mend()
     ended = lofar("rank", logs, "--label", "click", "--out", run.path)
     assert (ended.status, run.record["status"]) == (0, "done")
-    assert "1 features scored, 4 reused, 0 failed" in ended.out
+    assert "1 feature scored, 4 reused, 0 failed" in ended.out
     assert_same_ranking(run, ranked(logs))
 
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _RUN = {"RUN": "A run folder, after `lofar prepare`."}
 _SEED = {"--seed N": "The first seed.  [default: 0]"}
 _RANK = {
-    "--methods A,B": "[default: shuffle,bsn,shufflegate]",
+    "--methods A,B": "The methods to rank by.  [default: shuffle,bsn,shufflegate]",
     "--candidates METHOD:B": "Rank only the best B of a ranking, as lofar:200.",
     "--tolerance NE": "Sweep ShuffleGate's penalty for the fewest features within this NE of the "
     "best.",

@@ -48,7 +48,7 @@ def frontier(
                 features=len(kept),
                 score_kept=shares,
                 ne_rise={label: rise.value for label, rise in rises.items()},
-                intervals={label: rise.interval for label, rise in rises.items() if rise.interval},
+                rises=rises,
                 jump=jump,
             )
         )

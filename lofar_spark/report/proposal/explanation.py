@@ -60,11 +60,12 @@ def _evidence(evidence: Evidence, selection: Selection, feature: str) -> Iterato
         pairs = [i for i in interactions_of(scores.provenance, label) if feature in i.features]
         for found in pairs[:_PAIRS_SHOWN]:
             yield f"  It is part of a pair: {found.phrase}."
+        helps = label in costs and costs[label].is_clear
         entries = evidence.joint_searches[label].entries if label in evidence.joint_searches else ()
         for entry in entries:
-            if entry.feature == feature and entry.row_curve and entry.alone > 0:
+            if entry.feature == feature and entry.row_curve and helps:
                 points = zip(ROW_SHARES, entry.row_curve, strict=True)
                 left = ", ".join(f"{kept:.0%} with 1/{1 / share:.0f}" for share, kept in points)
-                yield f"  With fewer table rows, it keeps this much of its gain: {left}."
+                yield f"  It would keep this much of its gain with a part of its rows: {left}."
     if flags := evidence.flags.get(feature):
         yield f"Scored alone, it has the flags {listed(flags)}."

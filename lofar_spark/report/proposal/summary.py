@@ -139,15 +139,18 @@ def _undecided(selection: Selection, evidence: Evidence) -> Iterator[str]:
 
 
 def _hurt(selection: Selection, check: verdict.Check) -> Iterator[str]:
-    harm = list(measured_harm(check))
-    yield from (*harm, *selection.hurt)
+    named = list(measured_harm(check))
     losses = [(x, own) for x, model in check.retrained.items() for own in model.segments]
-    if losses and not harm:
+    if losses and not named:
         label, own = max(losses, key=lambda loss: loss[1].rise.top)
-        yield (
+        named.append(
             f"Of the segments in the retrain, {own.name!r} may lose most: its NE for {label!r} "
             f"rises by {format_cost(own.rise)}."
         )
+    named += selection.hurt
+    yield from named
+    if any("'cold " in sentence for sentence in named):
+        yield "A cold segment has the rows whose ID occurred at most once in training."
     for label, share in selection.labels.items():
         if share.gives_up:
             yield (

@@ -90,7 +90,7 @@ def rise_in_words(rise: Rise, subject: str = "NE") -> str:
     value, low, high = map(format_rise, (rise.value, *rise.interval))
     if rise.is_clear:
         return f"{subject} rises by {value} (90% interval: {low} to {high})"
-    return f"{subject} rises by at most {high} (measured: {value}; 90% interval: {low} to {high})"
+    return f"{subject} rises by at most {high} (estimate: {value}; 90% interval: {low} to {high})"
 
 
 def stated_rise(selection: Selection, check: Check, label: str) -> tuple[Rise | None, bool]:
@@ -115,7 +115,8 @@ def how_it_was_checked(selection: Selection, evidence: Evidence, check: Check, l
     if is_measured:
         return f"{start} The cost above is what that retrain measured."
     if rise.is_validated:
-        return f"{start} The cost is the ranking's estimate."
+        unsure = "" if rise.interval else ", and only a retrain can give its interval"
+        return f"{start} The cost is the ranking's estimate{unsure}."
     return f"{start} The cost comes from the rows that chose the plan, so it may be too low."
 
 
@@ -125,11 +126,17 @@ def details(selection: Selection, evidence: Evidence, check: Check) -> Iterator[
     for label in evidence.record.label_names:
         if retrained := check.retrained.get(label):
             yield f"In the retrain for {label!r}, the plan {_result(retrained)}."
+            estimate = selection.labels[label].ne_rise if label in selection.labels else None
+            if estimate and label not in check.flaws:
+                yield (
+                    f"Before that, the ranking had estimated a cost of {format_cost(estimate)}. "
+                    "Where the two differ, go by the retrain."
+                )
             full = evidence.retrains.exactly(evidence.trainable, label)
             if retrained.calibration and full and full.calibration:
                 yield (
-                    f"It predicted {retrained.calibration:.3f} times as many positives as there "
-                    f"were, and the model with all tables {full.calibration:.3f} times."
+                    f"The retrained plan predicted {retrained.calibration:.3f} times as many "
+                    f"positives as there were. With all tables, that was {full.calibration:.3f}."
                 )
         elif part := _retrained_part(selection, evidence, label):
             yield (
@@ -177,12 +184,11 @@ def _blind_spot_warning(features: list[str], training_data: TrainingData) -> str
 
 
 def _retrained_part(selection: Selection, evidence: Evidence, label: str) -> RetrainedSet | None:
-    """The set that `--retain-gain` chose for this label, or else the largest within the kept."""
-    candidates = evidence.retrains.by(selection.method, label)
-    parts = [p for p in candidates if p.features < set(selection.keep) and not selection.resized]
-    if share := selection.goal.retain_gain:
-        return next((part for part in parts if part.retains(share)), None)
-    return parts[-1] if parts else None
+    """The set that `--retain-gain` chose for this label, if the plan has more."""
+    if not (share := selection.goal.retain_gain) or selection.resized:
+        return None
+    parts = evidence.retrains.by(selection.method, label)
+    return next((p for p in parts if p.features < set(selection.keep) and p.retains(share)), None)
 
 
 def _result(retrained: RetrainedSet) -> str:

@@ -17,7 +17,8 @@ public class MiniHadoop {
       conf.set(pair[0], pair[1]);
       ofClients.set(pair[0], pair[1]);
     }
-    MiniDFSCluster hdfs = new MiniDFSCluster.Builder(conf, new File(arguments[0], "dfs")).build();
+    MiniDFSCluster hdfs =
+        new MiniDFSCluster.Builder(conf, new File(arguments[0], "dfs")).numDataNodes(3).build();
     hdfs.waitActive();
     ofClients.set("fs.defaultFS", "hdfs://127.0.0.1:" + hdfs.getNameNodePort());
 

@@ -35,7 +35,7 @@ ReadLists = Callable[[str, Ints], IdLists]
 """Gives a feature's raw IDs in these of the training rows."""
 
 _CONFIRMED_Z = 3.0
-# For scale, the best match in a year of real grocery purchases gains 0.09.
+# For scale, the best match in a public log of grocery purchases gains 0.09.
 _LEAK_GAIN, _LEAK_ROWS, _LEAK_RATIO = 0.3, 100, 20
 
 
