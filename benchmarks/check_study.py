@@ -1,4 +1,4 @@
-"""How sharply `lofar plan --check` measures a small cost. docs/cost.md has the result."""
+"""How sharply `lofar plan --check` measures a small cost. docs/reference/cost.md has the result."""
 
 from pathlib import Path
 

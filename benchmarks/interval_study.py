@@ -1,4 +1,4 @@
-"""Whether stated costs are right, over many generated logs. docs/cost.md has the results.
+"""Whether stated costs are right, over many generated logs. docs/reference/cost.md has the results.
 
 The truth is the cost to a model that learns each ID's effect from the log's own rows, as well as
 they allow. It is computed on fresh rows, from their true chances of a click.

@@ -1,4 +1,4 @@
-"""Whether `joint` sees weak features from a small sample. docs/joint.md has the results."""
+"""Whether `joint` sees weak features from a small sample. See docs/reference/joint.md."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,9 +1,9 @@
-# A weekly ranking on a cluster. The submitter sets the master and the resources:
+# A weekly plan on a cluster. The submitter sets the master and the resources:
 #
-#   spark-submit ... jobs/rank.py --config conf/cluster.yaml \
+#   spark-submit ... jobs/plan.py --config conf/cluster.yaml \
 #       --where "day >= '2026-01-05' AND day < '2026-01-12'" --out s3://ml/lofar/2026-01-12
 #
-# docs/deployment.md has the rest of that command.
+# docs/guides/cluster.md has the rest of that command.
 rank:
   input: ads.impressions           # a Delta table is read at one version, which run.json keeps
   out: s3://ml/lofar/latest        # every executor must be able to read and write here

@@ -5,7 +5,7 @@
 #   lofar diff RUN_A RUN_B --config conf/decide.yaml
 
 select:
-  # One of these three.
+  # One of these four.
   max_bytes: 50%          # or 40GB, 512MiB
   # budget: 200
   # max_loss: 0.05%       # the most that NE may rise

@@ -43,6 +43,6 @@ rank:
   # aggregate: mean              # or median, or max
   # list_cap: -200               # each list's last 200 IDs, or without the minus its first
   # padding: 0                   # an ID that only fills lists to one length
-  # columns:                     # the same for single columns; see docs/inputs.md
+  # columns:                     # the same for single columns; see docs/reference/inputs.md
   #   history: {separator: "^", cap: -50}
   # folds: 5                     # tighter errors on small data; not with time

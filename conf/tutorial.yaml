@@ -1,4 +1,4 @@
-# The settings of docs/tutorial.md, which stay the same from week to week.
+# The settings of docs/guides/first-plan.md, which stay the same from week to week.
 
 rank:
   input: demo/logs-200000x12-0

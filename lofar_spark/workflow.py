@@ -87,7 +87,7 @@ def _require_training() -> None:
     if missing := [name for name in ("torch", "torchrec", "fbgemm_gpu") if not find_spec(name)]:
         raise InputError(
             f"--check retrains with TorchRec, and this Python lacks {', '.join(missing)}.\n"
-            'In a checkout, run: make setup. For pip, see "Installing" in docs/training.md.'
+            "In a checkout, run: make setup. For pip, see docs/reference/training.md."
         )
 
 

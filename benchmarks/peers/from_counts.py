@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.peers.assignment import FIT, SCORE
 
 MIN_NEIGHBORS = 1024
-"""With background rows, a pooled rate rests on at least this many IDs (see docs/method.md)."""
+"""With background rows, a pooled rate rests on at least this many IDs."""
 
 
 def score_from_counts(

@@ -1,4 +1,4 @@
-"""Counts by which all the source's rows can judge a feature. docs/joint.md has the method.
+"""Counts by which all the source's rows can judge a feature. See docs/reference/joint.md.
 
 A row pools its IDs by their mean, so each occurrence counts for its share of the row.
 """

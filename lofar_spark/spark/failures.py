@@ -48,16 +48,18 @@ def _explanation(text: str) -> LofarError:
         return LofarError(
             f"an executor's Python lacks the package {missing[1] or missing[2]!r}.\n"
             "Install lofar-spark on the executors, or send them the archive that `make dist` "
-            "builds: see docs/deployment.md."
+            "builds: see docs/guides/cluster.md."
         )
     if re.search(r"DeltaCatalog|data source: delta|io\.delta\.sql", text) and "Found" in text:
         return LofarError(f"Spark lacks Delta. Give spark-submit --packages {delta_package()}")
     if "S3AFileSystem not found" in text:
-        return LofarError("Spark lacks hadoop-aws, which reads S3: see docs/deployment.md.")
+        return LofarError(
+            "Spark lacks hadoop-aws, which reads S3: see docs/reference/platforms.md."
+        )
     if scheme := _MISSING_CONNECTOR.search(text):
         return LofarError(
             f"Spark has no Hadoop connector for {scheme[1] or 'gs'}: paths.\n"
-            "Run the job by spark-submit, on a Spark that has one: see docs/deployment.md."
+            "Run the job by spark-submit, on a Spark that has one: see docs/reference/platforms.md."
         )
     if "data source: iceberg" in text:
         package = iceberg_package()

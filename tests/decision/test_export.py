@@ -25,7 +25,9 @@ def build_model(tmp_path, monkeypatch):
     """Runs the snippet that the docs give, on the run in the folder RUN."""
     pytest.importorskip("torchrec")
     monkeypatch.chdir(tmp_path)
-    [snippet] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/selecting.md").read_text(), re.S)
+    [snippet] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/selecting.md").read_text(), re.S
+    )
 
     def build():
         names = {}

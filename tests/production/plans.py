@@ -8,7 +8,8 @@ import pytest
 
 from tests.production.processes import ROOT
 
-PLAN = ["--label=click", "--exclude=conversion", "--max-bytes=10%", "--sample=15000"]
+SAMPLE = 15_000
+PLAN = ["--label=click", "--exclude=conversion", "--max-bytes=10%", f"--sample={SAMPLE}"]
 PLAN_JOB = ROOT / "jobs" / "plan.py"
 ARCHIVE = ROOT / "dist" / "lofar-packages.tar.gz"
 WITH_PACKAGES = ["--archives", f"{ARCHIVE}#lofar", "--conf", "spark.executorEnv.PYTHONPATH=lofar"]

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.manual import commands
 from tests.production.processes import ROOT, SPARK_HOME, completed, environment
 
 pytestmark = pytest.mark.slow
@@ -26,9 +27,10 @@ def test_the_demo_runs_when_installed_from_git(env, tmp_path):
 
 def test_the_wheel_can_leave_a_platform_its_own_pyspark(env, tmp_path):
     """As on most platforms, that PySpark is on the PYTHONPATH, and unknown to pip."""
-    log, (wheel,) = tmp_path / "log", (ROOT / "dist").glob("*.whl")
-    completed([env / "pip", "install", "--no-compile", "-r", ROOT / "dist/requirements.txt"], log)
-    completed([env / "pip", "install", "--no-compile", "--no-deps", wheel], log)
+    log = tmp_path / "log"
+    (tmp_path / "dist").symlink_to(ROOT / "dist")
+    for arguments in commands("docs/guides/cluster.md", "pip"):
+        completed([env / "pip", *arguments, "--no-compile"], log)
     assert "pyspark" not in completed([env / "pip", "list"], log).lower()
     own = ":".join(map(str, SPARK_HOME.glob("python/lib/*.zip")))
     platform = environment(SPARK_HOME=SPARK_HOME, PYTHONPATH=own)

@@ -9,9 +9,10 @@ import pytest
 from hdfs_native import Client
 
 from lofar_spark.storage import Location
+from tests.manual import blocks, commands
 from tests.production.hadoop_server import hadoop_server
-from tests.production.plans import PLAN, PLAN_JOB, WITH_PACKAGES, assert_same_plan
-from tests.production.processes import BIN, SPARK_HOME, completed, environment
+from tests.production.plans import SAMPLE, assert_same_plan
+from tests.production.processes import BIN, ROOT, SPARK_HOME, completed, environment
 
 pytestmark = pytest.mark.slow
 
@@ -32,20 +33,24 @@ def hdfs(tmp_path_factory, plan_logs):
 
 @pytest.mark.parametrize("mode", ["client", pytest.param("cluster", marks=pytest.mark.long)])
 def test_the_plan_on_yarn_is_the_local_one(hdfs, bare_python, local_plan, tmp_path, mode):
-    command = [SPARK_HOME / "bin" / "spark-submit", "--master=yarn", "--deploy-mode", mode]
-    settings = {
+    """The commands and the config are those of docs/guides/cluster.md."""
+    page = "docs/guides/cluster.md"
+    (arguments,) = (own for own in commands(page, "spark-submit") if own[-1].endswith(mode))
+    (tmp_path / "plan.yaml").write_text(f"{blocks(page, 'yaml')[0]}  sample: {SAMPLE}\n")
+    for folder in ("dist", "jobs"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    defaults = {
         "spark.pyspark.python": bare_python,
         "spark.yarn.jars": f"local:{SPARK_HOME}/jars/*",
         "spark.sql.shuffle.partitions": 4,
         "spark.ui.enabled": "false",
     }
     if mode == "client":
-        settings["spark.pyspark.driver.python"] = f"{bare_python}-driver"
-    else:
-        settings["spark.yarn.appMasterEnv.PYTHONPATH"] = "lofar"
-    command += [f"--conf={key}={value}" for key, value in settings.items()]
-    command += [*WITH_PACKAGES, PLAN_JOB, "hdfs:///logs", *PLAN, "--out", f"{hdfs}/runs/{mode}"]
-    output = completed(command, tmp_path / "log", environment(SPARK_HOME=SPARK_HOME))
+        defaults["spark.pyspark.driver.python"] = f"{bare_python}-driver"
+    lines = (f"{key} {value}\n" for key, value in defaults.items())
+    (tmp_path / "spark-defaults.conf").write_text("".join(lines))
+    env = environment(SPARK_HOME=SPARK_HOME, SPARK_CONF_DIR=tmp_path)
+    output = completed([SPARK_HOME / "bin" / "spark-submit", *arguments], tmp_path / "log", env)
 
     run = Location.parse(f"{hdfs}/runs/{mode}")
     assert_same_plan(lambda name: (run / name).read_bytes(), local_plan)

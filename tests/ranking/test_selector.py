@@ -59,7 +59,7 @@ def test_the_selector_needs_a_budget(frame):
         LoFarSelector(labelCol="click").fit(frame)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/planning.md", "docs/ranking.md"])
+@pytest.mark.parametrize("page", ["docs/guides/first-plan.md", "docs/reference/ranking.md"])
 @pytest.mark.slow
 def test_the_python_example_in_the_docs_runs(frame, page):
     (code,) = re.findall(

@@ -40,7 +40,9 @@ class WithLoss(torch.nn.Module):
 
 def main():
     dist.init_process_group("gloo")
-    section = (ROOT / "docs/own-model.md").read_text().partition("## Training it at scale")[2]
+    section = (
+        (ROOT / "docs/guides/own-model.md").read_text().partition("## Training it at scale")[2]
+    )
     names = {"build_model": lambda: WithLoss(Recommender(4_000)), "device": torch.device("cpu")}
     exec(re.search(r"```python\n(.*?)```", section, re.S)[1], names)
     sharded = names["sharded"]

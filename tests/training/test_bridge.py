@@ -239,7 +239,7 @@ def test_the_example_in_the_docs_goes_from_a_model_to_a_pruned_one(
     logs = pa.table({**{f: as_lists(ids) for f, ids in columns.items()}, "click": labels})
     written(logs, tmp_path / "logs" / "0.parquet")
     monkeypatch.chdir(tmp_path)
-    manual = (Path(__file__).parents[2] / "docs/own-model.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/own-model.md").read_text()
     manual = manual.partition("## Training it at scale")[0]
     names = {"model": model, "build_model": Recommender, "training": training, "held_out": held_out}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", manual, re.S):

@@ -11,7 +11,7 @@ from lofar_spark.progress import log
 
 _HOW = """\
 In a checkout, run: uv sync --extra cpu (or --extra gpu, where there is a CUDA driver).
-For pip, see "Installing" in docs/training.md. TorchRec runs on Linux only."""
+For pip, see "Installing" in docs/reference/training.md. TorchRec runs on Linux only."""
 
 
 _MIN_DRIVER = 580
