@@ -9,7 +9,6 @@ from lofar_spark.decision.units import (
     format_bytes,
     format_cost,
     format_share,
-    format_size,
     weight_of,
     weightiest,
 )
@@ -52,18 +51,22 @@ def feature_columns(evidence: Evidence, selection: Selection) -> list[Column]:
 
 def table_columns(selection: Selection) -> list[Column]:
     plan = selection.plan
-    before, after = [table.before for table in plan], [table.after for table in plan]
-    freed = [table.bytes_freed for table in plan]
     is_cost = any(cost.ne_rise for cost in selection.labels.values())
     costs = [selection.table_costs.get(table.name) for table in plan]
+    sizes = {
+        "Now": [table.before.bytes for table in plan],
+        "After": [table.bytes_kept for table in plan],
+        "Frees": [table.bytes_freed for table in plan],
+    }
     return _filled(
         Column("Table", "name", [table.name for table in plan]),
         Column("Decision", "decision", [table.action for table in plan]),
-        Column("Frees", "number", freed, list(map(format_bytes, freed))),
+        *(
+            Column(title, "number", own, list(map(format_bytes, own)))
+            for title, own in sizes.items()
+        ),
         _costs("Cost of the change" if is_cost else f"Gain by {selection.method}", costs),
         Column("Why", "prose", [table.why for table in plan]),
-        Column("Now", "number", [size.bytes for size in before], list(map(format_size, before))),
-        Column("After", "number", [t.bytes_kept for t in plan], list(map(format_size, after))),
     )
 
 
