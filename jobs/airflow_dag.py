@@ -119,8 +119,11 @@ def lofar_weekly() -> None:
     def sign_or_alert(run: str, has_drifted: bool) -> None:
         """Later weeks compare with a run only if its plan is whole and conclusive."""
         is_partial = stored(run, "run.json")["status"] == "partial"
+        plan = stored(run, "selection.json")
+        is_unchecked = wants_check() and not (plan["checked"] or plan["inconclusive"])
         flaws = {
-            "the plan is inconclusive": stored(run, "selection.json")["inconclusive"],
+            "the plan is inconclusive": plan["inconclusive"],
+            "the retrain could not check the plan": is_unchecked,
             "some features failed, and were kept unjudged": is_partial,
         }
         if any(flaws.values()):

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,7 @@ from lofar_spark.hdfs import Hdfs
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?P<host>[^/]*)(?P<path>.*)", re.DOTALL)
 _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "viewfs": "viewfs"}
 _BUCKET_SCHEMES = ("s3", "s3a", "gs")
+VOLUMES = "/Volumes/"
 _ACL = "system.posix_acl_access"
 _LASTING = {errno.EACCES, errno.EISDIR, errno.ENOENT, errno.ENOSPC, errno.ENOTDIR, errno.EROFS}
 
@@ -174,8 +175,8 @@ class Location:
             os.chown(path, -1, parent.st_gid)
         with suppress(OSError, AttributeError):
             os.setxattr(path, _ACL, os.getxattr(path.parent, _ACL))
-        # A mounted volume may have no modes.
-        with suppress(OSError):
+        # A Databricks volume has no modes, and its grants decide.
+        with suppress(OSError) if self.url.startswith(VOLUMES) else nullcontext():
             path.chmod(parent.st_mode & (stat.S_ISGID | stat.S_IRWXG) | stat.S_IRWXU)
 
     def delete(self) -> None:

@@ -85,7 +85,7 @@ def test_each_command_prints_what_is_shown(tmp_path, pages):
 
 def untrained(line):
     """A trained model's digits differ between CPUs, and so does whether a cost could be chance."""
-    start = re.split(r" (?:rises|falls) by", line)[0]
+    start = re.split(r" (?:rises|falls|may rise) by| We had estimated", line)[0]
     return r"[\d.,]+".join(map(re.escape, re.split(r"\d[\d.,]*\d|\d", start)))
 
 

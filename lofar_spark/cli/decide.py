@@ -26,12 +26,15 @@ _DIFF = {
 
 @with_flags(RUN | SELECT)
 def select(config: str | None, **flags: object) -> None:
-    """Choose the tables to keep, shrink or drop, and export that plan."""
+    """Replace the run's plan and report with new ones. Tables shrink only with --shrink."""
     from lofar_spark.cli.selection_output import show_selection
+    from lofar_spark.report.page import write_report
     from lofar_spark.report.selection.export import select_and_export
 
     settings = load_section(SelectConfig, "select", config, **as_only_goal(flags))
-    show_selection(*select_and_export(RunFolder.at(settings.run), settings))
+    run, prices = RunFolder.at(settings.run), load_section(Prices, "costs", config)
+    show_selection(*select_and_export(run, settings))
+    write_report(run, prices, warns=False)
 
 
 @with_flags(RUN | {"NAME": "A feature or a table."})

@@ -64,8 +64,8 @@ RANK = INPUT | JOB | COLUMNS | ROWS | METHOD | READING | FEEDER | CSV
 SELECT = {
     "--budget N": "Keep this many features.",
     "--max-bytes SIZE": "What the tables must fit in, such as 40GB or 10% of their size.",
-    "--max-loss 0.05%": "The most that NE may rise. Drops all the bytes that this allows.",
-    "--retain-gain SHARE": "Keep the fewest retrained features with this share of the gain.",
+    "--max-loss 0.05%": "The most that NE may rise. Drops as many whole tables as that allows.",
+    "--retain-gain SHARE": "Take the smallest retrained set that kept this share of the gain.",
     "--shrink/--no-shrink": "Also cut tables' rows, width and precision.",
     "--serving": "Count bytes as TorchRec serves them, and allow INT8, INT4 and INT2.",
     "--method NAME": "The ranking to follow.  [default: joint, or else lofar]",

@@ -24,7 +24,7 @@ def show_selection(selection: Selection, evidence: Evidence) -> None:
         if names:
             print_prose("", f"{title}: {listed(names)}")
     _show_frontier(selection)
-    print_prose("", f"Wrote {selection_file(evidence.run)}, and its exports. Next:")
+    print_prose("", f"This is now the plan in {evidence.run}, and in its report. Next:")
     _show_next_steps(selection, evidence, proposal.check)
 
 
@@ -72,7 +72,7 @@ def _show_next_steps(selection: Selection, evidence: Evidence, check: Check) -> 
         if (flags := _prepare_flags(evidence, check.needs_tables)) is not None:
             steps.append(f"lofar prepare {run}{flags}")
         steps.append(f"lofar-train retrain {run} --selection {file} --repeats auto")
-    for step in (*steps, f"lofar explain {run} FEATURE_OR_TABLE", f"lofar report {run}"):
+    for step in (*steps, f"lofar explain {run} FEATURE_OR_TABLE"):
         print(printable(f"  {step}"))
 
 

@@ -95,7 +95,7 @@ class SelectConfig(SelectSettings):
             raise ValueError("--serving needs --max-bytes and --shrink.")
         if self.shrink and self.max_loss:
             raise ValueError(
-                "--max-loss takes no --shrink, since the cost of a smaller table is not measured. "
+                "--max-loss takes no --shrink, since our estimate for shrinking has no interval. "
                 "To shrink, give --max-bytes, and check the plan by a retrain."
             )
         return self

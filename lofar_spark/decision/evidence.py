@@ -185,6 +185,13 @@ class Evidence:
         """The features that are the same in every row. Any score of theirs is rounding."""
         return frozenset([*self.flagged(Flag.CONSTANT), *self.flagged(Flag.EMPTY)])
 
+    def judged(self, method: str) -> frozenset[str]:
+        """The features whose place in this ranking can be trusted."""
+        scores = self.scores(method)
+        return frozenset(scores.features).difference(
+            scores.failed, self.doubts, [self.record.columns.group]
+        )
+
     def with_signal(self, scores: Scores) -> frozenset[str]:
         """The features with a clear score and, under `joint`, those that are clear in another way.
 

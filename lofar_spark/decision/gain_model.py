@@ -9,7 +9,7 @@ import numpy as np
 from lofar_spark.decision.blind_spots import blind_spots
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.rise import Lost, Steps
-from lofar_spark.decision.scores import Scores
+from lofar_spark.decision.scores import SIGNIFICANT, Scores
 from lofar_spark.decision.shrinking.options import kept_by_rows
 from lofar_spark.decision.signals import Regression, Signals
 from lofar_spark.decision.sizes import TableSizes
@@ -152,7 +152,9 @@ class GainModel:
         if resized or not kept.issuperset(self._unsearched[label]):
             # Drops that seem to help, by chance, must not pay for the shrinking.
             value = rise.value - min(lost.mean, 0) / steps.full_ne
-            changes = {"value": value, "interval": None, "up_to": max(rise.top, value)}
+            unseen = sum(self._lost_by_faint(label, kept, self.shrunk(resized)).values(), lost)
+            top = (left * (1 - by_shrinking) + unseen.mean + unseen.margin) / steps.full_ne
+            changes = {"value": value, "interval": None, "up_to": max(top, rise.top, value)}
             rise = rise.model_copy(update=changes)
         whole = left + max(lost.mean, 0)
         return Cost(score_kept=left * by_shrinking / whole if whole > 0 else None, ne_rise=rise)
@@ -175,7 +177,28 @@ class GainModel:
             for name in own:
                 others = {other: size for other, size in own.items() if other != name}
                 costs[name] += unit * part.gain * (self.left(part, others) - self.left(part, own))
-        return {name: Rise(value=cost, interval=None) for name, cost in costs.items()}
+        rises = {name: Rise(value=cost, interval=None) for name, cost in costs.items()}
+        for name, lost in self._lost_by_faint(label, kept, shrunk).items():
+            top = costs[name] + max(lost.mean + lost.margin, 0) / self.steps[label].full_ne
+            rises[name] = Rise(value=costs[name], interval=None, up_to=top)
+        return rises
+
+    def _lost_by_faint(
+        self, label: str, kept: frozenset[str], shrunk: Mapping[str, tuple[float, float]]
+    ) -> dict[str, Lost]:
+        """By table, what the validation rows say of shrinking features that seemed to gain nothing.
+
+        The planner shrinks those the most, and some of them only had bad luck.
+        """
+        lost: dict[str, Lost] = {}
+        for entry in self.steps[label].search.entries if label in self.steps else ():
+            name, found = self.sizes.table_of[entry.feature].name, entry.validated
+            is_faint = entry.score <= SIGNIFICANT * entry.ne_se
+            if found and is_faint and entry.feature in kept and name in shrunk:
+                share = 1 - self.left(self.own_part(label, entry.feature, 0), shrunk)
+                own = Lost(share * found.gain, (share * found.error) ** 2)
+                lost[name] = lost.get(name, Lost()) + own
+        return lost
 
     def _plan(
         self, label: str, kept: frozenset[str], resized: Mapping[str, Size]

@@ -103,7 +103,7 @@ class TableSizes:
         counted = [feature for feature in features if feature in evidence.source_vocabulary]
         basis, caveat = _basis(evidence.record.unread_rows) if counted else _SAMPLE_BASIS
         warnings = [
-            f"{subject} estimated from {basis}, at {DEFAULT_DIM} float32 values a row. "
+            f"{subject} estimated from {basis}, with {DEFAULT_DIM} float32 values for each ID. "
             f"{caveat}: list the real ones in --tables."
         ]
         others = [feature for feature in features if feature not in evidence.source_vocabulary]

@@ -70,6 +70,7 @@ def weight_of(rise: Rise) -> float:
     return rise.value if rise.is_clear else max(rise.top, 0)
 
 
-def weightiest(costs: ByLabel) -> tuple[str, Rise]:
-    """The label whose cost is shown where there is room for one. A clear cost comes first."""
-    return max(costs.items(), key=lambda own: (own[1].is_clear, weight_of(own[1])))
+def weightiest(costs: ByLabel) -> ByLabel:
+    """Of many labels, the one with the greatest clear cost, and the one that may lose most."""
+    clear = max(costs, key=lambda label: (costs[label].is_clear, weight_of(costs[label])))
+    return {label: costs[label] for label in (clear, max(costs, key=lambda x: weight_of(costs[x])))}

@@ -44,7 +44,7 @@ def feature_columns(evidence: Evidence, selection: Selection) -> list[Column]:
         Column("Decision", "decision", list(map(decisions(selection).get, features))),
         _costs("Cost of dropping it" if is_cost else f"Gain by {selection.method}", costs),
         Column("Why", "prose", list(selection.reasons.values())),
-        Column("Distinct IDs", "number", list(map(evidence.vocabulary.get, features))),
+        Column("IDs in the sample", "number", list(map(evidence.vocabulary.get, features))),
         Column("Rows with an ID", "number", numbers(coverage), shares),
     )
 
@@ -72,10 +72,12 @@ def table_columns(selection: Selection) -> list[Column]:
 
 def _costs(title: str, costs: Sequence[ByLabel | None]) -> Column:
     def text(own: ByLabel) -> str:
-        label, rise = weightiest(own)
-        return format_cost(rise) + f" for {label!r}" * (len(own) > 1)
+        shown = weightiest(own).items()
+        return ", and ".join(
+            format_cost(rise) + f" for {x!r}" * (len(own) > 1) for x, rise in shown
+        )
 
-    values = [number(weight_of(weightiest(own)[1])) if own else None for own in costs]
+    values = [number(max(map(weight_of, own.values()))) if own else None for own in costs]
     return Column(title, "number", values, [text(own) if own else "" for own in costs])
 
 

@@ -30,7 +30,7 @@ def show_proposal(proposal: Proposal) -> None:
     for title, text in proposal.facts:
         print_prose(f"  {title:<10}{text}", indent=12)
     if proposal.changes:
-        print_prose("", "The largest changes, with the ranking's estimate of each one's cost:")
+        print_prose("", "The largest changes, each with its estimated cost:")
     for table in proposal.changes:
         size = f", which frees {format_bytes(table.before.bytes)}"
         if table.after:

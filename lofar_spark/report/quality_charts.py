@@ -71,8 +71,10 @@ def frontier_charts(selection: Selection) -> list[Chart]:
         traces.append(trace)
     y_axis = _percent_axis("Rise in NE", max(tops))
     title = "With shrinking" if selection.shrink else "By dropping alone"
-    note = "The star is this plan. Bars are 90% intervals"
-    note += " for the drops, and leave out the error of shrinking." if selection.shrink else "."
+    note = "The star is our estimate for this plan. "
+    note += (
+        "The error of shrinking is not shown." if selection.shrink else "Bars are 90% intervals."
+    )
     return [Chart(title, traces, _bytes_axis(), y_axis, note=note)] if traces else []
 
 

@@ -110,9 +110,10 @@ class Selection(Record):
     """`keep` and `drop` are in order, best first, and `undecided` is a part of `keep`.
 
     `tables` are all the tables before pruning. `doubts` and `hurt` repeat the warnings that make
-    it inconclusive, and those about segments. `failed_checks` say why its retrain is no check,
-    which makes it inconclusive too. Each retrain brings them up to date. `feature_costs` are those
-    of dropping each feature, and `table_costs` those of the change that the plan makes to a table.
+    it inconclusive, and those about segments. It is `checked` once a retrain has measured its cost
+    for every label. `failed_checks` say why its retrain is no check, which makes it inconclusive
+    too. Each retrain brings both up to date. `feature_costs` are those of dropping each feature,
+    and `table_costs` those of the change that the plan makes to a table.
     """
 
     format_version: int = FORMAT_VERSION
@@ -124,6 +125,7 @@ class Selection(Record):
     bytes_kept: int
     bytes_total: int
     inconclusive: bool = False
+    checked: bool = False
     entered: tuple[str, ...] | None = None
     left: tuple[str, ...] | None = None
     labels: dict[str, LabelShare]

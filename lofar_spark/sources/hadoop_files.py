@@ -1,5 +1,6 @@
 """Parquet and ORC that only Spark touches, as only it may have the driver or the credentials."""
 
+import os
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -31,18 +32,21 @@ def marker_through_spark(spark: SparkSession, root: Location) -> Marker | None:
 
 
 def read_through_spark(spark: SparkSession, listing: Listing, is_sink: bool) -> DataFrame | None:
-    """None if Python can reach the files, and Spark alone would not read them all."""
+    """None if Python can reach the files, and Spark alone would not read just the right ones."""
     assert listing.root is not None
     if not listing.root.is_reachable:
         if listing.format not in ("parquet", "orc"):
             raise InputError(f"Python cannot open {listing.name}. Register it as a Spark table.")
-        _refuse_uncommitted(spark, _files(spark, listing.name))
+        if _has_commit_markers(spark, _files(spark, listing.name)):
+            raise InputError(
+                f"Databricks wrote {listing.name}, and only its own Spark knows which of the files "
+                "are committed.\nRun the job there, or have it write the rows as a Delta table."
+            )
         return spark.read.load(listing.name, listing.format, mergeSchema=True)
 
     files = _files(spark, url := _pattern(listing.root))
-    _refuse_uncommitted(spark, files)
     kinds = {format_of(file) or listing.format for file in files}
-    if kinds not in ({"parquet"}, {"orc"}):
+    if kinds not in ({"parquet"}, {"orc"}) or _has_commit_markers(spark, files):
         return None
     # Spark fails on types that differ between files, and passes over folders that are no partition.
     with suppress(PySparkException, Py4JJavaError):
@@ -52,15 +56,12 @@ def read_through_spark(spark: SparkSession, listing: Listing, is_sink: bool) -> 
     return None
 
 
-def _refuse_uncommitted(spark: SparkSession, files: list[str]) -> None:
-    """Only Databricks' own Spark leaves out the files of a write that it did not finish."""
-    for folder, write in sorted({own.groups() for own in map(WRITE_ID.match, files) if own}):
-        started, ended = (f"{unquote(folder)}_{step}_{write}" for step in ("started", "committed"))
-        if not _exists(spark, without_globs(ended)) and _exists(spark, without_globs(started)):
-            raise InputError(
-                f"{started} marks a write that Databricks did not finish, and this Spark would "
-                "read its files.\nWait until it ends, or remove them with VACUUM on Databricks."
-            )
+def _has_commit_markers(spark: SparkSession, files: list[str]) -> bool:
+    """Whether Databricks has marked files as uncommitted or removed, which another Spark reads."""
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ:
+        return False
+    folders = {without_globs(unquote(own[1])) for own in map(WRITE_ID.match, files) if own}
+    return any(_exists(spark, f"{folder}_{{started,committed}}_*") for folder in folders)
 
 
 def _exists(spark: SparkSession, pattern: str) -> bool:

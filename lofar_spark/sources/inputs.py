@@ -146,8 +146,8 @@ def _listed_by_python(settings: InputSettings) -> Listing:
     except OSError as error:
         raise InputError(
             f"Spark alone cannot read {settings.input}, and Python cannot open it: {error}\n"
-            "Python reads text, folders that are no partitions, and types that differ between "
-            "files. Give it credentials, or register the files as a Spark table."
+            "Python reads text, folders that are no partitions, Databricks' commit markers, and "
+            "types that differ between files. Give it credentials, or make a Delta table."
         ) from None
 
 

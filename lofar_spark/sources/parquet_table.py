@@ -21,7 +21,7 @@ from lofar_spark.sources.listing import StoredFile, format_of
 from lofar_spark.sources.parquet_files import DataFile, open_parquet
 from lofar_spark.sources.source import Source, check_width, column_at, location_columns, union
 from lofar_spark.sources.text.typed_text import PLAIN_INTEGER
-from lofar_spark.storage import Location, retry_io
+from lofar_spark.storage import VOLUMES, Location, retry_io
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -119,7 +119,7 @@ def hadoop_url(location: Location) -> str:
 
     A Databricks volume is known to Spark only by its bare path.
     """
-    if location.url.startswith("/Volumes/"):
+    if location.url.startswith(VOLUMES):
         return location.url
     return f"file:{location}" if location.is_local else re.sub("^s3:", "s3a:", location.url)
 

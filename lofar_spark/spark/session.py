@@ -45,8 +45,9 @@ DELTA_SETTINGS = {
 }
 _TIME_ZONE = "spark.sql.session.timeZone"
 _QUERY_SETTINGS = {
-    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    # It comes first, so that a refusal leaves the session as it was.
     _TIME_ZONE: "UTC",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
     # Spark 3.5 would raise an error on a date that only its old parser reads.
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.execution.arrow.pyspark.enabled": "true",

@@ -49,7 +49,7 @@ def test_select_leads_with_the_recommendation_and_says_that_it_is_unchecked(lofa
     assert (status, kept(run)) == (0, ["a"])
     assert output.splitlines()[0] == ("Drop 3 of 4 tables, which frees 3 kB (75.0%).")
     assert "Not checked by a retrain yet." in output
-    assert "Your own model has the last word" in output
+    assert "Train your own model with the plan" in output
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_names_and_paths_stay_text_on_the_terminal(lofar, tmp_path):
     assert "\x1b" not in output + messages
     assert r"[red]\x1b[2J:smile:" in output
     assert "[bold]a" in output
-    assert shlex.split(output.splitlines()[-1]) == ["lofar", "report", str(folder)]
+    assert shlex.split(output.splitlines()[-1])[:3] == ["lofar", "explain", str(folder)]
 
 
 def test_diff_exits_with_4_only_under_the_limit(lofar, run, tmp_path):
@@ -129,7 +129,7 @@ def test_diff_exits_with_4_only_under_the_limit(lofar, run, tmp_path):
     assert lofar("diff", run, later, "--budget", 3, "--fail-under", 0.5)[0] == 0
 
 
-def test_a_retrain_of_the_selection_does_not_change_what_select_writes(lofar, run):
+def test_a_retrain_of_the_selection_changes_only_that_it_is_checked(lofar, run):
     lofar("select", run, "--budget", 2)
     before = (run / "selection.json").read_bytes()
     folder = made_run(run, SCORES, tables=[table(name, 1_000) for name in SCORES])
@@ -138,8 +138,9 @@ def test_a_retrain_of_the_selection_does_not_change_what_select_writes(lofar, ru
 
     _, output, _ = lofar("select", run, "--budget", 2)
 
-    assert "Checked by a retrain, with" in output
-    assert (run / "selection.json").read_bytes() == before
+    assert "Checked by a retrain of our test model" in output
+    now_checked = before.replace(b'"checked": false', b'"checked": true')
+    assert (run / "selection.json").read_bytes() == now_checked != before
 
 
 def test_a_new_process_writes_the_same_bytes_and_loads_no_spark_or_torch(tmp_path):

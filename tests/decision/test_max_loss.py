@@ -1,11 +1,21 @@
 """Costs and `--max-loss`, on searches whose figures are given."""
 
+from dataclasses import replace
+
 import pytest
 
 from lofar_spark.config.decision import Prices
+from lofar_spark.config.tables import Table
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.errors import InputError
-from lofar_spark.estimator.joint.results import Entry, JointResult, ScreenSize, Signal, Validated
+from lofar_spark.estimator.joint.results import (
+    ROW_SHARES,
+    Entry,
+    JointResult,
+    ScreenSize,
+    Signal,
+    Validated,
+)
 from lofar_spark.report.first_screen import bring_up_to_date
 from lofar_spark.report.selection.export import export_selection
 from tests.made_runs import add_references, add_retrain_of, searched_run, select, table
@@ -89,7 +99,7 @@ def test_a_plan_that_shrinks_has_no_interval(tmp_path):
     [
         (["0.05"], "with its sign, as 0.05%"),
         (["0%"], "with its sign, as 0.05%"),
-        (["0.05%", "--shrink"], "the cost of a smaller table is not measured"),
+        (["0.05%", "--shrink"], "the cost of a smaller table is has no interval"),
         (["0.05%", "--method", "lofar"], "needs a joint ranking"),
     ],
 )
@@ -106,3 +116,15 @@ def test_a_retrain_that_is_clearly_over_the_limit_fails_the_plan(tmp_path, ne, f
     add_retrain_of(run, selection, ne, error=0.0002)
     alarms = bring_up_to_date(run, Prices()).alarms
     assert any("interval is over --max-loss 0.05%" in alarm for alarm in alarms) == fails
+
+
+def test_a_table_that_only_seemed_useless_is_not_said_to_shrink_for_free(tmp_path):
+    """It gained nothing on the rows that chose the plan, and 0.002 on the validation rows."""
+    found = result({"strong": 0.2, "unlucky": 1.5e-5}, validated={"unlucky": 0.002})
+    tables = [table("strong", 100), Table(name="unlucky", rows=10**6, features="unlucky")]
+    entries = tuple(replace(entry, row_curve=ROW_SHARES) for entry in found.entries)
+    run = searched_run(tmp_path, {"click": replace(found, entries=entries)}, tables)
+    selection = select(run, max_bytes="4%", shrink=True, keep="unlucky")
+    (shrunk,) = (own for own in selection.plan if own.action == "shrink" and own.hot_share < 1)
+    for rise in (selection.labels["click"].ne_rise, selection.table_costs["unlucky"]["click"]):
+        assert rise.top >= (1 - shrunk.hot_share) * 0.002 / 0.8

@@ -10,19 +10,22 @@ import numpy as np
 import pytest
 
 from lofar_spark.config.decision import bytes_in
+from lofar_spark.config.tables import Table
+from lofar_spark.decision.drop_costs import DropCosts
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.gain_model import GainModel
 from lofar_spark.decision.sizes import TableSizes
-from lofar_spark.decision.units import format_bytes, format_cost, format_share
+from lofar_spark.decision.units import format_bytes, format_cost, format_share, weightiest
 from lofar_spark.report.proposal.verdict import rise_in_words
 from lofar_spark.runs.interactions import interactions_of
-from lofar_spark.runs.selection import Cause, Selection, selection_file
+from lofar_spark.runs.plans import Size
+from lofar_spark.runs.selection import Cause, Rise, Selection, selection_file
 from tests.made_runs import add_references, add_retrain_of, made_run, select, written
 from tests.shop_logs import TABLES, shop_run
 
 KEPT = {Cause.UNDECIDED, Cause.GAIN, Cause.PARTNER, Cause.FREE, Cause.STAND_IN, Cause.SPARE_ROOM}
 ALIKE = {"item", "item_copy", "category"}
-COST = r"(?:under |about |at most )?[\d.]+%(?: \([\d.]+% to [\d.]+%\))?"
+COST = r"(?:[a-z]+ )*[\d.]+%(?: \([\d.]+% to [\d.]+%\)|, perhaps [\d.]+%)?"
 
 
 def random_request(random, folder):
@@ -61,7 +64,7 @@ def assert_true_of_the_plan(feature, selection, evidence, flags):
     table = next(table for table in selection.tables if feature in table.features)
     plan = next(plan for plan in selection.plan if plan.name == table.name)
     costs = selection.feature_costs.get(feature, {}).values()
-    is_clear = any(cost.interval[0] > 0 for cost in costs)
+    is_clear = any((cost.interval or [cost.value])[0] > 0 for cost in costs)
     ranks_clear = (scores.scores.loc[feature] > 2 * scores.errors.loc[feature] + 1e-9).any()
     pairs = [i for x in scores.labels for i in interactions_of(scores.provenance, x)]
     partners = {f for i in pairs if feature in i.features for f in i.features} - {feature}
@@ -112,8 +115,8 @@ def assert_each_sentence_has_the_figure_beside_it(columns):
     sentences = columns["Why"]["values"]
     costs = (own["texts"] for title, own in columns.items() if title.startswith(("Cost", "Gain")))
     for sentence, figure in zip(sentences, next(costs, [""] * len(sentences)), strict=True):
-        found = re.findall(rf"NE( for '\w+')? by ({COST})", sentence)
-        assert [cost + label for label, cost in found] == [figure] * bool(figure)
+        found = re.findall(rf"(?:NE|, and)( for '\w+')? by ({COST})", sentence)
+        assert ", and ".join(cost + label for label, cost in found) == figure
 
 
 def paired(columns, keys, values):
@@ -140,7 +143,6 @@ def test_reasons_are_true_and_figures_agree_everywhere(lofar, tmp_path, seed, mo
     for feature in selection.reasons:
         assert_true_of_the_plan(feature, selection, evidence, flags)
 
-    lofar("report", run)
     page = (tmp_path / "run/report.html").read_text()
     words = " ".join(html.unescape(re.sub(r"<[^>]*>", "", page.partition("<main>")[2])).split())
     kept, total = selection.bytes_kept, selection.bytes_total
@@ -214,6 +216,28 @@ def test_the_figure_of_a_shrunk_table_is_what_keeping_it_whole_would_save(tmp_pa
         assert selection.table_costs[name]["click"].value == pytest.approx(saved, rel=0.1, abs=1e-5)
 
 
+def test_a_feature_is_worth_more_where_its_stand_in_loses_most_of_its_rows(tmp_path):
+    run = shop_run(tmp_path)
+    evidence, kept = Evidence.read(run), frozenset(["item", "user"])
+    model = GainModel(evidence, evidence.scores(), TableSizes(TABLES))
+    cut = {"item": Size.cut_from(TABLES[1], TABLES[1].rows // 32, 64, 4)}
+    with_copy, without = (model.cost("click", own, cut) for own in (kept | {"item_copy"}, kept))
+    figure = DropCosts(model, "click", kept, cut).of(["item_copy"])
+    assert figure.value == pytest.approx(without.ne_rise.value - with_copy.ne_rise.value, rel=0.15)
+    assert DropCosts(model, "click", kept, {}).of(["item_copy"]).top < 1e-5
+
+
+def test_a_drop_that_nothing_has_judged_is_not_said_to_be_free(lofar, tmp_path):
+    run = shop_run(tmp_path, tables=(*TABLES, Table(name="big", rows=10**7, features="unlogged")))
+    ended = lofar("select", run, "--max-bytes", "100%", "--drop", "unlogged")
+    assert "That leaves out the unknown cost of dropping 'unlogged'." in ended.out
+
+
+def test_a_clear_cost_does_not_hide_the_greater_risk_of_another_label():
+    click, buy = Rise(value=6e-5, interval=(3e-5, 9e-5)), Rise(value=0, interval=(-7e-3, 7e-3))
+    assert list(weightiest({"buy": buy, "click": click, "like": click})) == ["click", "buy"]
+
+
 def test_each_kind_of_reason_is_told_apart(tmp_path):
     selection = select(shop_run(tmp_path), max_bytes="25%", keep="niche")
     assert {f: selection.causes[f] for f in set(selection.causes) - {"item"}} == {
@@ -251,9 +275,9 @@ def test_the_measured_cost_replaces_the_estimate_and_names_a_segment(lofar, tmp_
     )
     ended = lofar("select", run, "--budget", 6)
     assert "Cost      NE for 'click' rises by 0.83% (" in ended.out
-    assert re.search("predicted 1.020 times .* With all tables, that was 1.000", ended.out)
-    assert "'new' lost at least twice as much as all rows did" in ended.err
-    assert "its NE for 'click' rises by 13.33% (10.59% to 16.08%)" in ended.out
+    assert "goes from 1.000 to 1.020" in ended.out
+    assert "at least twice the rise in all rows" in ended.err
+    assert "'new' (5.0% of the test rows), NE for 'click' rises by 13.33% (10.59%" in ended.out
 
 
 @pytest.mark.parametrize("goal", [{"budget": 2}, {"max_bytes": "10%"}])

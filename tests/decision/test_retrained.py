@@ -34,7 +34,8 @@ def test_retain_gain_chooses_on_validation_rows_and_reports_on_test_rows(run):
         ("Cost", "NE for 'click' rises by 2.22% (90% interval: 2.04% to 2.41%)."),
         (
             "Check",
-            "Checked by a retrain, with 1 seed, on 80,000 training rows and 10,000 test rows.",
+            "Checked by a retrain of our test model, with 1 seed, on 80,000 training rows and "
+            "10,000 test rows.",
         ),
     ]
     assert "the plan kept 80.0% (78.4% to 81.6%) of" in proposal.notes[0]

@@ -42,7 +42,7 @@ def test_rows_that_hold_gain_go_only_under_a_tight_limit(run):
     assert roomy.hot_share == 1 > 0.25 > tight.hot_share
     assert (tight.after.dim, tight.after.bytes_per_value) == (16, 2)
     assert "most frequent" in tight.why
-    assert "assumed" in tight.why
+    assert "rule of thumb" in tight.why
 
 
 @pytest.mark.parametrize("fixed", ["rows", "dim", "bytes_per_value"])

@@ -64,10 +64,10 @@ def test_search_finds_a_feature_past_the_first_rows(page):
 
 def test_a_click_on_a_heading_sorts_all_rows_by_number_and_a_second_reverses(page):
     page.click("#features .show-all")
-    sort_by(page, "Distinct IDs")
-    rising = [int(text.replace(",", "")) for text in column(page, "Distinct IDs")]
-    sort_by(page, "Distinct IDs")
-    falling = [int(text.replace(",", "")) for text in column(page, "Distinct IDs")]
+    sort_by(page, "IDs in the sample")
+    rising = [int(text.replace(",", "")) for text in column(page, "IDs in the sample")]
+    sort_by(page, "IDs in the sample")
+    falling = [int(text.replace(",", "")) for text in column(page, "IDs in the sample")]
 
     assert len(rising) == FEATURES
     assert rising == sorted(rising) == falling[::-1]
@@ -76,14 +76,14 @@ def test_a_click_on_a_heading_sorts_all_rows_by_number_and_a_second_reverses(pag
 def test_a_search_keeps_the_sort_and_both_go_back_to_the_first_row(page):
     rows = page.locator("#feature-list .scroll")
     for change in (
-        lambda: sort_by(page, "Distinct IDs"),
+        lambda: sort_by(page, "IDs in the sample"),
         lambda: page.fill("#features input", "y_1"),
     ):
         rows.evaluate("rows => rows.scrollTo(0, 2000)")
         assert rows.evaluate("rows => rows.scrollTop") > 0
         change()
         assert rows.evaluate("rows => rows.scrollTop") == 0
-    counts = [int(text.replace(",", "")) for text in column(page, "Distinct IDs")]
+    counts = [int(text.replace(",", "")) for text in column(page, "IDs in the sample")]
     assert counts in (sorted(counts), sorted(counts)[::-1])
 
 

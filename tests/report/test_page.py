@@ -55,7 +55,7 @@ def test_a_retrain_after_the_selection_shows_as_its_check(tmp_path):
 
     add_references(run, 0.9)
     add_retrains(run, "selection", {("a", "b", "c"): 0.905})
-    assert "the plan kept 95.0% of what all tables gain" in words_of(run)
+    assert "the plan kept 95.0% of the improvement" in words_of(run)
 
 
 def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
@@ -66,7 +66,7 @@ def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
     words = words_of(run)
 
     assert words.startswith("selection.json was made from an earlier ranking")
-    assert "The plan keeps 4 of 4" in words
+    assert "still needs 4 of 4" in words
 
 
 def test_a_damaged_selection_does_not_stop_the_report(tmp_path):

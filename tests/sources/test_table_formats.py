@@ -135,8 +135,14 @@ def test_only_the_files_that_databricks_committed_are_read(tmp_path):
     assert len(list_input(InputSettings(input=str(tmp_path))).files) == 2
 
 
-def test_a_spark_that_would_read_an_unfinished_write_is_stopped(spark, tmp_path):
+def test_only_databricks_own_spark_is_left_to_read_such_a_folder(spark, tmp_path, monkeypatch):
     databricks_folder(tmp_path / "a b")
     root = Location.parse(tmp_path / "a b")
-    with pytest.raises(InputError, match="_started_33 marks a write"):
-        read_through_spark(spark, Listing(root.url, "parquet", root, spark_only=True), False)
+    listing = Listing(root.url, "parquet", root, spark_only=True)
+    assert read_through_spark(spark, listing, False) is None
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "is_reachable", False)
+        with pytest.raises(InputError, match="only its own Spark knows"):
+            read_through_spark(spark, listing, False)
+    monkeypatch.setenv("DATABRICKS_RUNTIME_VERSION", "17.3")
+    assert read_through_spark(spark, listing, False) is not None

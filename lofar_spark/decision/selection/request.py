@@ -6,7 +6,6 @@ from lofar_spark.config.decision import SelectSettings
 from lofar_spark.config.names import Names
 from lofar_spark.config.tables import load_tables
 from lofar_spark.decision.evidence import Evidence
-from lofar_spark.decision.scores import Scores
 from lofar_spark.decision.selection.candidates import Candidates
 from lofar_spark.decision.selection.goals import Chooser
 from lofar_spark.decision.sizes import TableSizes
@@ -37,7 +36,7 @@ def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
     if settings.previous:
         previous = read_kept_names(settings.previous, "--previous", features).names
     pinned, banned = _pins(Names(features, "feature"), settings)
-    named, unjudged = {*pinned, *banned}, _unjudged(evidence, scores, features)
+    named, unjudged = {*pinned, *banned}, frozenset(features) - evidence.judged(scores.method)
     free = frozenset(features) - named - unjudged
     noise = evidence.constant | scores.negligible()
     candidates = Candidates(
@@ -52,11 +51,6 @@ def chooser_for(evidence: Evidence, settings: SelectSettings) -> Chooser:
         unjudged=unjudged,
     )
     return Chooser(evidence, settings, scores, candidates)
-
-
-def _unjudged(evidence: Evidence, scores: Scores, features: list[str]) -> frozenset[str]:
-    judged = set(scores.features).difference(scores.failed, evidence.doubts)
-    return frozenset(f for f in features if f not in judged or f == evidence.record.columns.group)
 
 
 def _pins(names: Names, settings: SelectSettings) -> tuple[list[str], list[str]]:

@@ -6,8 +6,8 @@ from lofar_spark.config.names import Names
 from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.sizes import TableSizes
 from lofar_spark.decision.units import format_cost, format_size
-from lofar_spark.errors import listed
 from lofar_spark.estimator.joint.results import ROW_SHARES
+from lofar_spark.report.proposal.findings import segment_in_words
 from lofar_spark.report.proposal.summary import TERMS
 from lofar_spark.report.selection.cautions import segments_that_need
 from lofar_spark.report.selection.explained import stored_or_suggested
@@ -51,21 +51,20 @@ def _evidence(evidence: Evidence, selection: Selection, feature: str) -> Iterato
             continue
         yield ""
         rank = int(scores.ranks[label][feature])
-        yield f"For {label!r}, it has rank {rank:,} by {scores.method}."
+        yield f"For {label!r}, it is number {rank:,} in the {scores.method} ranking."
         if label in costs and len(costs) > 1:
             yield f"  Its figure for this label is {format_cost(costs[label])}."
         for *own, segment in needs:
             if own == [label, feature]:
-                yield f"  In the segment {segment!r}, it matters at least twice as much as overall."
+                yield f"  In {segment_in_words(segment)}, it matters twice as much or more."
         pairs = [i for i in interactions_of(scores.provenance, label) if feature in i.features]
         for found in pairs[:_PAIRS_SHOWN]:
             yield f"  It is part of a pair: {found.phrase}."
-        helps = label in costs and costs[label].is_clear
+        helps = label in costs and costs[label].is_clear and not pairs
         entries = evidence.joint_searches[label].entries if label in evidence.joint_searches else ()
         for entry in entries:
             if entry.feature == feature and entry.row_curve and helps:
                 points = zip(ROW_SHARES, entry.row_curve, strict=True)
-                left = ", ".join(f"{kept:.0%} with 1/{1 / share:.0f}" for share, kept in points)
-                yield f"  It would keep this much of its gain with a part of its rows: {left}."
-    if flags := evidence.flags.get(feature):
-        yield f"Scored alone, it has the flags {listed(flags)}."
+                for share, kept in points:
+                    ids = f"the most frequent 1/{1 / share:.0f} of its IDs"
+                    yield f"  With embeddings for only {ids}, it keeps {kept:.0%} of its benefit."

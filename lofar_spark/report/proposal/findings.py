@@ -18,10 +18,7 @@ _TRUST = "list it under rank.trust in the --config file"
 def how_it_was_read(record: RunRecord) -> Iterator[str]:
     config, audit = record.config, record.audit
     if audit.found_time:
-        yield (
-            f"Features were learned on earlier rows and judged on later ones, by the time in "
-            f"{config.time!r}. With --time none, the rows would be split at random."
-        )
+        yield f"We learned from the earlier rows and tested on the later ones, by {config.time!r}."
     if config.refresh:
         yield f"Features are judged for a model that learns again every {config.refresh}."
     if not (config.time or config.group or config.split):
@@ -94,6 +91,12 @@ def cause_of(name: str, doubt: Doubt) -> str:
                 "predicts more by the size of its weights than by its IDs. If it is a map of "
                 "numeric inputs, as {price: 3.2} is, say `values: features` for it in rank.columns."
             )
+
+
+def segment_in_words(name: str) -> str:
+    if name.startswith("cold "):
+        return f"rows whose {name.removeprefix('cold ')!r} was seen at most once in training"
+    return f"the segment {name!r}"
 
 
 def where_flag(condition: str) -> str:

@@ -5,22 +5,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lofar_spark.config.decision import bytes_in
+from lofar_spark.config.tables import DEFAULT_DIM
 from lofar_spark.decision.evidence import Evidence
+from lofar_spark.decision.retrained import SegmentLoss
 from lofar_spark.decision.scores import chance_level, stands_out
 from lofar_spark.decision.units import counted, format_bytes, format_cost, format_share
 from lofar_spark.errors import listed
 from lofar_spark.estimator.joint.results import Kind
 from lofar_spark.report.proposal import verdict
-from lofar_spark.report.proposal.findings import how_it_was_read, undecided_sentences
+from lofar_spark.report.proposal.findings import (
+    how_it_was_read,
+    segment_in_words,
+    undecided_sentences,
+)
 from lofar_spark.runs.interactions import interactions_of
 from lofar_spark.runs.plans import TablePlan, training_bytes
-from lofar_spark.runs.rankings import MEASURED, MODEL_MEASURED
-from lofar_spark.runs.selection import Selection
+from lofar_spark.runs.selection import Cause, Selection
 
 TERMS = (
     "NE, or normalized entropy, is the model's log loss divided by that of always predicting the "
-    "mean. A cost is the share by which NE rises. A range in brackets is a 90% interval, and "
-    '"at most" gives the top of one that reaches down to 0.'
+    "mean. Costs are relative, so 1% takes an NE of 0.800 to 0.808. A range in brackets is a 90% "
+    'interval. "At most X" means that this interval runs from zero or below up to X.'
 )
 _LARGEST_CHANGES, _NAMED = 5, 4
 
@@ -94,8 +99,12 @@ def _facts(
     checks = [verdict.how_it_was_checked(selection, evidence, check, label) for label in labels]
     is_alike = len(set(checks)) == 1
     for label, how in zip(labels, checks, strict=True):
-        if rise := verdict.stated_rise(selection, check, label)[0]:
-            yield "Cost", f"{verdict.rise_in_words(rise, f'NE for {label!r}')}."
+        rise, is_measured = verdict.stated_rise(selection, check, label)
+        known = set(evidence.trainable if is_measured else evidence.judged(selection.method))
+        unknown = listed((feature for feature in selection.drop if feature not in known), _NAMED)
+        gap = f" That leaves out the unknown cost of dropping {unknown}." * bool(unknown)
+        if rise:
+            yield "Cost", f"{verdict.rise_in_words(rise, f'NE for {label!r}')}.{gap}"
         else:
             yield "Cost", f"Unknown for {label!r}, as {selection.method} gives no rise in NE."
         if not is_alike or label == labels[-1]:
@@ -112,18 +121,20 @@ def _size(selection: Selection) -> Iterator[str]:
         training = format_bytes(training_bytes(selection.plan))
         yield f"That is as they are served, and training takes {training}."
     if estimated := len(selection.estimated_tables):
-        which = "All" if estimated == len(selection.plan) else f"{estimated:,} of the"
-        yield f"{which} sizes {'is' if which == '1 of the' else 'are'} estimated from the log."
+        yield (
+            f"The size of {counted(estimated, 'table')} is estimated from the log, at dimension "
+            f"{DEFAULT_DIM}. Give the real ones with --tables."
+        )
 
 
 def _features(selection: Selection) -> Iterator[str]:
     goal, kept = selection.goal, len(selection.keep)
-    yield f"The plan keeps {kept:,} of {kept + len(selection.drop):,}."
+    yield f"The model still needs {kept:,} of {kept + len(selection.drop):,}."
     if goal.budget:
         yield f"The budget is {goal.budget:,}."
     if goal.max_loss:
-        yield f"It drops tables for as long as the cost is shown to be under {goal.max_loss}."
-    if goal.retain_gain:
+        yield f"The cost's interval had to stay under {goal.max_loss}."
+    if goal.retain_gain and Cause.PINNED not in map(selection.causes.get, selection.drop):
         share = format_share(goal.retain_gain)
         yield f"That is the least that kept {share} of each label's gain in a retrain."
     if selection.entered is not None and selection.left is not None:
@@ -139,18 +150,13 @@ def _undecided(selection: Selection, evidence: Evidence) -> Iterator[str]:
 
 
 def _hurt(selection: Selection, check: verdict.Check) -> Iterator[str]:
-    named = list(measured_harm(check))
-    losses = [(x, own) for x, model in check.retrained.items() for own in model.segments]
-    if losses and not named:
-        label, own = max(losses, key=lambda loss: loss[1].rise.top)
-        named.append(
-            f"Of the segments in the retrain, {own.name!r} may lose most: its NE for {label!r} "
-            f"rises by {format_cost(own.rise)}."
-        )
-    named += selection.hurt
-    yield from named
-    if any("'cold " in sentence for sentence in named):
-        yield "A cold segment has the rows whose ID occurred at most once in training."
+    yield from (harm := list(measured_harm(check)))
+    for label, retrained in check.retrained.items() if not harm else ():
+        # A large segment's loss is the surest, and a small one's may be the greatest.
+        segments = sorted(retrained.segments, key=lambda own: own.lost - 2 * own.error)
+        for own in dict.fromkeys([*segments[-1:], *sorted(segments, key=lambda s: s.lost)[-1:]]):
+            yield f"{_loss_in(own, label)}."
+    yield from selection.hurt
     for label, share in selection.labels.items():
         if share.gives_up:
             yield (
@@ -166,21 +172,21 @@ def measured_harm(check: verdict.Check) -> Iterator[str]:
         whole = retrained.test.lost if retrained.test else 0.0
         for own in retrained.segments:
             if stands_out(own.lost, whole, level * own.error):
-                yield (
-                    f"In the retrain, the segment {own.name!r} lost at least twice as much as all "
-                    f"rows did: its NE for {label!r} rises by {format_cost(own.rise)}."
-                )
+                yield f"{_loss_in(own, label)}, which is at least twice the rise in all rows."
+
+
+def _loss_in(segment: SegmentLoss, label: str) -> str:
+    rows = f"In {segment_in_words(segment.name)} ({format_share(segment.share)} of the test rows)"
+    return f"{rows}, NE for {label!r} rises by {format_cost(segment.rise)}"
 
 
 def _notes(selection: Selection, evidence: Evidence, check: verdict.Check) -> Iterator[str]:
     scores = evidence.scores(selection.method)
     for label, cost in selection.labels.items():
         if label not in check.retrained and scores.has_errors and cost.score_kept is not None:
-            what = "what all tables gain over none" if cost.ne_rise else "the sum of the scores"
-            yield (
-                f"By the {scores.method} ranking for {label!r}, the plan keeps "
-                f"{format_share(cost.score_kept)} of {what}."
-            )
+            what = verdict.BENEFIT if cost.ne_rise else f"the sum of the {scores.method} scores"
+            share = format_share(cost.score_kept)
+            yield f"For {label!r}, we estimate that the plan keeps {share} of {what}."
     yield from verdict.details(selection, evidence, check)
     yield from how_it_was_read(evidence.record)
     histories = {
@@ -191,12 +197,6 @@ def _notes(selection: Selection, evidence: Evidence, check: verdict.Check) -> It
     }
     if histories:
         yield (
-            f"The lists in {listed(histories, _NAMED)} help by holding the item on offer. Their "
-            "gain assumes that your model can see such a match, by attention or an input for it."
-        )
-    narrower = [t for t in selection.plan if t.after and t.after.dim < t.before.dim]
-    if narrower and not {MEASURED, MODEL_MEASURED}.isdisjoint(evidence.rankings):
-        yield (
-            "The cost of each narrower table is that of compressing its trained weights. Training "
-            "it that narrow from the start, as a retrain does, can cost more."
+            f"The history in {listed(histories, _NAMED)} helps because it may contain the item "
+            "being scored. To use that, your model needs attention, or an input that says so."
         )

@@ -14,7 +14,11 @@ from lofar_spark.runs.plans import resizes_of
 from lofar_spark.runs.selection import LEAST_RISE, Rise, Selection
 from lofar_spark.runs.training_data import TrainingData
 
-LAST_WORD = "Your own model has the last word, so retrain it with this plan before a table goes."
+LAST_WORD = (
+    "Train your own model with the plan in selection.json before you change production. If it "
+    "trains on far more rows than this log has, expect a larger cost."
+)
+BENEFIT = "the improvement that the full tables bring over having none"
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ def check(selection: Selection, evidence: Evidence) -> Check:
         ):
             flaws[name] = "failed as a check"
             failures.append(f"The choice is inconclusive: in the retrain for {name!r}, {cause}.")
+        elif not retrained.test:
+            flaws[name] = "has no model with all tables to compare with"
         elif unlike:
             flaws[name] = "had other tables"
         elif too_rare or unseen:
@@ -73,11 +79,11 @@ def check(selection: Selection, evidence: Evidence) -> Check:
 
 def as_checked(selection: Selection, evidence: Evidence) -> Selection:
     """The selection, which is inconclusive if its present retrain is no check."""
-    failures = tuple(check(selection, evidence).failures)
-    if failures == selection.failed_checks:
-        return selection
-    is_inconclusive = bool(failures or selection.doubts)
-    return selection.model_copy(update={"failed_checks": failures, "inconclusive": is_inconclusive})
+    now = check(selection, evidence)
+    state = {"checked": now.is_complete, "failed_checks": tuple(now.failures)}
+    if state["failed_checks"] != selection.failed_checks:
+        state["inconclusive"] = bool(now.failures or selection.doubts)
+    return selection.model_copy(update=state)
 
 
 def rise_in_words(rise: Rise, subject: str = "NE") -> str:
@@ -90,7 +96,8 @@ def rise_in_words(rise: Rise, subject: str = "NE") -> str:
     value, low, high = map(format_rise, (rise.value, *rise.interval))
     if rise.is_clear:
         return f"{subject} rises by {value} (90% interval: {low} to {high})"
-    return f"{subject} rises by at most {high} (estimate: {value}; 90% interval: {low} to {high})"
+    figures = f"best guess: {value}; 90% interval: {low} to {high}"
+    return f"{subject} may rise by up to {high}, or not at all ({figures})"
 
 
 def stated_rise(selection: Selection, check: Check, label: str) -> tuple[Rise | None, bool]:
@@ -107,7 +114,14 @@ def stated_rise(selection: Selection, check: Check, label: str) -> tuple[Rise | 
 def how_it_was_checked(selection: Selection, evidence: Evidence, check: Check, label: str) -> str:
     rise, is_measured = stated_rise(selection, check, label)
     if label not in check.flaws:
-        return f"Checked by a retrain, {_extent(evidence, check.retrained[label])}."
+        checked = f"Checked by a retrain of our test model, {_extent(evidence, check, label)}."
+        estimate = selection.labels[label].ne_rise if label in selection.labels else None
+        if estimate and rise and rise.interval and rise.interval[0] > estimate.top:
+            return (
+                f"{checked} We had estimated {format_cost(estimate)}, so the other costs here, "
+                "which are all estimates, may be too low."
+            )
+        return checked
     flaw = check.flaws[label]
     start = f"Not checked: the retrain {flaw}." if flaw else "Not checked by a retrain yet."
     if not rise:
@@ -115,8 +129,8 @@ def how_it_was_checked(selection: Selection, evidence: Evidence, check: Check, l
     if is_measured:
         return f"{start} The cost above is what that retrain measured."
     if rise.is_validated:
-        unsure = "" if rise.interval else ", and only a retrain can give its interval"
-        return f"{start} The cost is the ranking's estimate{unsure}."
+        unsure = "" if rise.interval else ". For shrinking, only a retrain gives an interval"
+        return f"{start} The cost is an estimate{unsure}."
     return f"{start} The cost comes from the rows that chose the plan, so it may be too low."
 
 
@@ -126,17 +140,11 @@ def details(selection: Selection, evidence: Evidence, check: Check) -> Iterator[
     for label in evidence.record.label_names:
         if retrained := check.retrained.get(label):
             yield f"In the retrain for {label!r}, the plan {_result(retrained)}."
-            estimate = selection.labels[label].ne_rise if label in selection.labels else None
-            if estimate and label not in check.flaws:
-                yield (
-                    f"Before that, the ranking had estimated a cost of {format_cost(estimate)}. "
-                    "Where the two differ, go by the retrain."
-                )
             full = evidence.retrains.exactly(evidence.trainable, label)
             if retrained.calibration and full and full.calibration:
                 yield (
-                    f"The retrained plan predicted {retrained.calibration:.3f} times as many "
-                    f"positives as there were. With all tables, that was {full.calibration:.3f}."
+                    f"Calibration, or predicted over actual positives, goes from "
+                    f"{full.calibration:.3f} to {retrained.calibration:.3f}. The ideal is 1."
                 )
         elif part := _retrained_part(selection, evidence, label):
             yield (
@@ -197,11 +205,11 @@ def _result(retrained: RetrainedSet) -> str:
         return f"had an NE {retrained.gain:.2%} below that of a model with no tables"
     margin = loss.margin / loss.full_gain
     interval = f" ({loss.retained - margin:.1%} to {loss.retained + margin:.1%})" * bool(margin)
-    return f"kept {loss.retained:.1%}{interval} of what all tables gain over none"
+    return f"kept {loss.retained:.1%}{interval} of {BENEFIT}"
 
 
-def _extent(evidence: Evidence, retrained: RetrainedSet) -> str:
-    data, label = evidence.training_data, retrained.label
+def _extent(evidence: Evidence, check: Check, label: str) -> str:
+    data, retrained = evidence.training_data, check.retrained[label]
     (summary,) = (own for own in evidence.record.labels if own.name == label)
     test_rows = data.test_rows.get(label) or summary.rows.get("test", 0)
     training_rows = round(data.label_rows.get(label, 0) * data.epochs)

@@ -6,7 +6,7 @@ from lofar_spark.decision.evidence import Evidence
 from lofar_spark.decision.scores import Scores, chance_level, stands_out
 from lofar_spark.decision.selection.candidates import Candidates
 from lofar_spark.errors import listed
-from lofar_spark.report.proposal.findings import where_flag
+from lofar_spark.report.proposal.findings import segment_in_words, where_flag
 
 _NAMED = 4
 
@@ -51,7 +51,7 @@ def segment_warnings(evidence: Evidence, method: str, lost: Collection[str]) -> 
             features.setdefault((label, segment), []).append(feature)
     for (label, segment), own in features.items():
         yield (
-            f"Dropping {listed(own, _NAMED)} hurts the segment {segment!r}: for {label!r}, it "
+            f"Dropping {listed(own, _NAMED)} hurts {segment_in_words(segment)}: for {label!r}, it "
             "costs at least twice as much there as in all rows."
         )
 

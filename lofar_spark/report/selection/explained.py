@@ -36,7 +36,7 @@ def select_features(evidence: Evidence, settings: SelectSettings) -> Selection:
     model, choice = chooser.stated, chooser.choose()
     kept = choice.taken.union(candidates.fixed)
     plan = plan_of(sizes.tables, kept, choice.resized)
-    figures = Figures(model, plan, kept, choice.resized, candidates.unjudged | evidence.constant)
+    figures = Figures(model, plan, kept, choice.resized, candidates.unjudged)
     undecided = _undecided(evidence, scores, features)
     reasons = Reasons(chooser, figures, _on_merit(chooser, kept), undecided)
     whys = {feature: reasons.why(feature) for feature in features}

@@ -80,17 +80,20 @@ class Figures:
         if not (costs := self.of_tables.get(table.name)):
             return ""
         if table.after:
-            return self._sentence("That", costs, is_done=True)
+            return self._sentence("We estimate that this", costs, is_done=True)
         others = self._dropped_for(features)[len(features) :]
         what = " and ".join(["the table", *map(repr, others)])
         return self._sentence(f"Dropping {what}", costs, is_done=True)
 
     def _sentence(self, change: str, costs: ByLabel, is_done: bool) -> str:
-        scores, (label, rise) = self.model.scores, weightiest(costs)
-        ne = f"NE for {label!r}" if len(scores.labels) > 1 else "NE"
+        scores, shown = self.model.scores, weightiest(costs).items()
+        by = ", and ".join(
+            f"for {label!r} " * (len(scores.labels) > 1) + f"by {format_cost(rise)}"
+            for label, rise in shown
+        )
         if self.model.steps or scores.method == MODEL_MEASURED:
-            return f"{change} {'raises' if is_done else 'would raise'} {ne} by {format_cost(rise)}."
-        return f"By its {scores.method} score, it lowers {ne} by {format_cost(rise)}."
+            return f"{change} {'raises' if is_done else 'would raise'} NE {by}."
+        return f"By its {scores.method} score, it lowers NE {by}."
 
     def _dropped_with(self, feature: str) -> list[str]:
         partner = self.partners.get(feature) if self.model.steps else None
@@ -101,7 +104,8 @@ class Figures:
         return list(dict.fromkeys([*features, *partners]))
 
     def _of_dropping(self, features: Sequence[str]) -> ByLabel:
-        costs = {label: own.of(features) for label, own in self._by_label.items()}
+        varying = sorted(set(features) - self.model.evidence.constant)
+        costs = {label: own.of(varying) for label, own in self._by_label.items() if varying}
         return {label: cost for label, cost in costs.items() if cost}
 
     @cached_property

@@ -64,11 +64,18 @@ class Reasons:
                 return Cause.STAND_IN, f"{it} helps, and stands in for {other!r}, which is dropped."
             is_free = self._payers[candidates.sizes.table_of[feature].name] != feature
             return Cause.FREE if is_free else Cause.GAIN, f"{it} helps." * self._has_errors
+        if feature in self.chooser.evidence.constant:
+            return Cause.SPARE_ROOM, f"{it} never varies in the sample, but there is room for it."
+        if twin := self._twins.get(feature):
+            return Cause.SPARE_ROOM, f"{it} shares its signal with {twin!r}, so do not drop both."
         if settings.retain_gain:
             return Cause.SPARE_ROOM, f"{it} is in the retrained set that was chosen."
         if settings.max_loss:
             return Cause.SPARE_ROOM, f"we cannot show that the plan can afford to lose {it} too."
-        return Cause.SPARE_ROOM, f"we are not sure that {it} helps, but there is room for it."
+        return (
+            Cause.SPARE_ROOM,
+            f"we are not sure that {it} helps, so it stays while there is room.",
+        )
 
     def _why_dropped(self, feature: str, it: str) -> Why:
         candidates, figures = self.chooser.candidates, self.figures
@@ -112,10 +119,10 @@ class Reasons:
         need = f"Its table needs at least {format_bytes(least := by_bytes.smallest(feature))}"
         if least > (room := limit - by_bytes.least):
             rest = " beside what must be kept" * bool(by_bytes.least)
-            return Cause.TOO_LARGE, f"{need}, and the limit allows {format_bytes(room)}{rest}."
+            return Cause.TOO_LARGE, f"{need}, but the limit allows {format_bytes(room)}{rest}."
         if least > (room := limit - self._bytes_kept):
-            better = "tables that give more for their bytes"
-            return Cause.OUTRANKED, f"{need}, and {better} leave only {format_bytes(room)}."
+            left = f"more useful tables leave only {format_bytes(room)} of the limit"
+            return Cause.OUTRANKED, f"{need}, but {left}."
         return None
 
     def _helps(self, feature: str) -> bool:
@@ -129,13 +136,22 @@ class Reasons:
 
     def _carriers(self, feature: str) -> str | None:
         """What else carries a dropped feature's gain, with the verb."""
+        costs, scores = self.figures.of_features.get(feature, {}), self.chooser.scores
+        # A cost has no interval where the feature's stand-in loses too many rows.
+        if not all(cost.interval for cost in costs.values()):
+            return None
         if other := self._stand_ins.get(feature):
             return f"the kept features, above all {other!r}, already carry"
         gains = dict(self._gains_alone.get(feature, {}))
         if partner := self.figures.partners.get(feature):
             gains[partner.label] = max(gains.get(partner.label, 0), partner.gain)
-        costs = self.figures.of_features.get(feature, {})
-        if not (gains and all(x in costs and costs[x].top < _SMALL_PART * gains[x] for x in gains)):
+
+        def is_carried(label: str) -> bool:
+            left = max(costs[label].top, scores.scores[label][feature])
+            cover = scores.relations[label].covered_by.get(feature)
+            return left < _SMALL_PART * gains[label] and cover in (None, *self.figures.kept)
+
+        if not (gains and gains.keys() <= costs.keys() and all(map(is_carried, gains))):
             return None
         if leaks := self.chooser.evidence.leaks_in_models:
             return f"{leaks[0]!r}, which may leak the label, already carries"
@@ -185,6 +201,14 @@ class Reasons:
             if others and others[0] and all(others):
                 found[feature] = others[0]
         return found
+
+    @cached_property
+    def _twins(self) -> dict[str, str]:
+        """The kept features that carry a signal together with another kept one."""
+        relations, kept = self.chooser.scores.relations.values(), self.figures.kept
+        pairs = (pair for own in relations for pair in own.covered_by.items())
+        twins = (pair for pair in pairs if kept.issuperset(pair) and pair[1] in self._with_signal)
+        return {one: other for pair in twins for one, other in (pair, pair[::-1])}
 
     @cached_property
     def _stands_in_for(self) -> dict[str, str]:
