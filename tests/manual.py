@@ -21,7 +21,8 @@ def commands(page, program):
 
 def sessions(page):
     """Each command in the page's `console` blocks, with the lines that it is shown to print."""
-    steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]
+    unwrapped = re.sub(r"\n {4,}", " ", "".join(blocks(page, "console")))
+    steps = re.split(r"^\$ ", unwrapped, flags=re.M)[1:]
     return [
         (shlex.split(command), [line for line in shown if line not in ("", "…")])
         for command, *shown in map(str.splitlines, steps)

@@ -99,7 +99,7 @@ def test_a_plan_that_shrinks_has_no_interval(tmp_path):
     [
         (["0.05"], "with its sign, as 0.05%"),
         (["0%"], "with its sign, as 0.05%"),
-        (["0.05%", "--shrink"], "the cost of a smaller table is has no interval"),
+        (["0.05%", "--shrink"], "our estimate for shrinking has no interval"),
         (["0.05%", "--method", "lofar"], "needs a joint ranking"),
     ],
 )
