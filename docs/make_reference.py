@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import typer
 from pydantic import BaseModel
+from typer.models import OptionInfo
 
 from lofar_spark.cli.app import app as lofar
 from lofar_spark.config import decision, prepare, rank
@@ -59,11 +59,11 @@ RECORDS: dict[str, type[BaseModel]] = {
 
 def page() -> str:
     commands = {
-        f"{program} {name}": command
+        f"{program} {own.callback.__name__}": own.callback
         for program, app in {"lofar": lofar, "lofar-train": lofar_train}.items()
-        for name, command in vars(typer.main.get_command(app))["commands"].items()
+        for own in app.registered_commands
     }
-    flags = {own.name for command in commands.values() for own in command.params}
+    flags = {key for command in commands.values() for key in inspect.signature(command).parameters}
     parts = [INTRODUCTION]
     parts += (part for name, command in commands.items() for part in _command(name, command))
     parts += ["## Keys that have no flag", *_sections(flags), "## Output files", *_files()]
@@ -72,12 +72,14 @@ def page() -> str:
 
 def _command(name: str, command: Any) -> Iterator[str]:
     yield f"## {name}"
-    yield " ".join(command.help.split())
+    yield " ".join(command.__doc__.split())
     rows = []
-    for own in command.params:
-        names = "/".join([*own.opts, *own.secondary_opts]) * own.opts[0].startswith("--")
-        if not own.hidden and own.name != "config":
-            rows.append([f"`{f'{names} {own.metavar}'.strip()}`", " ".join(own.help.split())])
+    for key, parameter in inspect.signature(command).parameters.items():
+        (own,) = parameter.annotation.__metadata__
+        # In an annotation, Typer takes an option's name for its default.
+        usage = f"{own.default} {own.metavar}" if isinstance(own, OptionInfo) else own.metavar
+        if not own.hidden and key != "config":
+            rows.append([f"`{usage.strip()}`", " ".join(own.help.split())])
     yield _table(["Argument", "Meaning"], rows)
 
 

@@ -41,7 +41,7 @@ def test_time_is_used_and_what_changes_with_it_is_undecided(planned):
     frame = log.frame(session=session, ad=ad, shop=shop + 1000 * (log.day >= 5), cents=price)
     ended = planned(frame.assign(logged_at=pd.to_datetime(log.seconds, unit="s")))
     assert ended.status == 0
-    assert "split by the time in 'logged_at'" in ended.out
+    assert "on the later ones, by 'logged_at'" in ended.out
     assert "'shop' is undecided. It had its IDs replaced at 2026-01-06 00:0" in ended.out
     assert "'ad' is undecided. It has IDs that come and go" in ended.out
     assert "The numbers in 'cents' predict by their order" in ended.out

@@ -63,6 +63,8 @@ def _table(text: bytes, place: Location) -> pa.Table:
     try:
         table = read({})
     except pa.ArrowInvalid as error:
+        if "too deeply nested" in str(error):
+            raise RecursionError from None
         if "straddl" in str(error):
             raise InputError(
                 f"{place} has a line or an object of more than {_BLOCK_BYTES >> 20} MB, which is "
