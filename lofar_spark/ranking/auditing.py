@@ -63,8 +63,8 @@ def job_warnings(
         yield f"Nearly every ID of {listed(row_ids)} is in one row only, as a row's ID would be."
     if rising := flagged(Flag.STILL_RISING):
         yield (
-            f"The gain of {listed(rising)} still rises steeply with the number of rows, so a "
-            "longer log would rate it higher."
+            f"A longer log would show {listed(rising)} to be worth more, so dropping or shrinking "
+            "it may cost more in production."
         )
     for name, scored in scores.dense.items():
         if scored.error:

@@ -73,7 +73,7 @@ def frontier_charts(selection: Selection) -> list[Chart]:
     title = "With shrinking" if selection.shrink else "By dropping alone"
     note = "The star is our estimate for this plan. "
     note += (
-        "The error of shrinking is not shown." if selection.shrink else "Bars are 90% intervals."
+        "The curve may be too low for shrinking." if selection.shrink else "Bars are 90% intervals."
     )
     return [Chart(title, traces, _bytes_axis(), y_axis, note=note)] if traces else []
 

@@ -3,11 +3,14 @@
 import gc
 import sys
 from importlib import import_module
+from importlib.machinery import PathFinder
 
 
 def _prefer_installed_pyspark() -> None:
     """Spark puts a zip of PySpark first, and Python would compile that anew in every process."""
-    sys.path[:] = [entry for entry in sys.path if not entry.endswith(("pyspark.zip", ".jar"))]
+    others = [entry for entry in sys.path if not entry.endswith(("pyspark.zip", ".jar"))]
+    if PathFinder.find_spec("pyspark", others):
+        sys.path[:] = others
     for entry in [entry for entry in sys.path_importer_cache if entry not in sys.path]:
         del sys.path_importer_cache[entry]
 

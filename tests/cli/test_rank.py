@@ -61,7 +61,7 @@ def test_the_demo_ends_with_a_decision_for_both_labels_and_runs_again(spark, lof
     ended = lofar(*arguments)
     assert ended.status == 0
     assert "only together" in ended.out
-    assert "For 'cvr', " in ended.out.partition("What it costs")[2]
+    assert "Cost      NE for 'cvr' " in ended.out
     assert lofar(*arguments).out == ended.out
 
 

@@ -109,7 +109,7 @@ def train(released):
 
 
 def verdict_of(run):
-    """The share of the gain that was kept, its error, and then the counts and any estimate."""
+    """The share of the gain that was kept, its error, and then the counts and any later figures."""
     page = html.unescape((run.path / "report.html").read_text())
     return numbers_in(re.search(r"Checked by a retrain[^<]*?([\d.]+% ± [^<]*)", page)[1])
 
@@ -147,10 +147,15 @@ def test_the_folder_opens_whole_with_its_figures(run, version, lofar):
     evidence = Evidence.read(RunFolder.at(run.path))
     selection = evidence.selection.current
     proposal = Proposal.of(selection, evidence)
-    loss, estimate = proposal.check.retrained["click"].test, selection.labels["click"].score_kept
+    plan, estimate = proposal.check.retrained["click"], selection.labels["click"].score_kept
+    loss, full = plan.test, evidence.retrains.exactly(evidence.trainable, "click")
     assert verdict[:2] == numbers_in(f"{loss.retained:.1%} ± {loss.retained_error:.1%}")
-    counts = numbers_in(dict(proposal.facts)["Check"])[::-1]
-    assert verdict[2:] == counts + numbers_in(format_share(estimate)) * (version > 1)
+    counts = numbers_in(dict(proposal.facts)["Check"])[2::-1]
+    if version > 1:
+        counts += numbers_in(
+            f"{format_share(estimate)} {plan.calibration:.3f} {full.calibration:.3f}"
+        )
+    assert verdict[2:] == counts
     assert f"the plan kept {verdict[0]}%" in (run.path / "report.html").read_text()
     assert lofar("diff", "run", "run", "--fail-under", 1).status == 0
     assert lofar("select", "run", "--budget", 3).status == 0

@@ -49,7 +49,7 @@ def test_a_run_ranks_selects_and_reports_and_its_scratch_folder_goes_with_it(fra
     assert set(run.ranking()["method"]) == {"joint"}
     assert set(run.ranking("lofar")["feature"][:2]) == {"strong", "twin"}
     assert run.select(budget=2).keep == ("strong", "tags")
-    assert "The model still needs 2 of 5." in Path(run.report()).read_text()
+    assert "The plan keeps 2 of 5," in Path(run.report()).read_text()
     folder = Path(run.path)
     del run
     gc.collect()

@@ -41,7 +41,7 @@ def test_a_history_is_kept_with_its_candidate_and_a_late_one_is_a_leak(spark, lo
     assert "array_contains(`seen it`, item)" in (run / "report.html").read_text()
     assert lofar("select", run, "--max-bytes=100%").status == 0
     assert (
-        "'seen it' matches 'item'"
+        "mainly together with 'seen it'"
         in json.loads((run / "selection.json").read_text())["reasons"]["item"]
     )
     assert lofar("select", run, "--max-bytes=60%").status == 0

@@ -66,7 +66,7 @@ def test_a_selection_from_an_earlier_ranking_is_set_aside(tmp_path):
     words = words_of(run)
 
     assert words.startswith("selection.json was made from an earlier ranking")
-    assert "still needs 4 of 4" in words
+    assert "The plan keeps 4 of 4" in words
 
 
 def test_a_damaged_selection_does_not_stop_the_report(tmp_path):

@@ -108,7 +108,7 @@ def test_the_first_screen_says_what_goes_what_it_costs_and_who_is_hurt(browser, 
         }.items():
             assert words in page.inner_text(part)
             assert page.locator(part).bounding_box()["y"] < 850
-        assert "keep an embedding of their own" in page.inner_text("#changes")
+        assert "share 8 embeddings" in page.inner_text("#changes")
         decisions = dict(zip(column(page, "Feature"), column(page, "Decision"), strict=True))
         assert [decisions[f] for f in ("user", "seen", "noise")] == [
             "shrink",

@@ -256,7 +256,7 @@ def test_what_the_users_model_shows_outranks_the_ranking(
     selection = select(run, max_bytes="3%", shrink=True)
     users = next(own for own in selection.plan if own.name == "users")
     assert (selection.method, selection.keep[0], users.after.dim) == ("model_measured", "user", 4)
-    assert "compressing a trained table" in users.why
+    assert "compressing it after training" in users.why
     pruned = prune(model, selection, (sparse for sparse, _ in training[:50]))
     rise = loss_of(pruned, held_out) / loss_of(model, held_out) - 1
     assert rise == pytest.approx(selection.labels["click"].ne_rise.value, abs=0.005)

@@ -36,11 +36,9 @@ def test_a_dropped_rare_id_is_unchecked_until_a_retrain_has_every_row(
 
     said, on_all = verdict_after("--rows=all")
     assert "Checked by a retrain" in said
-    trained = re.search(
-        r"on ([\d,]+) test rows .* trained on ([\d,]+) of the source's 60,000", said
-    )
+    trained = re.search(r"on ([\d,]+) training rows and ([\d,]+) test rows", said)
     counts = [int(count.replace(",", "")) for count in trained.groups()]
-    assert counts == pytest.approx([6_000, 48_000], abs=300)
+    assert counts == pytest.approx([48_000, 6_000], abs=300)
     assert on_all.loc["selection", "ne_vs_all"] > 0.1 > on_sample.loc["selection", "ne_vs_all"]
     assert (
         f'"bytes_kept": {on_all.loc["selection", "embedding_bytes"]},'

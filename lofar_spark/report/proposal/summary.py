@@ -25,7 +25,7 @@ from lofar_spark.runs.selection import Cause, Selection
 TERMS = (
     "NE, or normalized entropy, is the model's log loss divided by that of always predicting the "
     "mean. Costs are relative, so 1% takes an NE of 0.800 to 0.808. A range in brackets is a 90% "
-    'interval. "At most X" means that this interval runs from zero or below up to X.'
+    'interval. "At most X" is no guarantee, but an interval from zero or below up to X.'
 )
 _LARGEST_CHANGES, _NAMED = 5, 4
 
@@ -122,14 +122,14 @@ def _size(selection: Selection) -> Iterator[str]:
         yield f"That is as they are served, and training takes {training}."
     if estimated := len(selection.estimated_tables):
         yield (
-            f"The size of {counted(estimated, 'table')} is estimated from the log, at dimension "
-            f"{DEFAULT_DIM}. Give the real ones with --tables."
+            f"For {estimated:,} of {counted(len(selection.plan), 'table')}, the size is estimated "
+            f"from the log at dimension {DEFAULT_DIM}. Give the real ones with --tables."
         )
 
 
 def _features(selection: Selection) -> Iterator[str]:
     goal, kept = selection.goal, len(selection.keep)
-    yield f"The model still needs {kept:,} of {kept + len(selection.drop):,}."
+    yield f"The plan keeps {kept:,} of {kept + len(selection.drop):,}, at full size or smaller."
     if goal.budget:
         yield f"The budget is {goal.budget:,}."
     if goal.max_loss:
@@ -198,5 +198,6 @@ def _notes(selection: Selection, evidence: Evidence, check: verdict.Check) -> It
     if histories:
         yield (
             f"The history in {listed(histories, _NAMED)} helps because it may contain the item "
-            "being scored. To use that, your model needs attention, or an input that says so."
+            "being scored. To use that, your model must have an attention layer, or an input "
+            "that says whether it does. Our test model has such an input by default."
         )

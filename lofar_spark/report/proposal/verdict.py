@@ -118,8 +118,8 @@ def how_it_was_checked(selection: Selection, evidence: Evidence, check: Check, l
         estimate = selection.labels[label].ne_rise if label in selection.labels else None
         if estimate and rise and rise.interval and rise.interval[0] > estimate.top:
             return (
-                f"{checked} We had estimated {format_cost(estimate)}, so the other costs here, "
-                "which are all estimates, may be too low."
+                f"{checked} We had estimated only {format_cost(estimate)}, so our estimates for "
+                "single tables may be too low as well."
             )
         return checked
     flaw = check.flaws[label]

@@ -66,6 +66,11 @@ class Reasons:
             return Cause.FREE if is_free else Cause.GAIN, f"{it} helps." * self._has_errors
         if feature in self.chooser.evidence.constant:
             return Cause.SPARE_ROOM, f"{it} never varies in the sample, but there is room for it."
+        if others := [f for f, own in self._stand_ins.items() if own == feature]:
+            return (
+                Cause.SPARE_ROOM,
+                f"{it} adds little, but stands in for the dropped {others[0]!r}.",
+            )
         if twin := self._twins.get(feature):
             return Cause.SPARE_ROOM, f"{it} shares its signal with {twin!r}, so do not drop both."
         if settings.retain_gain:
@@ -121,7 +126,7 @@ class Reasons:
             rest = " beside what must be kept" * bool(by_bytes.least)
             return Cause.TOO_LARGE, f"{need}, but the limit allows {format_bytes(room)}{rest}."
         if least > (room := limit - self._bytes_kept):
-            left = f"more useful tables leave only {format_bytes(room)} of the limit"
+            left = f"better tables leave only {format_bytes(room)} of the limit"
             return Cause.OUTRANKED, f"{need}, but {left}."
         return None
 

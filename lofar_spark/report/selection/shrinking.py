@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from lofar_spark.decision.units import format_share
-from lofar_spark.runs.plans import TablePlan
+from lofar_spark.runs.plans import HASHED_ROWS, TablePlan
 from lofar_spark.runs.widths import WidthCurve
 
 _BASES = {
     "assumed": "The cost of that dimension is a rule of thumb.",
     "gates": "The cost of that dimension comes from ShuffleGate's gates.",
-    "weights": "That comes from compressing a trained table, and training it small may cost more.",
+    "weights": "That is for compressing it after training. Training it so small can cost more.",
 }
 
 
@@ -17,7 +17,7 @@ def how_it_shrinks(table: TablePlan, figure: str, widths: WidthCurve) -> Iterato
     before, after, changes = table.before, table.after or table.before, []
     if table.hot_share < 1:
         share = format_share(table.hot_share)
-        changes.append(f"only its most frequent {share} of IDs keep an embedding of their own")
+        changes.append(f"all but its most frequent {share} of IDs share {HASHED_ROWS} embeddings")
     if after.dim < before.dim:
         changes.append(f"its dimension goes from {before.dim} to {after.dim}")
     if after.bytes_per_value < before.bytes_per_value:
