@@ -262,8 +262,8 @@ def test_what_the_users_model_shows_outranks_the_ranking(
     assert rise == pytest.approx(selection.labels["click"].ne_rise.value, abs=0.005)
 
     said = lofar("select", run, "--max-bytes=6%", "--shrink", "--serving").out
-    assert "Those are the bytes that are served. Training takes" in said
-    assert "that of compressing trained weights" in said
+    assert "That is as they are served, and training takes" in said
+    assert "Training it so small can cost more" in said
     assert lofar("report", run).status == 0
 
 
