@@ -1,5 +1,6 @@
 """Each of torchrun's processes runs the manual's recipe for a sharded model, and trains it."""
 
+import gc
 import re
 import sys
 from dataclasses import dataclass
@@ -38,8 +39,7 @@ class WithLoss(torch.nn.Module):
         return loss, loss.detach()
 
 
-def main():
-    dist.init_process_group("gloo")
+def train():
     section = (
         (ROOT / "docs/guides/own-model.md").read_text().partition("## Training it at scale")[2]
     )
@@ -58,8 +58,12 @@ def main():
     assert pipeline._pipelined_modules
     if dist.get_rank() == 0:
         print("losses", before, after)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    dist.init_process_group("gloo")
+    train()
+    # The pipeline has sent its next batch. Gloo's thread aborts if it frees that as Python exits.
+    dist.barrier()
+    gc.collect()
+    dist.destroy_process_group()

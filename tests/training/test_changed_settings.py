@@ -67,9 +67,9 @@ def decisions(lofar, run, baseline):
     assert named[0] == named[1] == named[2] | (named[0] & {"retrains.parquet"})
     page = (run / "report.html").read_text().partition("<main>")[2].partition("</main>")[0]
     given = {
-        "select": selected.out.partition("\nWrote ")[0],
+        "select": selected.out.partition("\nThis is now the plan in ")[0],
         "selection": json.loads((run / "selection.json").read_text()),
-        "report": TIMED.sub("", re.sub(r"(?:lofar prepare RUN &amp;&amp; )", "", page)),
+        "report": TIMED.sub("", page),
         "diff": compared.out,
     }
     return given, named[0]

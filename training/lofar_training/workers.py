@@ -134,5 +134,8 @@ def started() -> Iterator[Workers]:
     finally:
         if is_outermost:
             gc.unfreeze()
+            if dist.get_world_size() > 1:
+                # A model keeps the group's threads alive, which abort if they outlast Python.
+                gc.collect()
             torch.set_flush_denormal(False)
             dist.destroy_process_group()
