@@ -6,6 +6,7 @@ from lofar_spark.runs.plans import Size
 from lofar_spark.runs.selection import LEAST_RISE, ByLabel, Rise
 
 _WORTH_A_MENTION = 1.2
+"""A top that is nearer than this to its estimate says no more than "about" does."""
 
 
 def format_number(value: float, spec: str) -> str:

@@ -35,14 +35,13 @@ def decisions(selection: Selection) -> dict[str, str]:
 
 def feature_columns(evidence: Evidence, selection: Selection) -> list[Column]:
     features = list(selection.reasons)
-    is_cost = any(cost.ne_rise for cost in selection.labels.values())
     costs = [selection.feature_costs.get(feature) for feature in features]
     coverage = [evidence.coverage.get(feature) for feature in features]
     shares = ["" if share is None else format_share(share) for share in coverage]
     return _filled(
         Column("Feature", "name", features),
         Column("Decision", "decision", list(map(decisions(selection).get, features))),
-        _costs("Cost of dropping it" if is_cost else f"Gain by {selection.method}", costs),
+        _costs(selection, "Cost of dropping it", costs),
         Column("Why", "prose", list(selection.reasons.values())),
         Column("IDs in the sample", "number", list(map(evidence.vocabulary.get, features))),
         Column("Rows with an ID", "number", numbers(coverage), shares),
@@ -51,7 +50,6 @@ def feature_columns(evidence: Evidence, selection: Selection) -> list[Column]:
 
 def table_columns(selection: Selection) -> list[Column]:
     plan = selection.plan
-    is_cost = any(cost.ne_rise for cost in selection.labels.values())
     costs = [selection.table_costs.get(table.name) for table in plan]
     sizes = {
         "Now": [table.before.bytes for table in plan],
@@ -65,12 +63,15 @@ def table_columns(selection: Selection) -> list[Column]:
             Column(title, "number", own, list(map(format_bytes, own)))
             for title, own in sizes.items()
         ),
-        _costs("Cost of the change" if is_cost else f"Gain by {selection.method}", costs),
+        _costs(selection, "Cost of the change", costs),
         Column("Why", "prose", [table.why for table in plan]),
     )
 
 
-def _costs(title: str, costs: Sequence[ByLabel | None]) -> Column:
+def _costs(selection: Selection, title: str, costs: Sequence[ByLabel | None]) -> Column:
+    if not any(cost.ne_rise for cost in selection.labels.values()):
+        title = f"Gain by {selection.method}"
+
     def text(own: ByLabel) -> str:
         shown = weightiest(own).items()
         return ", and ".join(

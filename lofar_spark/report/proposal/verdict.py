@@ -102,7 +102,7 @@ def rise_in_words(rise: Rise, subject: str = "NE") -> str:
 
 def stated_rise(selection: Selection, check: Check, label: str) -> tuple[Rise | None, bool]:
     """The plan's cost, and whether a retrain measured it. A flawed one counts if it is worse."""
-    estimate = selection.labels[label].ne_rise if label in selection.labels else None
+    estimate = _estimate(selection, label)
     if not ((retrained := check.retrained.get(label)) and retrained.test):
         return estimate, False
     measured = retrained.test.rise
@@ -115,7 +115,7 @@ def how_it_was_checked(selection: Selection, evidence: Evidence, check: Check, l
     rise, is_measured = stated_rise(selection, check, label)
     if label not in check.flaws:
         checked = f"Checked by a retrain of our test model, {_extent(evidence, check, label)}."
-        estimate = selection.labels[label].ne_rise if label in selection.labels else None
+        estimate = _estimate(selection, label)
         if estimate and rise and rise.interval and rise.interval[0] > estimate.top:
             return (
                 f"{checked} We had estimated only {format_cost(estimate)}, so our estimates for "
@@ -160,6 +160,10 @@ def details(selection: Selection, evidence: Evidence, check: Check) -> Iterator[
             "labelled rows."
         )
     yield from check.caveats
+
+
+def _estimate(selection: Selection, label: str) -> Rise | None:
+    return selection.labels[label].ne_rise if label in selection.labels else None
 
 
 def _gaps(
