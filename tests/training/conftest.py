@@ -58,3 +58,17 @@ def lofar_train(tmp_path, workers):
         return ended.value.code
 
     return run
+
+
+@pytest.fixture(scope="module")
+def training():
+    from tests.training.own_model import batches_of, own_logs
+
+    return batches_of(*own_logs(100_000))
+
+
+@pytest.fixture(scope="module")
+def held_out():
+    from tests.training.own_model import batches_of, own_logs
+
+    return batches_of(*own_logs(20_000, seed=5))

@@ -44,16 +44,6 @@ SCORES = WEIGHTS | {"noise": 0.0, "noise_list": 0.0}
 
 
 @pytest.fixture(scope="module")
-def training():
-    return batches_of(*own_logs(100_000))
-
-
-@pytest.fixture(scope="module")
-def held_out():
-    return batches_of(*own_logs(20_000, seed=5))
-
-
-@pytest.fixture(scope="module")
 def model(training):
     return trained(training)
 
